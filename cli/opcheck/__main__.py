@@ -1,0 +1,3 @@
+from opcheck.main import main
+
+main()

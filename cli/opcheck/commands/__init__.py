@@ -1,0 +1,1 @@
+"""A file a command: options in, a Report out. Each names its command `command`."""

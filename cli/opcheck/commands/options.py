@@ -1,0 +1,55 @@
+"""Option types and options that several commands share."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from opcheck import names
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Name(click.ParamType):
+    """One of a vocabulary, in any of its spellings."""
+
+    def __init__(self, kind: str, aliases: names.Aliases) -> None:
+        self.name = kind
+        self.aliases = aliases
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return names.resolve(self.name, str(value), self.aliases)
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return [CompletionItem(name) for name in self.aliases if name.startswith(incomplete)]
+
+
+class Number(click.FloatRange):
+    """A float range that also refuses NaN, which passes every comparison with a bound."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
+SECONDS = Number(min=0, min_open=True, max=1e6)
+
+
+def timeout_option(default: float | None, help: str) -> Callable[[F], F]:
+    return click.option(
+        "--timeout", type=SECONDS, default=default, show_default=True, metavar="SECONDS", help=help
+    )
+
+
+def python_option(function: F) -> F:
+    return click.option(
+        "--python",
+        metavar="INTERPRETER",
+        help="Use another environment, which need not have opcheck installed.",
+    )(function)

@@ -1,0 +1,1 @@
+"""Do subnormals slow this code, where, and is flushing them safe?"""

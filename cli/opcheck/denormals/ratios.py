@@ -1,0 +1,51 @@
+"""The slowdown of paired timings, with an interval that assumes nothing about the noise."""
+
+import enum
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+THRESHOLD = 1.05
+"""A slowdown counts when its whole interval lies above this."""
+
+CONFIDENCE = 0.99
+
+
+class Outcome(enum.StrEnum):
+    SLOWER = "slower"
+    NO_PENALTY = "no penalty"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    median: float
+    low: float
+    high: float
+    pairs: int
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.low > THRESHOLD:
+            return Outcome.SLOWER
+        return Outcome.NO_PENALTY if self.high <= THRESHOLD else Outcome.INCONCLUSIVE
+
+
+def paired_ratio(
+    times: Sequence[float], baselines: Sequence[float], confidence: float = CONFIDENCE
+) -> Ratio:
+    """The median of times[i] / baselines[i], with the sign test's interval.
+
+    When each pair runs in a random order, equal work is as likely to come out slower as faster,
+    however the machine behaves. Too few pairs (under 8 at 99%) give the interval (0, inf).
+    """
+    ratios = sorted(time / baseline for time, baseline in zip(times, baselines, strict=True))
+    count = len(ratios)
+    rank, ways, tail = 0, 1, 1
+    while tail / 2**count <= (1 - confidence) / 2:
+        ways = ways * (count - rank) // (rank + 1)
+        tail += ways
+        rank += 1
+    low, high = (ratios[rank - 1], ratios[-rank]) if rank else (0.0, math.inf)
+    return Ratio(statistics.median(ratios), low, high, count)

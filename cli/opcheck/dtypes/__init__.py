@@ -1,0 +1,1 @@
+"""Does this operator keep its dtype and its precision?"""

@@ -1,0 +1,38 @@
+"""Forgiving names: aliases, any letter case, and a suggestion for a near miss."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+
+from opcheck.errors import OpcheckError
+
+Aliases = Mapping[str, Sequence[str]]
+"""Canonical name -> its other spellings."""
+
+DTYPES: Aliases = {
+    "float16": ("f16", "fp16", "half"),
+    "bfloat16": ("bf16",),
+    "float32": ("f32", "fp32", "single", "float"),
+    "float64": ("f64", "fp64", "double"),
+    **{f"int{bits}": (f"i{bits}",) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (f"u{bits}",) for bits in (8, 16, 32, 64)},
+    "bool": (),
+}
+
+
+def _fold(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
+def plain(names: Iterable[str]) -> Aliases:
+    """A vocabulary in which each name has one spelling."""
+    return dict.fromkeys(names, ())
+
+
+def resolve(kind: str, given: str, aliases: Aliases) -> str:
+    """The canonical form of `given`, or an error that suggests the nearest name."""
+    spellings = {_fold(s): name for name, others in aliases.items() for s in (name, *others)}
+    if _fold(given) in spellings:
+        return spellings[_fold(given)]
+    near = difflib.get_close_matches(_fold(given), spellings, n=1)
+    hint = f"did you mean {spellings[near[0]]}?" if near else f"choose from {', '.join(aliases)}"
+    raise OpcheckError(f"unknown {kind} {given!r}: {hint}")

@@ -1,0 +1,113 @@
+"""A guest module that answers requests in another interpreter."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from opcheck import guest
+from opcheck.errors import OpcheckError
+from opcheck.guest.channel import Blob, Channel, Message
+from opcheck.process.children import describe_exit, spawn
+
+GUEST = Path(guest.__file__).parent
+_LOG_TAIL_BYTES = 4000
+
+
+class WorkerLostError(OpcheckError):
+    """The worker died or hung. It is gone; start another to go on."""
+
+    def __init__(self, cause: str, log: str, *, timed_out: bool) -> None:
+        last_words = log.strip().rpartition("\n")[2]
+        super().__init__(f"the worker process {cause}" + (f": {last_words}" if last_words else ""))
+        self.cause = cause
+        self.log = log
+        self.timed_out = timed_out
+
+
+def find_interpreter(given: str | None) -> str:
+    """The program that --python names: a path, a command or an environment's folder."""
+    if given is None:
+        return sys.executable
+    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if found is None:
+        raise OpcheckError(f"--python {given}: no such interpreter")
+    # Not realpath: a virtual environment is known by the link that leads into it.
+    return os.path.abspath(found)
+
+
+class Worker:
+    """Runs `serve(channel)` of a module of opcheck.guest. What it prints goes to a log."""
+
+    def __init__(
+        self, module: str, *, python: str = sys.executable, env: Mapping[str, str] | None = None
+    ) -> None:
+        with ExitStack() as stack:
+            self._log = stack.enter_context(tempfile.TemporaryFile())
+            ours, theirs = socket.socketpair()
+            self._socket = stack.enter_context(ours)
+            with theirs:
+                # -B: importing the user's files must not leave __pycache__ in their tree.
+                argv = [python, "-B", str(GUEST / "boot.py"), module, str(theirs.fileno())]
+                self._child = stack.enter_context(
+                    spawn(
+                        argv,
+                        env=env,
+                        stdout=self._log,
+                        stderr=self._log,
+                        pass_fds=[theirs.fileno()],
+                    )
+                )
+            self._channel = Channel(ours)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def ask(self, body: Any, blobs: Sequence[Blob] = (), *, timeout: float) -> Message:
+        """Send a request and wait for the first reply."""
+        self._socket.settimeout(timeout)
+        try:
+            self._channel.send(body, blobs)
+        except OSError as error:
+            raise self._lost(error, timeout) from None
+        return self.receive(timeout=timeout)
+
+    def receive(self, *, timeout: float) -> Message:
+        self._socket.settimeout(timeout)
+        try:
+            return self._channel.receive()
+        except (OSError, EOFError) as error:
+            raise self._lost(error, timeout) from None
+
+    def log_tail(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        tail = os.pread(self._log.fileno(), _LOG_TAIL_BYTES, max(0, size - _LOG_TAIL_BYTES))
+        return tail.decode(errors="replace")
+
+    def _lost(self, error: Exception, timeout: float) -> WorkerLostError:
+        timed_out = isinstance(error, TimeoutError)
+        try:
+            cause = describe_exit(self._child.wait(0 if timed_out else 5))
+            timed_out = False
+        except subprocess.TimeoutExpired:
+            cause = f"gave no answer in {timeout:g} s" if timed_out else "closed its connection"
+        lost = WorkerLostError(cause, self.log_tail(), timed_out=timed_out)
+        self.close()
+        return lost

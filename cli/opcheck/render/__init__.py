@@ -1,0 +1,1 @@
+"""A file a format. Renderers know a Report and no family."""

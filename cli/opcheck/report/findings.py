@@ -1,0 +1,87 @@
+"""Rules, and the findings that they raise."""
+
+import enum
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+Value: TypeAlias = "bool | int | float | str | Sequence[Value] | Mapping[str, Value] | None"
+"""Anything that JSON can carry. Non-finite floats are allowed here and spelt out there."""
+
+
+class Severity(enum.StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+    @property
+    def rank(self) -> int:
+        """0 for the worst."""
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    severity: Severity
+    summary: str
+    """One line, without a full stop."""
+    meaning: str
+    why: str
+    example: str
+    """Code, shown as it is."""
+    fix: str
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    line: int
+    column: int | None = None
+    """From 1, in characters of the line."""
+
+    @classmethod
+    def of(cls, path: str | Path, line: int, column: int | None = None) -> "Location":
+        return cls(display_path(path), line, column)
+
+
+def display_path(path: str | Path) -> str:
+    """`path` relative to the working directory when it lies below it, otherwise absolute."""
+    for candidate in (Path(os.path.abspath(path)), Path(os.path.realpath(path))):
+        if candidate.is_relative_to(Path.cwd()):
+            return candidate.relative_to(Path.cwd()).as_posix()
+    return os.path.abspath(path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    rule: str
+    severity: Severity
+    subject: str
+    """What is at fault. Baselines key on it, so it holds no line number, timing or address."""
+    message: str
+    """The headline: one sentence."""
+    fix: str
+    details: tuple[str, ...] = ()
+    """The evidence in words, a fact a line."""
+    location: Location | None = None
+    snippet: str | None = None
+    """The source line at `location`."""
+    span: int = 1
+    """How many characters of the snippet to underline."""
+    evidence: Mapping[str, Value] = field(default_factory=dict)
+    reproducer: str | None = None
+    group: str | None = None
+    """A title shared by the findings that have one cause. The first stands for the rest."""
+    unit: str = ""
+    """The entry of `Report.checked` that this finding comes from."""
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Something that should have been checked and was not."""
+
+    subject: str
+    reason: str

@@ -1,0 +1,50 @@
+"""The result of one run."""
+
+import platform
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opcheck import __version__
+from opcheck.report.findings import Finding, Unchecked
+from opcheck.report.tables import Table
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    arch: str
+    os: str
+    python: str
+
+    @classmethod
+    def current(cls) -> "Machine":
+        return cls(_cpu_name(), platform.machine(), platform.system(), platform.python_version())
+
+
+def _cpu_name() -> str:
+    try:
+        lines = Path("/proc/cpuinfo").read_text(errors="replace").splitlines()
+    except OSError:
+        lines = []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    command: str
+    findings: tuple[Finding, ...] = ()
+    """In the family's own ranking, which is kept within each severity."""
+    tables: tuple[Table, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    checked: tuple[str, ...] = ()
+    """The units that were fully checked, such as a file for a target. A baseline entry is out of
+    date only if its unit is here."""
+    notices: tuple[str, ...] = ()
+    """What to know before reading on, such as that a built-in target was used."""
+    conclusion: str = ""
+    """The family's answer in plain words, shown with the verdict."""
+    survey: bool = False
+    """Nothing of the user's was checked, so --fail-on defaults to never."""
+    machine: Machine = field(default_factory=Machine.current)
+    opcheck: str = __version__

@@ -1,0 +1,1 @@
+"""Do these size casts survive a 32-bit target?"""

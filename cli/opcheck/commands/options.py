@@ -12,7 +12,7 @@ from opcheck import names
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Name(click.ParamType):
+class Name(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not generic.
     """One of a vocabulary, in any of its spellings."""
 
     def __init__(self, kind: str, aliases: names.Aliases) -> None:

@@ -1,0 +1,1 @@
+"""Finds the shared libraries that turn flushing on for the process that loads them."""

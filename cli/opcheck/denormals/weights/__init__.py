@@ -1,0 +1,1 @@
+"""Counts the subnormal values in checkpoints, and writes copies without them."""

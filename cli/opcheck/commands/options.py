@@ -8,6 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from opcheck import names
+from opcheck.commands import catalogue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,6 +27,17 @@ class Name(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not g
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         return [CompletionItem(name) for name in self.aliases if name.startswith(incomplete)]
+
+
+class RuleName(Name):
+    """Loads the rules only when one is named."""
+
+    def __init__(self) -> None:
+        self.name = "rule"
+
+    @property
+    def aliases(self) -> names.Aliases:  # type: ignore[override]
+        return names.plain(catalogue.rules())
 
 
 class Number(click.FloatRange):

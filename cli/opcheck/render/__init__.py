@@ -1,1 +1,27 @@
 """A file a format. Renderers know a Report and no family."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+
+from opcheck.render.screen import Screen
+from opcheck.report import Report
+
+FORMATS = {
+    "text": (".txt",),
+    "json": (".json",),
+}
+"""Each format is the module of its name, with the file suffixes that ask for it."""
+
+
+def format_for(path: Path) -> str:
+    name = path.name.lower()
+    matches = [(len(s), f) for f, suffixes in FORMATS.items() for s in suffixes if name.endswith(s)]
+    return max(matches)[1] if matches else "text"
+
+
+def renderer(format_name: str, screen: Screen) -> Callable[[Report], str]:
+    """Load a format now, so that a missing extra is known before a long run and not after."""
+    module = importlib.import_module(f"opcheck.render.{format_name}")
+    extra = (screen,) if format_name == "text" else ()
+    return lambda report: str(module.render(report, *extra))

@@ -1,13 +1,14 @@
 """What a check found, as plain frozen data."""
 
-from opcheck.report.findings import Finding, Location, Rule, Severity, Unchecked, Value
-from opcheck.report.model import Machine, Report
+from opcheck.report.findings import Finding, Location, Rule, RuleText, Severity, Unchecked, Value
+from opcheck.report.model import Gate, Machine, Report
 from opcheck.report.tables import Bars, Chart, Lines, Matrix, Row, Table, coverage
 
 __all__ = [
     "Bars",
     "Chart",
     "Finding",
+    "Gate",
     "Lines",
     "Location",
     "Machine",
@@ -15,6 +16,7 @@ __all__ = [
     "Report",
     "Row",
     "Rule",
+    "RuleText",
     "Severity",
     "Table",
     "Unchecked",

@@ -2,6 +2,7 @@
 
 import enum
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,15 @@ class Severity(enum.StrEnum):
 
 
 @dataclass(frozen=True)
+class RuleText:
+    """What a report carries of a rule, so that a saved one outlives the definition."""
+
+    summary: str
+    help: str
+    """Paragraphs, with code indented by four spaces. The first says what the rule means."""
+
+
+@dataclass(frozen=True)
 class Rule:
     name: str
     severity: Severity
@@ -33,6 +43,11 @@ class Rule:
     example: str
     """Code, shown as it is."""
     fix: str
+
+    @property
+    def text(self) -> RuleText:
+        example = textwrap.indent(textwrap.dedent(self.example).strip("\n"), "    ")
+        return RuleText(self.summary, f"{self.meaning}\n\n{self.why}\n\n{example}\n\n{self.fix}")
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,9 @@ class Location:
     @classmethod
     def of(cls, path: str | Path, line: int, column: int | None = None) -> "Location":
         return cls(display_path(path), line, column)
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.path, self.line, self.column) if part)
 
 
 def display_path(path: str | Path) -> str:

@@ -1,11 +1,12 @@
 """The result of one run."""
 
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opcheck import __version__
-from opcheck.report.findings import Finding, Unchecked
+from opcheck.report.findings import Finding, RuleText, Severity, Unchecked
 from opcheck.report.tables import Table
 
 
@@ -31,6 +32,18 @@ def _cpu_name() -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gate:
+    """What the run was told to fail on, and how many findings it was told to leave out."""
+
+    fail_on: Severity | None = Severity.WARNING
+    """None for never."""
+    allow_unchecked: bool = False
+    ignored: int = 0
+    baselined: int | None = None
+    """None without a baseline."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     command: str
     findings: tuple[Finding, ...] = ()
@@ -46,5 +59,10 @@ class Report:
     """The family's answer in plain words, shown with the verdict."""
     survey: bool = False
     """Nothing of the user's was checked, so --fail-on defaults to never."""
+    interrupted: bool = False
+    """Ctrl-C ended the run, and this is what was seen until then."""
+    rules: Mapping[str, RuleText] = field(default_factory=dict)
+    """The rules that fired. The command fills in this and `gate`; a family leaves them alone."""
+    gate: Gate = field(default_factory=Gate)
     machine: Machine = field(default_factory=Machine.current)
     opcheck: str = __version__

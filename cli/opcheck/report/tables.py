@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 from opcheck.report.findings import Value
 
@@ -12,6 +13,7 @@ Row = Mapping[str, Value]
 class Bars:
     """A bar a row."""
 
+    kind: ClassVar[str] = "bars"
     labels: tuple[str, ...]
     value: str
     low: str | None = None
@@ -28,6 +30,7 @@ class Bars:
 class Lines:
     """`y` against `x`, a line for each value of `series`. As text, a series is a row."""
 
+    kind: ClassVar[str] = "lines"
     x: str
     y: str
     series: str
@@ -39,6 +42,7 @@ class Lines:
 class Matrix:
     """A grid with a cell for each table row."""
 
+    kind: ClassVar[str] = "matrix"
     rows: tuple[str, ...]
     column: str
     cell: str

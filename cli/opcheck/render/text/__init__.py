@@ -1,0 +1,84 @@
+"""For a terminal: tables to take in at a glance, the findings worst first, then the verdict."""
+
+from collections.abc import Sequence
+
+from opcheck.render import wording
+from opcheck.render.screen import Screen
+from opcheck.render.text.findings import write_findings
+from opcheck.render.text.page import STYLES, Page
+from opcheck.render.text.tables import write_table
+from opcheck.report import Report, Table
+from opcheck.report.verdict import Verdict, judge
+
+MAX_REASONS = 8
+MAX_SUBJECTS = 4
+MAX_REASON_LINES = 6
+
+_VERDICT_STYLES = {Verdict.PASSED: "bold green", Verdict.FAILED: STYLES["error"]}
+
+
+def render(report: Report, screen: Screen) -> str:
+    page = Page(screen)
+    for notice in report.notices:
+        page.paragraph(notice)
+    tables = [table for table in report.tables if table.rows]
+    shown = [table for table in tables if screen.uncut or not table.detail]
+    for table in shown:
+        if not _lists_reasons(table):
+            write_table(page, table)
+    write_findings(page, report.findings)
+    for table in filter(_lists_reasons, shown):
+        pairs = [(str(row["subject"]), str(row["reason"])) for row in table.rows]
+        _write_reasons(page, (table.title, "bold"), pairs)
+    unchecked = [(item.subject, item.reason) for item in report.unchecked]
+    _write_reasons(page, ("Unchecked", STYLES["warning"]), unchecked)
+    _write_hints(page, report, len(tables) - len(shown))
+
+    page.gap()
+    if report.conclusion:
+        page.paragraph(report.conclusion)
+    word, grounds = wording.verdict_parts(report)
+    style = "bold" if word == "Done" else _VERDICT_STYLES.get(judge(report), STYLES["warning"])
+    page.paragraph(grounds, "bold", (f"{word}: ", style))
+    return page.finish()
+
+
+def _lists_reasons(table: Table) -> bool:
+    return all(row.keys() == {"subject", "reason"} for row in table.rows)
+
+
+def _write_reasons(page: Page, title: tuple[str, str], pairs: Sequence[tuple[str, str]]) -> None:
+    """Subjects, each with why it was left out. Those that share a reason share an entry."""
+    if not pairs:
+        return
+    by_reason: dict[str, list[str]] = {}
+    for subject, reason in pairs:
+        by_reason.setdefault(reason, []).append(wording.visible(subject))
+    page.gap()
+    page.paragraph(*title)
+    entries = list(by_reason.items())
+    shown, _ = page.cut(entries, MAX_REASONS)
+    for reason, subjects in shown:
+        named, unnamed = page.cut(subjects, MAX_SUBJECTS)
+        who = ", ".join(named) + (f" and {unnamed:,} more (--all)" if unnamed else "")
+        lines, omitted = page.cut(wording.visible_lines(reason), MAX_REASON_LINES)
+        page.paragraph(f"{who}: " + "\n".join(lines), lead=("  - ", ""))
+        if omitted:
+            page.more(wording.counted(omitted, "more line"), 4)
+    if hidden := sum(len(subjects) for _, subjects in entries[len(shown) :]):
+        page.more(f"{hidden:,} more", 2)
+
+
+def _write_hints(page: Page, report: Report, hidden_tables: int) -> None:
+    extras = [wording.counted(hidden_tables, "more table")] if hidden_tables else []
+    if not page.screen.uncut and any(finding.reproducer for finding in report.findings):
+        extras.append("scripts that reproduce the findings")
+    hints = [f"--all adds {' and '.join(extras)}."] if extras else []
+    if report.findings:
+        rule = wording.worst_first(report.findings)[0].rule
+        hints.append(f"For more about a rule: opcheck explain {wording.visible(rule)}")
+    if report.unchecked and not report.gate.allow_unchecked and not report.interrupted:
+        hints.append("--allow-unchecked lets the findings alone decide the exit code.")
+    page.gap()
+    for hint in hints:
+        page.paragraph(hint, "dim")

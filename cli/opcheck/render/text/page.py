@@ -1,0 +1,116 @@
+"""Lines of styled text for a given screen. Nothing here reads markup."""
+
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rich.cells import cell_len, chop_cells
+from rich.console import Console
+from rich.text import Text
+
+from opcheck.render.screen import Screen
+from opcheck.render.wording import visible_lines
+
+T = TypeVar("T")
+
+STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan", "ok": "green"}
+GUTTER = "bold blue"
+
+_ASCII = {
+    "×": "x", "–": "-", "−": "-", "—": "-", "…": "...", "→": "->", "≥": ">=", "≤": "<=",
+    "≈": "~", "±": "+/-", "·": ".", "µ": "u", "μ": "u", "█": "#",
+    "\u2018": "'", "\u2019": "'", "“": '"', "”": '"',
+}  # fmt: skip
+_SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
+
+
+@dataclass
+class Page:
+    screen: Screen
+
+    def __post_init__(self) -> None:
+        self.lines: list[Text] = []
+
+    def can_show(self, text: str) -> bool:
+        try:
+            text.encode(self.screen.encoding)
+        except UnicodeEncodeError:
+            return False
+        return True
+
+    def spell(self, text: str) -> str:
+        """`text` in characters that the screen has. Done before layout, as it changes widths."""
+        if self.can_show(text):
+            return text
+        text = _SUPERSCRIPT.sub(lambda m: "^" + unicodedata.normalize("NFKC", m[0]), text)
+        text = "".join(c if self.can_show(c) else _ASCII.get(c, c) for c in text)
+        return text.encode(self.screen.encoding, "backslashreplace").decode(self.screen.encoding)
+
+    def add(self, *parts: str | tuple[str, str]) -> None:
+        """One line, never wrapped, from plain strings and (string, style) pairs."""
+        line = Text()
+        for part in parts:
+            text, style = (part, "") if isinstance(part, str) else part
+            line.append(self.spell(text), style or None)
+        line.rstrip()
+        self.lines.append(line)
+
+    def gap(self) -> None:
+        if self.lines and self.lines[-1]:
+            self.lines.append(Text())
+
+    def paragraph(
+        self, text: str, style: str = "", lead: tuple[str, str] = ("", ""), hang: int | None = None
+    ) -> None:
+        """Wrapped text after `lead`. Later lines are indented, so none can pose as a new item."""
+        indent = cell_len(lead[0]) if hang is None else hang
+        for source in visible_lines(text):
+            first = self.screen.width - cell_len(lead[0])
+            for line in wrap(self.spell(source), first, self.screen.width - indent):
+                self.add(lead, (line, style))
+                lead = (" " * indent, "")
+
+    def cut(self, items: Sequence[T], limit: int) -> tuple[Sequence[T], int]:
+        """The items to show, and the count of the rest. Hiding just one would save no room."""
+        if self.screen.uncut or len(items) <= limit + 1:
+            return items, 0
+        return items[:limit], len(items) - limit
+
+    def more(self, what: str, indent: int = 0) -> None:
+        self.paragraph(f"… and {what} (--all shows them)", "dim", (" " * indent, ""), indent + 2)
+
+    def finish(self) -> str:
+        if not self.screen.color:
+            return "".join(line.plain + "\n" for line in self.lines)
+        out = io.StringIO()
+        console = Console(file=out, force_terminal=True, color_system="standard", no_color=False)
+        console.print(Text("\n").join(self.lines), soft_wrap=True)
+        return out.getvalue()
+
+
+def wrap(text: str, first: int, rest: int) -> list[str]:
+    """Break at spaces only, so that a path stays whole and can be copied."""
+    lines, line, used, room = [], "", 0, first
+    for word in re.findall(r" *[^ ]+", text):
+        if line and used + cell_len(word) > room:
+            lines.append(line)
+            line, used, room, word = "", 0, rest, word.lstrip(" ")
+        line += word
+        used += cell_len(word)
+    return [*lines, line]
+
+
+def fold(text: str, width: int) -> list[str]:
+    """Wrap within a column, breaking a word that is wider than it."""
+    return [part for line in wrap(text, width, width) for part in chop_cells(line, width) or [""]]
+
+
+def head(text: str, width: int) -> str:
+    return chop_cells(text[: 2 * width], width)[0] if text and width > 0 else ""
+
+
+def tail(text: str, width: int) -> str:
+    return head(text[::-1], width)[::-1]

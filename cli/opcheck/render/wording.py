@@ -1,0 +1,150 @@
+"""The words and numbers that every format shares."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from opcheck.report import Finding, Report, Severity, Value
+from opcheck.report.verdict import Verdict, judge
+
+# Controls, the marks that reorder or break a line, lone surrogates, and what XML forbids.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def visible(text: str) -> str:
+    """`text` on one line, with whatever could steer a terminal or a parser spelt out."""
+    return _UNSAFE.sub(lambda match: _spell(match[0]), text)
+
+
+def _spell(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # A byte of a file name that is not UTF-8.
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
+
+
+def visible_lines(text: str) -> list[str]:
+    """For text that is meant to have lines, such as code or a compiler's message."""
+    return [visible(line.expandtabs(4)) for line in re.split("\r?\n", text.strip("\r\n"))]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: Value) -> float | None:
+    """The value as a float, if it is one. JSON spells the non-finite ones as strings."""
+    if isinstance(value, bool):
+        return None
+    if isinstance(value, int):
+        return float(max(-(2**1023), min(value, 2**1023)))
+    if isinstance(value, float):
+        return value
+    return float(value) if isinstance(value, str) and value in ("nan", "inf", "-inf") else None
+
+
+def show(value: Value) -> str:
+    """A table cell: integers in full, and floats to about three digits."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return visible(value)
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float):
+        return _show_float(value)
+    if isinstance(value, Mapping):
+        return ", ".join(f"{visible(key)}={show(item)}" for key, item in value.items())
+    return ", ".join(map(show, value))
+
+
+def _show_float(value: float) -> str:
+    size = abs(value)
+    if not math.isfinite(value) or size == 0:
+        return f"{value:g}"
+    if 99.95 <= size < 1e7:
+        return f"{value:.0f}"
+    if 1e-3 <= size < 1e7:
+        return f"{value:.3g}"
+    digits, exponent = f"{value:.1e}".split("e")
+    return f"{digits}e{int(exponent)}"
+
+
+def place(finding: Finding) -> str:
+    return visible(str(finding.location or finding.subject))
+
+
+def excerpt(finding: Finding) -> tuple[str, str, str]:
+    """The source line in three parts: before the fault, the fault itself, and after it."""
+    line = (finding.snippet or "").rstrip()
+    column = finding.location.column if finding.location else None
+    start = column - 1 if column and 0 < column <= len(line) else len(line)
+    end = start + max(1, finding.span)
+    before, fault, after = (
+        visible(part.replace("\t", "    ")) for part in (line[:start], line[start:end], line[end:])
+    )
+    return before, fault, after
+
+
+def source_line(finding: Finding) -> str:
+    return "".join(excerpt(finding))
+
+
+def explanation(finding: Finding) -> list[str]:
+    """The lines that follow the headline in the formats that have only plain text."""
+    fix = [f"Fix: {finding.fix}"] if finding.fix else []
+    return [line for text in (*finding.details, *fix) for line in visible_lines(text)]
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: finding.severity.rank)
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """The findings by cause, worst first."""
+    groups: dict[object, list[Finding]] = {}
+    for index, finding in enumerate(worst_first(findings)):
+        key = (finding.severity, finding.rule, finding.group) if finding.group else index
+        groups.setdefault(key, []).append(finding)
+    return list(groups.values())
+
+
+def tally(findings: Iterable[Finding], adjective: str = "") -> str:
+    counts = Counter(finding.severity for finding in findings)
+    parts = [counted(counts[s], adjective + s) for s in Severity if counts[s]]
+    return ", ".join(parts) or f"no {adjective}findings"
+
+
+def verdict_parts(report: Report) -> tuple[str, str]:
+    """The verdict in a word, and its grounds."""
+    verdict, gate = judge(report), report.gate
+    grounds = [tally(report.findings, "" if gate.baselined is None else "new ")]
+    if report.unchecked:
+        grounds.append(f"{len(report.unchecked):,} unchecked")
+    if gate.baselined:
+        grounds.append(f"{gate.baselined:,} in the baseline")
+    if gate.ignored:
+        grounds.append(f"{gate.ignored:,} ignored")
+    word, text = verdict.capitalize(), "; ".join(grounds)
+    if verdict is Verdict.PASSED:
+        # "Passed" over a list of errors would be a lie when nothing could have failed.
+        word = "Done" if gate.fail_on is None else word
+        if any(finding.severity is not Severity.NOTE for finding in report.findings):
+            text += f" (--fail-on {gate.fail_on or 'never'})"
+    return word, text
+
+
+def verdict_line(report: Report) -> str:
+    return ": ".join(verdict_parts(report))
+
+
+def provenance(report: Report) -> str:
+    machine = report.machine
+    return visible(
+        f"opcheck {report.opcheck} on {machine.cpu} "
+        f"({machine.arch}, {machine.os}, Python {machine.python})"
+    )

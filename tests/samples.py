@@ -1,0 +1,118 @@
+"""Reports with every feature that a renderer must show."""
+
+from opcheck.report import (
+    Bars,
+    Finding,
+    Lines,
+    Location,
+    Machine,
+    Matrix,
+    Report,
+    RuleText,
+    Severity,
+    Table,
+    Unchecked,
+    coverage,
+)
+
+MACHINE = Machine("Example CPU", "x86_64", "Linux", "3.12.0")
+
+
+def finding(**fields):
+    defaults = {
+        "rule": "size-truncation",
+        "severity": Severity.WARNING,
+        "subject": "ops/cumprod.cc: split: *outer *= dims[i]",
+        "message": "int64_t becomes size_t, which has 32 bits on x86",
+        "fix": "check the range first, or use opcheck_size_mul() from opcheck.h",
+        "details": ("4294967296 becomes 0, and the value reaches malloc at ops/cumprod.cc:58",),
+        "location": Location("ops/cumprod.cc", 41, 12),
+        "snippet": "    *outer *= dims[i];",
+        "span": 2,
+        "evidence": {"arch": "x86"},
+        "unit": "ops/cumprod.cc",
+    }
+    return Finding(**defaults | fields)
+
+
+def report(*findings, **fields):
+    rules = {
+        f.rule: RuleText(f"The summary of {f.rule}", "What it means.\n\n    code();\n\nThe fix.")
+        for f in findings
+    }
+    defaults = {"command": "build-check", "machine": MACHINE, "opcheck": "0.1.0", "rules": rules}
+    return Report(findings=findings, **defaults | fields)
+
+
+def drift(op):
+    return finding(
+        rule="narrow-accumulator",
+        subject=f"numpy.{op}(float16, axis=0)",
+        message=f"{op} keeps 11 bits of its partial results",
+        details=("4096 ones give 2048, not 4096",),
+        fix="pass dtype=np.float32",
+        location=None,
+        snippet=None,
+        evidence={"op": op, "dtype": "float16", "got": float("inf"), "want": 4096.0},
+        reproducer=f"import numpy as np\nprint(np.{op}(np.ones((4096, 2), 'f2'), axis=0))\n",
+        group="numpy adds float16 in float16 along a strided axis",
+    )
+
+
+BARS = Table(
+    "slowdown",
+    "Slowdown on subnormal data",
+    tuple(
+        {"kernel": kernel, "mode": mode, "slowdown": mid, "low": low, "high": high}
+        for kernel, mode, mid, low, high in [
+            ("mul", "ieee", 41.27, 39.9, 43.05),
+            ("mul", "ftz+daz", 1.0, 0.99, 1.01),
+            ("softmax", "ieee", 2.5, 0.0, float("inf")),
+        ]
+    ),
+    Bars(
+        labels=("kernel", "mode"), value="slowdown", low="low", high="high", unit="×", reference=1
+    ),
+    caption="1× is the time on normal data.",
+)
+LINES = Table(
+    "error",
+    "Error against size",
+    tuple(
+        {"method": method, "n": 2**power, "error": growth**power * 1e-7 if growth else 0.0}
+        for method, growth in [("narrow", 1.9), ("pairwise", 1.05), ("compensated", 0)]
+        for power in (8, 16, 24)
+    ),
+    Lines(x="n", y="error", series="method", log_x=True, log_y=True),
+)
+MATRIX = Table(
+    "matrix",
+    "Result dtype and accumulator bits",
+    tuple(
+        {"op": op, "dtype": dtype, "cell": cell, "heat": heat}
+        for op, dtype, cell, heat in [
+            ("sum", "float16", "f16 11", "warning"),
+            ("sum", "float32", "f32 24", "ok"),
+            ("mean", "float16", "f64 53", "error"),
+        ]
+    ),
+    Matrix(rows=("op",), column="dtype", cell="cell", heat="heat"),
+)
+
+EVERYTHING = report(
+    finding(rule="narrowing", severity=Severity.NOTE, subject="index", details=()),
+    finding(),
+    drift("sum"),
+    drift("mean"),
+    finding(rule="build-break", severity=Severity.ERROR, location=Location("a b/é.h", 1207)),
+    tables=(
+        BARS,
+        LINES,
+        MATRIX,
+        Table("files", "Files", ({"file": "a.cc", "lines": 120, "ok": True},), detail=True),
+        coverage([("a.cu", "CUDA source"), ("b.cu", "CUDA source")]),
+    ),
+    unchecked=(Unchecked("ops/broken.cc", "'missing.h' file not found"),),
+    notices=("No path was given, so the current project is checked.",),
+    conclusion="The project does not build for x86.",
+)

@@ -1,8 +1,35 @@
 cmake_minimum_required(VERSION 3.26)
 project(opcheck LANGUAGES C)
 
+# These flags reorder the exact kernels, or link a constructor that turns flushing on at import.
+set(given_flags "${CMAKE_C_COMPILER_ARG1} ${CMAKE_C_FLAGS} ${CMAKE_MODULE_LINKER_FLAGS}")
+set(unsafe "fast-math|unsafe-math-optimizations|associative-math|reciprocal-math|finite-math-only")
+if("${given_flags} ${CMAKE_SHARED_LINKER_FLAGS}" MATCHES "-Ofast|-mdaz-ftz|-f(${unsafe})")
+  message(FATAL_ERROR "opcheck needs IEEE arithmetic: remove ${CMAKE_MATCH_0} from CFLAGS and LDFLAGS")
+endif()
+
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# gcc would fuse a * b + c wherever FMA is enabled, and change the rounding.
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 
 install(FILES include/opcheck.h DESTINATION opcheck/include)
+
+add_subdirectory(src)
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+  set(binding ${CMAKE_CURRENT_BINARY_DIR}/_native.c)
+  add_custom_command(
+    OUTPUT ${binding}
+    COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/emit_binding.py ${binding}
+    DEPENDS emit_binding.py src/api.h)
+  if(SKBUILD_SABI_COMPONENT)
+    set(stable_abi USE_SABI 3.11)
+  endif()
+  python_add_library(_native MODULE WITH_SOABI ${stable_abi} ${binding})
+  target_link_libraries(_native PRIVATE kernels)
+  install(TARGETS _native DESTINATION opcheck)
+else()
+  add_subdirectory(tests)
+endif()

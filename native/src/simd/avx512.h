@@ -1,0 +1,12 @@
+#include <immintrin.h>
+
+#define VEC_BYTES 64
+#include "packed.h"
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+  return BY_WIDTH(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c);
+}
+
+INLINE vec vec_sqrt(vec a) {
+  return BY_WIDTH(_mm512_sqrt_ps, _mm512_sqrt_pd)(a);
+}

@@ -171,13 +171,13 @@ static void check_exact_sum(int isa) {
 static void check_subnormals(int isa) {
   context = "subnormals";
   const int64_t dims[] = {COUNT};
-  static float values[COUNT], out[COUNT];
+  static float values[COUNT], zeros[COUNT], out[COUNT];
   for (int i = 0; i < COUNT; i++) {
     values[i] = i % 3 == 0 ? -FLT_MIN / 2 : i % 3 == 1 ? FLT_MIN : 1;
   }
   const oc_kernel add = oc_find_kernel("add-latency", OC_FLOAT32, isa);
-  const oc_call call = {.a = values, .b = values, .out = out, .dims = dims, .rank = 1};
-  CHECK(oc_run(add, &call, 0) && out[0] == -FLT_MIN);
+  const oc_call call = {.a = values, .b = zeros, .out = out, .dims = dims, .rank = 1};
+  CHECK(oc_run(add, &call, 0) && out[0] == -FLT_MIN / 2);
   CHECK(oc_run(add, &call, OPCHECK_FTZ | OPCHECK_DAZ) && out[0] == 0);
   CHECK(oc_meets_subnormals(add, &call));
   CHECK(oc_seconds_per_run(add, &call, 0, 100) > 0);

@@ -1,48 +1,67 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
-import importlib
+import io
 import os
 import signal
 import sys
 from types import FrameType
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from opcheck import __version__
+from opcheck import __version__, commands
 from opcheck.errors import OpcheckError
 
-# The summaries stand here so that --help loads no command.
-COMMANDS = {
-    "bench-denormals": "Measure what subnormals cost, with flushing on and off.",
-    "dtype-audit": "Find reductions and operands that drift in precision.",
-    "build-check": "Find size casts that break on 32-bit targets.",
-    "scan-weights": "Count the subnormal values in checkpoints.",
-    "scan-libs": "Find libraries that turn flushing on when loaded.",
-    "explain": "Say what a rule means and how to fix it.",
-    "render": "Show a saved JSON report in any format.",
-}
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 class LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+    """Loads a command only to run it."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(commands.COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         from opcheck import names
 
-        name = names.resolve("command", cmd_name, names.plain(COMMANDS))
-        module = importlib.import_module(f"opcheck.commands.{name.replace('-', '_')}")
-        command: click.Command = module.command
-        return command
+        try:
+            return commands.load(names.resolve("command", cmd_name, names.plain(commands.COMMANDS)))
+        except OpcheckError:
+            if ctx.resilient_parsing:
+                return None
+            raise
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl(list(commands.COMMANDS.items()))
+        with formatter.section("Examples"):
+            for example in _EXAMPLES:
+                formatter.write(f"  {example}\n")
+        with formatter.section("Exit codes"):
+            formatter.write_text("0 passed, 1 findings, 2 not everything was checked, 130 Ctrl-C.")
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        found = [
+            CompletionItem(name, help=summary)
+            for name, summary in commands.COMMANDS.items()
+            if name.startswith(incomplete)
+        ]
+        return found + click.Command.shell_complete(self, ctx, incomplete)
+
+
+_EXAMPLES = (
+    "opcheck bench-denormals               what subnormals cost on this CPU",
+    "opcheck dtype-audit                   where the installed numpy drifts",
+    "opcheck build-check src --arch x86    which size casts break on 32 bits",
+    "opcheck build-check -h                a command's options and more examples",
+)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="opcheck")
+@click.version_option(__version__, message="opcheck %(version)s")
 def group() -> None:
     """Find the bugs in numerical operators that tests miss."""
 
@@ -55,18 +74,30 @@ def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def _fail(message: str) -> int:
-    click.echo(f"opcheck: error: {message}", err=True)
+    from opcheck.commands import terminal
+
+    terminal.tell(f"error: {message}")
     return 2
 
 
 def _run() -> int:
     try:
         return group.main(prog_name="opcheck", standalone_mode=False) or 0
-    except click.ClickException as error:
+    except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "opcheck"
+        return _fail(f"{error.format_message()}\n{command} -h lists the options.")
+    except click.ClickException as error:
+        return _fail(error.format_message())
     except (click.Abort, KeyboardInterrupt):
         return 130
+    except SystemExit as error:
+        # Click exits 1, which means findings, when the reader of its help has gone.
+        if isinstance(error.__context__, BrokenPipeError):
+            return 0
+        raise
     except OpcheckError as error:
         return _fail(str(error))
     except Exception as error:
@@ -77,5 +108,8 @@ def _run() -> int:
 
 def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, _interrupt)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
+            signal.signal(number, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(_run())

@@ -1,23 +1,34 @@
 """Turns a function that returns a Report into a command that prints and gates on it."""
 
 import functools
+import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from opcheck import names
-from opcheck.commands import catalogue, terminal
+from opcheck import commands, names, render
+from opcheck.commands import catalogue, config, terminal
+from opcheck.commands.baselines import BaselineOption
 from opcheck.commands.options import Name, RuleName
 from opcheck.commands.output import Destination, output_options
+from opcheck.errors import OpcheckError
 from opcheck.render.wording import worst_first
 from opcheck.report import Gate, Report, Severity
 from opcheck.report.document import as_saved
+from opcheck.report.paths import anchored
 from opcheck.report.verdict import judge
 
 LEVEL = Name("level", {**names.plain(map(str, Severity)), "never": ("none",)})
+
+
+def _load_config(ctx: click.Context, parameter: click.Parameter, skip: bool) -> None:
+    if not skip and not ctx.resilient_parsing and (found := config.find()):
+        running = names.resolve("command", ctx.info_name or "", names.plain(commands.CHECKS))
+        ctx.default_map = config.defaults(found, ctx, running)
 
 
 def checking(check: Callable[..., Report]) -> Callable[..., int]:
@@ -34,6 +45,21 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
     @click.option(
         "--allow-unchecked", is_flag=True, help="Let the findings alone decide the exit code."
     )
+    @click.option(
+        "--baseline",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="FILE",
+        help="Report only the findings that this file does not hold.",
+    )
+    @click.option("--update-baseline", is_flag=True, help="Accept the findings into --baseline.")
+    @click.option(
+        "--no-config",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_load_config,
+        help="Read neither opcheck.toml nor pyproject.toml.",
+    )
     @functools.wraps(check)
     def command(
         *,
@@ -43,26 +69,52 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         fail_on: str | None,
         ignore: Collection[str],
         allow_unchecked: bool,
+        baseline: Path | None,
+        update_baseline: bool,
         **options: Any,
     ) -> int:
-        destination = Destination.open(format_name, output, uncut)
+        destination = _destination(format_name, output, uncut)
+        if baseline and output and os.path.realpath(baseline) == os.path.realpath(output):
+            raise OpcheckError(f"--output would overwrite the baseline {baseline}")
+        accepted = BaselineOption.open(baseline, update_baseline)
         with terminal.progress_bars() as progress:
             report = check(progress=progress, **options)
-        level = fail_on or ("never" if report.survey else "warning")
-        kept = tuple(finding for finding in report.findings if finding.rule not in ignore)
-        gate = Gate(
-            fail_on=None if level == "never" else Severity(level),
-            allow_unchecked=allow_unchecked,
-            ignored=len(report.findings) - len(kept),
-        )
-        report = _finish(replace(report, findings=kept, gate=gate))
+        report = _gated(report, fail_on, ignore, allow_unchecked)
+        if accepted:
+            report = accepted.apply(report, ignore)
+        report = _finished(report)
         destination.write(report)
         return judge(report).exit_code
 
     return command
 
 
-def _finish(report: Report) -> Report:
+def _destination(format_name: str | None, output: Path | None, uncut: bool) -> Destination:
+    """A config's format and output go together, so a flag for either sets the other aside."""
+    source = click.get_current_context().get_parameter_source
+    sources = source("format_name"), source("output")
+    if sources == (ParameterSource.COMMANDLINE, ParameterSource.DEFAULT_MAP):
+        output = None
+    elif sources == (ParameterSource.DEFAULT_MAP, ParameterSource.COMMANDLINE):
+        format_name = (output and render.format_for(output)) or format_name
+    return Destination.open(format_name, output, uncut)
+
+
+def _gated(
+    report: Report, fail_on: str | None, ignore: Collection[str], allow_unchecked: bool
+) -> Report:
+    level = fail_on or ("never" if report.survey else "warning")
+    kept = tuple(finding for finding in report.findings if finding.rule not in ignore)
+    gate = Gate(
+        fail_on=None if level == "never" else Severity(level),
+        allow_unchecked=allow_unchecked,
+        ignored=len(report.findings) - len(kept),
+    )
+    return replace(report, findings=kept, gate=gate)
+
+
+def _finished(report: Report) -> Report:
+    """With all that a renderer needs, so that a saved report stands alone."""
     fired = sorted({finding.rule for finding in report.findings})
     rules = {name: catalogue.rules()[name].text for name in fired}
-    return as_saved(replace(report, findings=tuple(worst_first(report.findings)), rules=rules))
+    return as_saved(replace(report, findings=anchored(worst_first(report.findings)), rules=rules))

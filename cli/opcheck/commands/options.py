@@ -21,6 +21,8 @@ class Name(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not g
         self.aliases = aliases
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if ctx and ctx.resilient_parsing:  # Completing a later word must not fail on this one.
+            return str(value)
         return names.resolve(self.name, str(value), self.aliases)
 
     def shell_complete(

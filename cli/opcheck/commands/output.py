@@ -15,7 +15,7 @@ from opcheck.render.screen import Screen
 from opcheck.render.wording import verdict_line
 from opcheck.report import Report
 
-FORMAT = Name("format", {**names.plain(render.FORMATS)})
+FORMAT = Name("format", {**names.plain(render.FORMATS), "markdown": ("md",), "text": ("txt",)})
 
 
 def output_options(function: F) -> F:
@@ -63,7 +63,7 @@ class Destination:
         path = None if str(output) == "-" else output
         if path:
             require_writable(path)
-        format_name = format_name or (render.format_for(path) if path else "text")
+        format_name = format_name or (path and render.format_for(path)) or "text"
         screen = Screen(uncut=uncut) if path else terminal.screen(uncut=uncut)
         encoding = screen.encoding if format_name == "text" else "utf-8"
         return cls(path, render.renderer(format_name, screen), encoding)

@@ -10,14 +10,19 @@ from opcheck.report import Report
 FORMATS = {
     "text": (".txt",),
     "json": (".json",),
+    "markdown": (".md", ".markdown"),
+    "github": (),
+    "sarif": (".sarif", ".sarif.json"),
+    "junit": (".xml", ".junit"),
+    "html": (".html", ".htm"),
 }
 """Each format is the module of its name, with the file suffixes that ask for it."""
 
 
-def format_for(path: Path) -> str:
+def format_for(path: Path) -> str | None:
     name = path.name.lower()
     matches = [(len(s), f) for f, suffixes in FORMATS.items() for s in suffixes if name.endswith(s)]
-    return max(matches)[1] if matches else "text"
+    return max(matches)[1] if matches else None
 
 
 def renderer(format_name: str, screen: Screen) -> Callable[[Report], str]:

@@ -1,11 +1,13 @@
 """The words and numbers that every format shares."""
 
+import itertools
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from opcheck.report import Finding, Report, Severity, Value
+from opcheck.report import Finding, Report, Severity, Table, Value
 from opcheck.report.verdict import Verdict, judge
 
 # Controls, the marks that reorder or break a line, lone surrogates, and what XML forbids.
@@ -100,6 +102,28 @@ def explanation(finding: Finding) -> list[str]:
     return [line for text in (*finding.details, *fix) for line in visible_lines(text)]
 
 
+def help_blocks(text: str) -> list[tuple[bool, str]]:
+    """A rule's help as (is code, text) pairs."""
+    blocks = []
+    for is_code, run in itertools.groupby(text.split("\n\n"), lambda p: p.startswith("    ")):
+        if is_code:
+            lines = visible_lines("\n\n".join(run))
+            blocks.append((True, "\n".join(line.removeprefix("    ") for line in lines)))
+        else:
+            blocks += [(False, visible(" ".join(paragraph.split()))) for paragraph in run]
+    return blocks
+
+
+def numbered(findings: Iterable[Finding]) -> list[tuple[Finding, int]]:
+    """Each finding, with which copy of its rule and subject it is, from 1."""
+    seen: Counter[tuple[str, str]] = Counter()
+    copies = []
+    for finding in findings:
+        seen[finding.rule, finding.subject] += 1
+        copies.append((finding, seen[finding.rule, finding.subject]))
+    return copies
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.severity.rank)
 
@@ -119,6 +143,48 @@ def tally(findings: Iterable[Finding], adjective: str = "") -> str:
     return ", ".join(parts) or f"no {adjective}findings"
 
 
+def lists_reasons(table: Table) -> bool:
+    return all(row.keys() == {"subject", "reason"} for row in table.rows)
+
+
+def measurements(report: Report) -> list[Table]:
+    """The tables that come before the findings."""
+    return [table for table in report.tables if not lists_reasons(table)]
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A list that comes after the findings."""
+
+    title: str
+    items: tuple[tuple[str, str], ...]
+    """(subject, reason) pairs."""
+    urgent: bool = False
+    detail: bool = False
+
+
+def stale_entries(report: Report) -> Aside:
+    items = tuple(
+        (entry.subject, entry.rule + (f" ({entry.count} times)" if entry.count > 1 else ""))
+        for entry in report.gate.stale
+    )
+    return Aside("In the baseline but no longer found (--update-baseline drops them)", items)
+
+
+def asides(report: Report) -> list[Aside]:
+    limits = [
+        Aside(
+            table.title,
+            tuple((str(row["subject"]), str(row["reason"])) for row in table.rows),
+            detail=table.detail,
+        )
+        for table in filter(lists_reasons, report.tables)
+    ]
+    unchecked = tuple((item.subject, item.reason) for item in report.unchecked)
+    every = (*limits, stale_entries(report), Aside("Unchecked", unchecked, urgent=True))
+    return [aside for aside in every if aside.items]
+
+
 def verdict_parts(report: Report) -> tuple[str, str]:
     """The verdict in a word, and its grounds."""
     verdict, gate = judge(report), report.gate
@@ -127,6 +193,8 @@ def verdict_parts(report: Report) -> tuple[str, str]:
         grounds.append(f"{len(report.unchecked):,} unchecked")
     if gate.baselined:
         grounds.append(f"{gate.baselined:,} in the baseline")
+    if gate.stale:
+        grounds.append(f"{sum(entry.count for entry in gate.stale):,} no longer found")
     if gate.ignored:
         grounds.append(f"{gate.ignored:,} ignored")
     word, text = verdict.capitalize(), "; ".join(grounds)

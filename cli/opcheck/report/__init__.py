@@ -1,7 +1,7 @@
 """What a check found, as plain frozen data."""
 
 from opcheck.report.findings import Finding, Location, Rule, RuleText, Severity, Unchecked, Value
-from opcheck.report.model import Gate, Machine, Report
+from opcheck.report.model import Gate, Machine, Report, Stale
 from opcheck.report.tables import Bars, Chart, Lines, Matrix, Row, Table, coverage
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Rule",
     "RuleText",
     "Severity",
+    "Stale",
     "Table",
     "Unchecked",
     "Value",

@@ -31,6 +31,15 @@ def _cpu_name() -> str:
     return next(names, platform.machine())
 
 
+@dataclass(frozen=True)
+class Stale:
+    """An entry of the baseline that no longer fires."""
+
+    rule: str
+    subject: str
+    count: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Gate:
     """What the run was told to fail on, and how many findings it was told to leave out."""
@@ -41,6 +50,7 @@ class Gate:
     ignored: int = 0
     baselined: int | None = None
     """None without a baseline."""
+    stale: tuple[Stale, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

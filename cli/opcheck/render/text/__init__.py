@@ -1,13 +1,11 @@
 """For a terminal: tables to take in at a glance, the findings worst first, then the verdict."""
 
-from collections.abc import Sequence
-
 from opcheck.render import wording
 from opcheck.render.screen import Screen
 from opcheck.render.text.findings import write_findings
 from opcheck.render.text.page import STYLES, Page
 from opcheck.render.text.tables import write_table
-from opcheck.report import Report, Table
+from opcheck.report import Report
 from opcheck.report.verdict import Verdict, judge
 
 MAX_REASONS = 8
@@ -21,18 +19,16 @@ def render(report: Report, screen: Screen) -> str:
     page = Page(screen)
     for notice in report.notices:
         page.paragraph(notice)
-    tables = [table for table in report.tables if table.rows]
-    shown = [table for table in tables if screen.uncut or not table.detail]
-    for table in shown:
-        if not _lists_reasons(table):
+    tables, asides = wording.measurements(report), wording.asides(report)
+    for table in tables:
+        if screen.uncut or not table.detail:
             write_table(page, table)
     write_findings(page, report.findings)
-    for table in filter(_lists_reasons, shown):
-        pairs = [(str(row["subject"]), str(row["reason"])) for row in table.rows]
-        _write_reasons(page, (table.title, "bold"), pairs)
-    unchecked = [(item.subject, item.reason) for item in report.unchecked]
-    _write_reasons(page, ("Unchecked", STYLES["warning"]), unchecked)
-    _write_hints(page, report, len(tables) - len(shown))
+    for aside in asides:
+        if screen.uncut or not aside.detail:
+            _write_aside(page, aside)
+    details = sum(table.detail for table in tables) + sum(aside.detail for aside in asides)
+    _write_hints(page, report, 0 if screen.uncut else details)
 
     page.gap()
     if report.conclusion:
@@ -43,19 +39,13 @@ def render(report: Report, screen: Screen) -> str:
     return page.finish()
 
 
-def _lists_reasons(table: Table) -> bool:
-    return all(row.keys() == {"subject", "reason"} for row in table.rows)
-
-
-def _write_reasons(page: Page, title: tuple[str, str], pairs: Sequence[tuple[str, str]]) -> None:
-    """Subjects, each with why it was left out. Those that share a reason share an entry."""
-    if not pairs:
-        return
+def _write_aside(page: Page, aside: wording.Aside) -> None:
+    """Subjects that share a reason share an entry."""
     by_reason: dict[str, list[str]] = {}
-    for subject, reason in pairs:
+    for subject, reason in aside.items:
         by_reason.setdefault(reason, []).append(wording.visible(subject))
     page.gap()
-    page.paragraph(*title)
+    page.paragraph(aside.title, STYLES["warning"] if aside.urgent else "bold")
     entries = list(by_reason.items())
     shown, _ = page.cut(entries, MAX_REASONS)
     for reason, subjects in shown:

@@ -1,0 +1,109 @@
+"""--baseline and --update-baseline: a run's findings against the accepted ones."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opcheck.commands import terminal
+from opcheck.commands.output import require_writable
+from opcheck.errors import OpcheckError
+from opcheck.render.wording import counted
+from opcheck.report import Finding, Report, Stale, baseline_file
+from opcheck.report.baseline import Baseline, Comparison, Entry, compare
+from opcheck.report.paths import Rebaser
+
+_MAX_TWINS = 3
+
+
+@dataclass(frozen=True)
+class BaselineOption:
+    path: Path
+    update: bool
+
+    @classmethod
+    def open(cls, path: Path | None, update: bool) -> "BaselineOption | None":
+        """Whatever is wrong with the file comes out here, before a long run."""
+        if path is None:
+            if update:
+                raise OpcheckError("--update-baseline needs --baseline FILE")
+            return None
+        if update:
+            require_writable(path)
+        elif not os.path.exists(path):
+            raise OpcheckError(f"there is no baseline {path}: --update-baseline records one")
+        option = cls(path, update)
+        option._read()
+        return option
+
+    def _read(self) -> Baseline:
+        is_new = not os.path.exists(self.path) or not os.path.getsize(self.path)
+        return {} if self.update and is_new else baseline_file.read(self.path)
+
+    def apply(self, report: Report, ignored: Collection[str]) -> Report:
+        if self.update and not report.interrupted:
+            self._record(report, ignored)
+            return replace(
+                report, findings=(), gate=replace(report.gate, baselined=len(report.findings))
+            )
+        if self.update:
+            terminal.tell(f"left {self.path} as it was, since the run was interrupted")
+        comparison = self._compare(self._read(), report, ignored)
+        stale = tuple(Stale(e.rule, e.subject, count) for e, count in comparison.stale.items())
+        gate = replace(report.gate, baselined=sum(comparison.accepted), stale=stale)
+        return replace(report, findings=_new(report.findings, comparison.accepted), gate=gate)
+
+    def _record(self, report: Report, ignored: Collection[str]) -> None:
+        with baseline_file.locked(self.path):
+            comparison = self._compare(self._read(), report, ignored)
+            baseline_file.write(self.path, comparison.updated)
+        terminal.tell(
+            f"{self.path} now holds {counted(sum(comparison.updated.values()), 'finding')}: "
+            f"{comparison.accepted.count(False):,} added, "
+            f"{sum(comparison.stale.values()):,} dropped"
+        )
+
+    def _compare(self, baseline: Baseline, report: Report, ignored: Collection[str]) -> Comparison:
+        # Paths start from the baseline's folder, so that it serves a run from any other.
+        folder = Path(os.path.realpath(self.path.parent))
+        rebase = Rebaser(folder)
+        checked = {rebase.text(unit) for unit in report.checked}
+
+        def was_examined(entry: Entry) -> bool:
+            if report.interrupted or entry.command != report.command or entry.rule in ignored:
+                return False
+            # A generated header may be missing just because the build has not run.
+            deleted = not report.unchecked and not os.path.exists(folder / entry.file)
+            return entry.unit in checked or (deleted and not os.path.isabs(entry.file))
+
+        found = [
+            Entry(
+                command=report.command,
+                subject=rebase.text(finding.subject),
+                rule=finding.rule,
+                severity=finding.severity,
+                unit=rebase.text(finding.unit),
+                file=rebase.source_of(finding),
+            )
+            for finding in report.findings
+        ]
+        return compare(baseline, found, was_examined)
+
+
+def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:
+    """Copies of a fault are alike, so a new one also says where the others are."""
+    pairs = list(zip(findings, accepted, strict=True))
+    twins = defaultdict(list)
+    for finding, known in pairs:
+        if known and finding.location:
+            twins[finding.rule, finding.subject].append(str(finding.location))
+
+    def explained(finding: Finding) -> Finding:
+        if not (places := twins[finding.rule, finding.subject]):
+            return finding
+        where = ", ".join(places[:_MAX_TWINS]) + (" and others" if places[_MAX_TWINS:] else "")
+        detail = f"the baseline accepts {len(places)} like this; the new one is here or at {where}"
+        return replace(finding, details=(*finding.details, detail))
+
+    return tuple(explained(finding) for finding, known in pairs if not known)

@@ -1,8 +1,15 @@
-"""Reports with every feature that a renderer must show."""
+"""Reports with every feature that a renderer must show, and ways to put them through."""
 
+import click
+
+from harness import Run
+from opcheck.commands.checking import checking
+from opcheck.render import renderer
+from opcheck.render.screen import Screen
 from opcheck.report import (
     Bars,
     Finding,
+    Gate,
     Lines,
     Location,
     Machine,
@@ -10,10 +17,12 @@ from opcheck.report import (
     Report,
     RuleText,
     Severity,
+    Stale,
     Table,
     Unchecked,
     coverage,
 )
+from opcheck.report.document import as_saved
 
 MACHINE = Machine("Example CPU", "x86_64", "Linux", "3.12.0")
 
@@ -116,3 +125,58 @@ EVERYTHING = report(
     notices=("No path was given, so the current project is checked.",),
     conclusion="The project does not build for x86.",
 )
+
+
+HOSTILE = (
+    "[bold red]x[i][/] <script>alert('a')</script> &amp; \"q\" ]]> `t` ``` *e* _u_ | $m$ "
+    "{0} {{ 7 }} [l](u) @name 100%0A "
+    "\x1b[31m\x1b]0;t\x07 \x00\x9b\u202e\udcff\r\n::error::x\n# h ##[error]y"
+)
+
+
+def filled_with(text):
+    """A report with `text` in every place that can hold a user's text."""
+    row = {"label": text, "x": text, "value": 2.0, text: text}
+    charts = (
+        None,
+        Bars(labels=("label",), value="value", unit=text, after=(text,)),
+        Lines(x="x", y="value", series="label"),
+        Matrix(rows=("label",), column="x", cell=text),
+    )
+    fields = dict.fromkeys(("subject", "message", "fix", "reproducer", "group", "unit"), text)
+    fields |= {"details": (text,), "evidence": {text: text}}
+    return report(
+        finding(**fields, location=Location(text, 1, 3), snippet=text),
+        finding(**fields, location=None, snippet=None),
+        tables=(
+            *(Table(text, text, (row,), chart, caption=text) for chart in charts),
+            Table(text, text, (row,), detail=True),
+            coverage([(text, text)]),
+        ),
+        unchecked=(Unchecked(text, text),),
+        checked=(text + " too",),
+        notices=(text,),
+        conclusion=text,
+        gate=Gate(baselined=1, stale=(Stale("narrowing", text, 2),)),
+        machine=Machine(text, text, text, text),
+    )
+
+
+def rendered(sample, format_name, **screen):
+    return renderer(format_name, Screen(**screen))(as_saved(sample))
+
+
+def run_check(capfd, sample, *args, options=(), name="build-check"):
+    """Run `@checking` over a check that finds `sample`. Returns the Run and the check's options."""
+    received = {}
+
+    def check(progress, **own):
+        received.update(own)
+        return sample
+
+    function = checking(check)
+    for option in options:
+        function = option(function)
+    capfd.readouterr()
+    status = click.command(name)(function).main(list(map(str, args)), name, standalone_mode=False)
+    return Run(status, *capfd.readouterr()), received

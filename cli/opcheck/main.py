@@ -52,6 +52,7 @@ class LazyGroup(click.Group):
         return found + click.Command.shell_complete(self, ctx, incomplete)
 
 
+_COMPLETION = "_OPCHECK_COMPLETE"
 _EXAMPLES = (
     "opcheck bench-denormals               what subnormals cost on this CPU",
     "opcheck dtype-audit                   where the installed numpy drifts",
@@ -80,9 +81,21 @@ def _fail(message: str) -> int:
     return 2
 
 
+def _dispatch() -> int:
+    # Not group.main(), which takes any EOFError for Ctrl-C and any broken pipe for exit code 1.
+    if instruction := os.environ.get(_COMPLETION):
+        from click.shell_completion import shell_complete
+
+        return shell_complete(group, {}, "opcheck", _COMPLETION, instruction)
+    with group.make_context("opcheck", sys.argv[1:]) as ctx:
+        return int(group.invoke(ctx) or 0)
+
+
 def _run() -> int:
     try:
-        return group.main(prog_name="opcheck", standalone_mode=False) or 0
+        return _dispatch()
+    except click.exceptions.Exit as done:
+        return done.exit_code
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return 2
@@ -91,13 +104,12 @@ def _run() -> int:
         return _fail(f"{error.format_message()}\n{command} -h lists the options.")
     except click.ClickException as error:
         return _fail(error.format_message())
-    except (click.Abort, KeyboardInterrupt):
+    except KeyboardInterrupt:
         return 130
-    except SystemExit as error:
-        # Click exits 1, which means findings, when the reader of its help has gone.
-        if isinstance(error.__context__, BrokenPipeError):
-            return 0
-        raise
+    except BrokenPipeError:
+        # The reader of the help has gone. Python would try to write the rest at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except OpcheckError as error:
         return _fail(str(error))
     except Exception as error:

@@ -77,8 +77,11 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         if baseline and output and os.path.realpath(baseline) == os.path.realpath(output):
             raise OpcheckError(f"--output would overwrite the baseline {baseline}")
         accepted = BaselineOption.open(baseline, update_baseline)
-        with terminal.progress_bars() as progress:
-            report = check(progress=progress, **options)
+        try:
+            with terminal.progress_bars() as progress:
+                report = check(progress=progress, **options)
+        except BrokenPipeError as error:  # Unlike a closed stdout, this must not pass.
+            raise OpcheckError("a child process stopped reading its input") from error
         report = _gated(report, fail_on, ignore, allow_unchecked)
         if accepted:
             report = accepted.apply(report, ignore)

@@ -150,6 +150,8 @@ def _setting(
     if not all(type(item) in (str, int, float) for item in items):
         kind = "a list of strings or numbers" if many else "one string or number"
         raise OpcheckError(f"{where} should be {kind}")
+    if any("\0" in str(item) for item in items):
+        raise OpcheckError(f"{where} holds a NUL character")
     texts = [_located(config, parameter, str(item)) for item in items]
     # A path is checked only if it is used: it may be missing where a flag replaces it.
     if not isinstance(parameter.type, click.Path):

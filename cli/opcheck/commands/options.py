@@ -52,7 +52,16 @@ class Number(click.FloatRange):
         return number
 
 
-SECONDS = Number(min=0, min_open=True, max=1e6)
+class _Seconds(click.ParamType):  # type: ignore[type-arg]
+    """Not a range itself, which would print its bounds in the help."""
+
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return Number(min=0, min_open=True, max=1_000_000).convert(value, param, ctx)
+
+
+SECONDS = _Seconds()
 
 
 def timeout_option(default: float | None, help: str) -> Callable[[F], F]:

@@ -87,7 +87,9 @@ def progress_bars() -> Iterator[Progress]:
         progress.BarColumn(bar_width=20),
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True, color_system=None if plain else "auto"),
+        console=console.Console(
+            stderr=True, force_terminal=True, color_system=None if plain else "auto"
+        ),
         transient=True,
         # Seldom, since a benchmark may be running on the next core.
         refresh_per_second=4,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from opcheck.render.wording import number, show, visible
+from opcheck.render.wording import number, scientific, show, visible
 from opcheck.report import Bars, Lines, Matrix, Row, Table, Value
 
 HEATS = ("error", "warning", "note", "ok")
@@ -38,7 +38,9 @@ class Grid:
 
 
 def title_of(column: str) -> str:
-    return visible(column.replace("_", " "))
+    return visible(
+        column.replace("_", " ") if column.isidentifier() and column[-2:] != "_t" else column
+    )
 
 
 def grid(table: Table) -> Grid:
@@ -66,7 +68,21 @@ def _numeric(values: Iterable[Value]) -> bool:
 
 def _column(rows: Sequence[Row], name: str) -> Column:
     values = [row.get(name) for row in rows]
-    return Column(title_of(name), tuple(Cell(show(value)) for value in values), _numeric(values))
+    return Column(title_of(name), tuple(map(Cell, map(_style(values), values))), _numeric(values))
+
+
+def _style(values: Sequence[Value]) -> Callable[[Value], str]:
+    """One notation for numbers that are read together, so that their digits line up."""
+    sizes = [abs(value) for value in values if isinstance(value, float) and value]
+    spell: Callable[[float], str]
+    if all(size.is_integer() and size < 1e15 for size in sizes):
+        spell = "{:.0f}".format
+    elif min(sizes) < 1e-3 or max(sizes) >= 1e7:
+        spell = scientific
+    else:
+        decimals = 3 if min(sizes) < 0.05 else 2 if min(sizes) < 10 else 1
+        spell = f"{{:.{decimals}f}}".format
+    return lambda value: spell(value) if isinstance(value, float) and value else show(value)
 
 
 def measure(value: Value) -> str:
@@ -117,8 +133,10 @@ def _pivot(rows: Sequence[Row], matrix: Matrix, label: Callable[[Value], str]) -
         head = row.get(matrix.column)
         across.setdefault(repr(head), (head, {}))[1].setdefault(key, []).append(row)
 
+    style = _style([row.get(matrix.cell) for row in rows])
+
     def cell(found: Sequence[Row]) -> Cell:
-        texts = dict.fromkeys(show(row.get(matrix.cell)) for row in found)
+        texts = dict.fromkeys(style(row.get(matrix.cell)) for row in found)
         heats = [row.get(matrix.heat or "") for row in found]
         return Cell(" / ".join(texts), next((heat for heat in HEATS if heat in heats), None))
 

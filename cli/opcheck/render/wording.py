@@ -72,8 +72,12 @@ def _show_float(value: float) -> str:
         return f"{value:.0f}"
     if 1e-3 <= size < 1e7:
         return f"{value:.3g}"
+    return scientific(value)
+
+
+def scientific(value: float) -> str:
     digits, exponent = f"{value:.1e}".split("e")
-    return f"{digits}e{int(exponent)}"
+    return f"{digits}e{int(exponent)}" if int(exponent) else digits
 
 
 def place(finding: Finding) -> str:

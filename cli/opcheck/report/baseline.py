@@ -59,7 +59,7 @@ def compare(
         offers: dict[Hashable, list[Entry]] = defaultdict(list)
         for entry in sorted(+spare, key=lambda entry: (-entry.severity.rank, entry)):
             offers[key(entry)].append(entry)
-        for index, finding in enumerate(found):
+        for index, finding in sorted(enumerate(found), key=lambda each: each[1].severity.rank):
             candidates = [] if partners[index] else offers[key(finding)]
             for entry in candidates:
                 # An accepted note does not cover the warning that it has become.

@@ -24,6 +24,8 @@ _ASCII = {
     "≈": "~", "±": "+/-", "·": ".", "µ": "u", "μ": "u", "█": "#",
     "\u2018": "'", "\u2019": "'", "“": '"', "”": '"',
 }  # fmt: skip
+# GitHub Actions obeys a line of its log that starts so, whoever wrote it.
+_WORKFLOW_COMMAND = re.compile(r"\s*::(error|warning|notice|debug|echo|\w*group|\w+-\w+)\b.*::")
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 
 
@@ -56,6 +58,8 @@ class Page:
             text, style = (part, "") if isinstance(part, str) else part
             line.append(self.spell(text), style or None)
         line.rstrip()
+        if _WORKFLOW_COMMAND.match(line.plain):
+            line = Text.assemble(line[: line.plain.index(":")], "\\", line[line.plain.index(":") :])
         self.lines.append(line)
 
     def gap(self) -> None:

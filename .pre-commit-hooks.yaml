@@ -1,0 +1,8 @@
+- id: opcheck-build-check
+  name: opcheck build-check
+  description: Find size casts that break on 32-bit targets.
+  entry: opcheck build-check
+  language: python
+  types_or: [c, c++]
+  # opcheck runs its own compilers in parallel, and one run reports a shared header once.
+  require_serial: true

@@ -1,0 +1,102 @@
+"""Times one kernel on subnormal data against itself on normal data."""
+
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opcheck.denormals.ratios import Ratio, paired_ratio
+from opcheck.denormals.survey.operands import axis_for, operands
+from opcheck.denormals.survey.plan import Plan, Variant
+from opcheck.kernels.arrays import Array
+from opcheck.kernels.calls import Call
+from opcheck.kernels.modes import flush_denormals
+
+SAMPLE_SECONDS = 40e-6
+"""Far below a scheduler's time slice, so that few samples are interrupted."""
+LEAST_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Change:
+    """What a mode does to the result."""
+
+    share: float
+    """Of the outputs that differ from IEEE."""
+    largest: float
+
+
+@dataclass(frozen=True)
+class Measurement:
+    variant: Variant
+    ratios: Mapping[tuple[float, str], Ratio]
+    """By density and mode."""
+    changes: Mapping[tuple[float, str], Change]
+    unproven: tuple[float, ...]
+    """Densities at which the CPU's flags contradict what the data was meant to do."""
+
+
+@dataclass
+class _Pairs:
+    density: float
+    mode: str
+    repeats: int
+    subnormal_first: bool
+    subnormal: list[float] = field(default_factory=list)
+    normal: list[float] = field(default_factory=list)
+
+
+# The data must be built and compared in IEEE mode, whatever a preloaded library has set.
+@flush_denormals(ftz=False, daz=False)
+def measure(variant: Variant, plan: Plan, shuffler: random.Random) -> Measurement:
+    deadline = time.perf_counter() + plan.seconds_each
+    data = {
+        density: operands(variant.kernel, variant.dtype, plan.size, density)
+        for density in {0.0, *plan.densities}
+    }
+    call = Call(variant.kernel, variant.isa, *data[0], axis=axis_for(variant.kernel))
+    usual = _seconds(call, "ieee")
+    repeats = max(1, round(SAMPLE_SECONDS / usual))
+
+    unproven, changes, cells = [], {}, []
+    for density, arrays in data.items():
+        call.load(*arrays)
+        if call.meets_subnormals() != (density > 0):
+            unproven.append(density)
+        for mode in plan.modes if density in plan.densities else ():
+            changes[density, mode] = _change(call.run(mode), call.run())
+            # Both sides run the same loop, unless that would take this one far longer.
+            slower = _seconds(call, mode) / usual
+            fewer = max(1, round(repeats / slower)) if slower > 4 else repeats
+            cells.append(_Pairs(density, mode, fewer, shuffler.random() < 0.5))
+
+    while len(cells[0].normal) < LEAST_ROUNDS or time.perf_counter() < deadline:
+        shuffler.shuffle(cells)
+        for cell in cells:
+            _time_pair(call, cell, data[cell.density], data[0], repeats)
+    ratios = {(c.density, c.mode): paired_ratio(c.subnormal, c.normal) for c in cells}
+    return Measurement(variant, ratios, changes, tuple(unproven))
+
+
+def _seconds(call: Call, mode: str) -> float:
+    rough = max(min(call.seconds(mode, 1) for _ in range(2)), 1e-8)
+    repeats = max(1, round(SAMPLE_SECONDS / 4 / rough))
+    return max(min(call.seconds(mode, repeats) for _ in range(3)), 1e-9)
+
+
+def _time_pair(
+    call: Call, cell: _Pairs, subnormal: Sequence[Array], normal: Sequence[Array], repeats: int
+) -> None:
+    sides = [(normal, repeats, cell.normal), (subnormal, cell.repeats, cell.subnormal)]
+    # Taking turns cancels any cost of going first, which a coin would only cancel on average.
+    cell.subnormal_first = not cell.subnormal_first
+    for arrays, count, times in reversed(sides) if cell.subnormal_first else sides:
+        call.load(*arrays)
+        times.append(call.seconds(cell.mode, count))
+
+
+def _change(got: Array, want: Array) -> Change:
+    errors = np.abs(got.astype(np.float64) - want)
+    return Change(float(np.count_nonzero(errors) / errors.size), float(errors.max()))

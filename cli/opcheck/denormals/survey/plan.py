@@ -1,0 +1,95 @@
+"""From the options to a list of what to time."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opcheck import names
+from opcheck.errors import OpcheckError
+from opcheck.kernels.calls import OPERAND_COUNTS
+from opcheck.kernels.isas import AVAILABLE, WIDEST
+from opcheck.kernels.modes import distinct_modes
+
+DTYPES = ("float32", "float64")
+DENSITIES = (0.01, 0.1, 0.5, 1.0)
+SIZE = 1024
+"""Four float64 arrays of this size fit the first-level cache."""
+SIZES = range(1, 2**22 + 1)
+SECONDS = 4.0
+MOST_SECONDS_EACH = 0.5
+"""Without --budget. Longer narrows no interval that matters."""
+
+_ISAS: names.Aliases = {
+    "scalar": (),
+    "sse2": ("sse",),
+    "avx2": (),
+    "avx512": ("avx-512", "avx512f"),
+    "neon": ("asimd",),
+    "all": (),
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    kernel: str
+    dtype: str
+    isa: str
+
+    def __str__(self) -> str:
+        return f"{self.kernel}({self.dtype}, {self.isa})"
+
+
+@dataclass(frozen=True)
+class Plan:
+    variants: tuple[Variant, ...]
+    densities: tuple[float, ...]
+    """Ascending."""
+    modes: tuple[str, ...]
+    size: int
+    seconds_each: float
+
+
+def plan(
+    kernels: Sequence[str],
+    dtypes: Sequence[str],
+    isas: Sequence[str],
+    densities: Sequence[float],
+    size: int | None,
+    budget: float | None,
+) -> Plan:
+    if size is not None and size not in SIZES:
+        raise OpcheckError(f"--size must be from {SIZES[0]} to {SIZES[-1]}, not {size}")
+    every = itertools.product(_kernels(kernels), _dtypes(dtypes), _isas(isas))
+    variants = tuple(Variant(*parts) for parts in dict.fromkeys(every))
+    default = min(SECONDS / len(variants), MOST_SECONDS_EACH)
+    return Plan(
+        variants,
+        tuple(sorted(set(densities))) or DENSITIES,
+        tuple(distinct_modes()),
+        size or SIZE,
+        budget / len(variants) if budget else default,
+    )
+
+
+def _kernels(given: Sequence[str]) -> list[str]:
+    """A primitive's bare name, such as mul, stands for both of its forms."""
+    stems = {kernel: kernel.partition("-")[0] for kernel in OPERAND_COUNTS}
+    known = names.plain([*stems.values(), *stems])
+    chosen = [names.resolve("kernel", name, known) for name in given or stems]
+    return [kernel for name in chosen for kernel, stem in stems.items() if name in (kernel, stem)]
+
+
+def _dtypes(given: Sequence[str]) -> list[str]:
+    chosen = [names.resolve("dtype", name, names.DTYPES) for name in given or DTYPES]
+    for dtype in chosen:
+        if dtype not in DTYPES:
+            raise OpcheckError(f"the built-in kernels take {' and '.join(DTYPES)}, not {dtype}")
+    return chosen
+
+
+def _isas(given: Sequence[str]) -> list[str]:
+    chosen = [names.resolve("instruction set", name, _ISAS) for name in given or [WIDEST]]
+    for isa in chosen:
+        if isa != "all" and isa not in AVAILABLE:
+            raise OpcheckError(f"this CPU cannot run {isa}: choose from {', '.join(AVAILABLE)}")
+    return list(AVAILABLE) if "all" in chosen else chosen

@@ -1,0 +1,205 @@
+"""From the measurements to tables, findings and a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from opcheck.denormals.ratios import CONFIDENCE, THRESHOLD, Outcome, Ratio
+from opcheck.denormals.rules import DENORMAL_SLOWDOWN
+from opcheck.denormals.survey.measure import Measurement
+from opcheck.denormals.survey.plan import Plan
+from opcheck.report import Bars, Finding, Lines, Report, Row, Table, Unchecked
+
+_CLOSE_UPS = 5
+"""How many kernels the density and flushing tables show."""
+_WORST_FIRST = (Outcome.SLOWER, Outcome.INCONCLUSIVE, Outcome.NO_PENALTY)
+
+
+def summarise(plan: Plan, measurements: Sequence[Measurement]) -> Report:
+    proven = [m for m in measurements if not m.unproven]
+    ranked = sorted(proven, key=lambda m: (_WORST_FIRST.index(_outcome(m)), -_worst(m).median))
+    slow = [m for m in ranked if _outcome(m) == Outcome.SLOWER]
+    isas = ", ".join(dict.fromkeys(variant.isa for variant in plan.variants))
+    return Report(
+        command="bench-denormals",
+        findings=tuple(_finding(plan, m) for m in slow),
+        tables=_tables(plan, proven, ranked) if proven else (),
+        unchecked=tuple(
+            Unchecked(str(m.variant), "the CPU's flags do not show that it met subnormals")
+            for m in measurements
+            if m.unproven
+        ),
+        checked=tuple(str(m.variant) for m in proven),
+        notices=(
+            f"No workload given, so this times the built-in kernels ({isas}). For your own, "
+            "use --call, --onnx or -- PROGRAM.",
+        ),
+        conclusion=_conclusion(plan, ranked, slow) if proven else "",
+        survey=True,
+    )
+
+
+def _worst_density(m: Measurement) -> float:
+    """Under IEEE. Some CPUs pay most when subnormals are rare, for switching to and fro."""
+    ieee = {density: ratio for (density, mode), ratio in m.ratios.items() if mode == "ieee"}
+    worst = next(o for o in _WORST_FIRST if any(ratio.outcome == o for ratio in ieee.values()))
+    alike = {density: ratio for density, ratio in ieee.items() if ratio.outcome == worst}
+    # The densest stands for the rest, unless another is measurably worse.
+    densest, highest = max(alike), max(alike, key=lambda density: alike[density].low)
+    return highest if alike[highest].low > THRESHOLD * alike[densest].high else densest
+
+
+def _worst(m: Measurement, mode: str = "ieee") -> Ratio:
+    return m.ratios[_worst_density(m), mode]
+
+
+def _outcome(m: Measurement) -> Outcome:
+    return _worst(m).outcome
+
+
+def _numbers(ratio: Ratio) -> dict[str, float]:
+    values = {"slowdown": ratio.median, "low": ratio.low, "high": ratio.high}
+    return {name: round(value, 3) for name, value in values.items()}
+
+
+def _label(plan: Plan, m: Measurement) -> str:
+    several = len({variant.isa for variant in plan.variants}) > 1
+    return f"{m.variant.kernel} {m.variant.dtype}" + (f" {m.variant.isa}" if several else "")
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _tables(
+    plan: Plan, measurements: Sequence[Measurement], ranked: Sequence[Measurement]
+) -> tuple[Table, ...]:
+    worst_of_kernel = {m.variant.kernel: m for m in reversed(ranked)}
+    leaders = [m for m in ranked if worst_of_kernel[m.variant.kernel] is m]
+    shown = leaders if len(ranked) > 20 else ranked
+    tables = [_bars(plan, shown, len(shown) < len(ranked))]
+    if len(plan.densities) > 1:
+        tables.append(_curves(plan, shown[:_CLOSE_UPS]))
+    if plan.densities[-1] > 0:
+        tables.append(_flushing(plan, shown[:_CLOSE_UPS]))
+    return (*tables, _every_timing(measurements))
+
+
+def _bars(plan: Plan, shown: Sequence[Measurement], cut: bool) -> Table:
+    rows: tuple[Row, ...] = tuple(
+        {
+            "kernel": _label(plan, m),
+            **_numbers(_worst(m)),
+            "at": _percent(_worst_density(m)),
+            "verdict": str(_outcome(m)),
+        }
+        for m in shown
+    )
+    return Table(
+        "penalty",
+        "Time on subnormal data over time on normal data, without flushing",
+        rows,
+        Bars(
+            labels=("kernel",),
+            value="slowdown",
+            low="low",
+            high="high",
+            unit="×",
+            reference=1.0,
+            after=("at", "verdict"),
+        ),
+        caption=f"Medians of paired runs, with {CONFIDENCE:.0%} intervals, at the share of "
+        "subnormal values that costs most."
+        + (" Each kernel's slowest variant is shown." if cut else ""),
+    )
+
+
+def _curves(plan: Plan, shown: Sequence[Measurement]) -> Table:
+    rows: tuple[Row, ...] = tuple(
+        {
+            "kernel": _label(plan, m),
+            "density": density,
+            "slowdown": round(m.ratios[density, "ieee"].median, 2),
+        }
+        for m in shown
+        for density in plan.densities
+    )
+    chart = Lines(x="density", y="slowdown", series="kernel", log_x=plan.densities[0] > 0)
+    return Table("density", "Against the share of values that are subnormal", rows, chart)
+
+
+def _flushing(plan: Plan, shown: Sequence[Measurement]) -> Table:
+    rows: list[Row] = []
+    for m in shown:
+        change = m.changes[_worst_density(m), plan.modes[-1]]
+        rows.append(
+            {
+                "kernel": _label(plan, m),
+                **{mode: f"{_worst(m, mode).median:.2f}×" for mode in plan.modes},
+                "changed": _percent(change.share),
+                "by up to": f"{change.largest:.0e}" if change.share else "0",
+            }
+        )
+    return Table(
+        "flushing",
+        "What flushing recovers, and what it costs in accuracy",
+        tuple(rows),
+        caption="ftz flushes results and daz operands. The last two columns compare the outputs "
+        "under both with the IEEE ones.",
+    )
+
+
+def _every_timing(measurements: Sequence[Measurement]) -> Table:
+    rows: tuple[Row, ...] = tuple(
+        {
+            **asdict(m.variant),
+            "density": density,
+            "mode": mode,
+            **_numbers(m.ratios[density, mode]),
+            "verdict": str(m.ratios[density, mode].outcome),
+            "changed": change.share,
+            "error": change.largest,
+        }
+        for m in measurements
+        for (density, mode), change in sorted(m.changes.items(), key=lambda item: item[0][0])
+    )
+    return Table("slowdown", "Every timing", rows, detail=True)
+
+
+def _finding(plan: Plan, m: Measurement) -> Finding:
+    ratio, flushed, density = _worst(m), _worst(m, plan.modes[-1]), _worst_density(m)
+    return Finding(
+        rule=DENORMAL_SLOWDOWN.name,
+        severity=DENORMAL_SLOWDOWN.severity,
+        subject=str(m.variant),
+        unit=str(m.variant),
+        message=f"{_label(plan, m)} is {ratio.median:.2f}× slower on subnormals",
+        details=(
+            f"{ratio.low:.2f} to {ratio.high:.2f}× over {ratio.pairs} pairs, with "
+            f"{_percent(density)} of the values subnormal; {flushed.median:.2f}× when flushed",
+        ),
+        fix=DENORMAL_SLOWDOWN.fix,
+        evidence={
+            **asdict(m.variant),
+            "density": density,
+            **_numbers(ratio),
+            "flushed": round(flushed.median, 3),
+        },
+        group="Kernels that subnormals slow on this CPU",
+    )
+
+
+def _conclusion(plan: Plan, ranked: Sequence[Measurement], slow: Sequence[Measurement]) -> str:
+    unsure = sum(_outcome(m) == Outcome.INCONCLUSIVE for m in ranked)
+    doubt = f" For {unsure} the timing was inconclusive: raise --budget." if unsure else ""
+    if slow:
+        cured = sum(_worst(m, plan.modes[-1]).outcome == Outcome.NO_PENALTY for m in slow)
+        return (
+            f"Subnormals slow {len(slow)} of {len(ranked)} cases on this CPU, by up to "
+            f"{_worst(slow[0]).median:.1f}× ({_label(plan, slow[0])}). Flushing removes the "
+            f"penalty in {'all' if cured == len(slow) else cured} of them.{doubt}"
+        )
+    if plan.densities[-1] == 0:
+        return f"No value was subnormal, so this shows only the timing noise.{doubt}"
+    if unsure:
+        return f"None of {len(ranked)} cases was shown to be slower on subnormals.{doubt}"
+    return "Subnormals do not slow these kernels on this CPU. They may on another."

@@ -1,0 +1,122 @@
+import itertools
+
+import pytest
+
+from harness import check, opcheck
+from opcheck import count_subnormals, flush_denormals
+from opcheck.denormals.ratios import Ratio
+from opcheck.denormals.survey import survey
+from opcheck.denormals.survey.measure import Change, Measurement
+from opcheck.denormals.survey.operands import axis_for, operands
+from opcheck.denormals.survey.plan import plan
+from opcheck.denormals.survey.summary import summarise
+from opcheck.kernels.calls import OPERAND_COUNTS, Call
+from opcheck.kernels.isas import AVAILABLE
+from opcheck.kernels.modes import distinct_modes
+from opcheck.progress import silent
+
+SAME, NOISY, SLOW = Ratio(1, 0.99, 1.01, 40), Ratio(1.4, 0.9, 2, 40), Ratio(30, 28, 33, 40)
+
+
+@pytest.mark.parametrize("kernel", OPERAND_COUNTS)
+def test_each_kernel_meets_subnormals_exactly_when_meant_to(kernel):
+    cases = itertools.product(["float32", "float64"], AVAILABLE, [1, 77, 1024], [0, 0.001, 1])
+    for dtype, isa, size, density in cases:
+        call = Call(kernel, isa, *operands(kernel, dtype, size, density), axis=axis_for(kernel))
+        assert call.meets_subnormals() == (density > 0), (dtype, isa, size, density)
+
+
+def test_density_is_the_share_of_subnormals():
+    assert count_subnormals(operands("div-latency", "float32", 1000, 0.25)[0]) == 250
+
+
+def judged(by_density, flushed=SAME, unproven=()):
+    work = plan(["dot"], ["f32"], [], list(by_density), None, None)
+    ratios = {
+        (density, mode): ratio if mode == "ieee" else flushed
+        for density, ratio in by_density.items()
+        for mode in work.modes
+    }
+    changes = dict.fromkeys(ratios, Change(1.0, 1e-39))
+    return summarise(work, [Measurement(work.variants[0], ratios, changes, unproven)])
+
+
+def test_a_slowdown_is_found_at_whichever_density_has_it():
+    report = judged({0.01: SLOW, 1.0: SAME})
+    (finding,) = report.findings
+    assert (finding.rule, finding.evidence["density"]) == ("denormal-slowdown", 0.01)
+    assert "30.0×" in report.conclusion
+    assert "in all of them" in report.conclusion
+    assert "in 0 of them" in judged({1.0: SLOW}, flushed=SLOW).conclusion
+
+
+def test_a_slowdown_is_not_hidden_by_noise_at_another_density():
+    assert judged({0.01: Ratio(1.5, 1.4, 1.6, 40), 1.0: NOISY}).findings
+
+
+@pytest.mark.parametrize("by_density", [{1.0: NOISY}, {0.1: NOISY, 1.0: SAME}])
+def test_noise_is_inconclusive_and_no_alarm(by_density):
+    report = judged(by_density)
+    assert not report.findings
+    assert "inconclusive" in report.conclusion
+
+
+def test_equal_times_are_no_alarm():
+    report = judged({1.0: SAME})
+    assert not report.findings
+    assert "do not slow" in report.conclusion
+
+
+def test_a_kernel_that_met_no_subnormal_is_unchecked():
+    report = judged({1.0: SAME}, unproven=(1.0,))
+    assert (len(report.unchecked), report.checked) == (1, ())
+
+
+def test_it_measures_subnormals_even_in_a_flushing_process():
+    options = {"dtypes": ["f32"], "isas": [], "densities": [1], "size": None, "budget": 0.01}
+    with flush_denormals():
+        report = survey(kernels=["mul"], progress=silent, **options)
+    assert (len(report.checked), report.unchecked) == (2, ())
+
+
+def test_the_slowdown_table():
+    run = check(
+        "bench-denormals",
+        *("--kernel", "SQRT", "--kernel", "layer-norm", "--dtype", "fp32", "--isa", "all"),
+        *("--density", "0.5", "--size", "256", "--budget", "0.1"),
+    )
+    assert run.status == 0
+    rows = run.table("slowdown")
+    kernels = ["sqrt-latency", "sqrt-throughput", "layer_norm"]
+    assert [(r["kernel"], r["isa"], r["mode"]) for r in rows] == list(
+        itertools.product(kernels, AVAILABLE, distinct_modes())
+    )
+    assert all(0 < r["low"] <= r["slowdown"] <= r["high"] for r in rows)
+    changed = {r["mode"]: r["changed"] for r in rows if r["kernel"] == "sqrt-latency"}
+    assert (changed["ieee"], changed["ftz+daz"]) == (0, 0.5)
+
+
+def test_text_fits_80_columns():
+    run = opcheck("bench-denormals", "--budget", "0.1")
+    assert run.status == 0
+    assert "built-in kernels" in run.stdout
+    assert max(map(len, run.stdout.splitlines())) <= 80
+
+
+def test_density_0_raises_no_alarm():
+    run = check("bench-denormals", "--density", "0", "--budget", "1", "--fail-on", "note")
+    assert (run.status, run.findings()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--kernel", "sofmax"], "did you mean softmax?"),
+        (["--dtype", "half"], "not float16"),
+        (["--isa", "sse2" if "neon" in AVAILABLE else "neon"], "cannot run"),
+        (["--size", "99999999999"], "--size"),
+        (["--density", "nan"], "--density"),
+    ],
+)
+def test_bad_options(options, cause):
+    opcheck("bench-denormals", *options).assert_refused(cause)

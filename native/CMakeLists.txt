@@ -14,6 +14,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 
 install(FILES include/opcheck.h DESTINATION opcheck/include)
+install(DIRECTORY shapes/ DESTINATION opcheck/shape_probe)
 
 add_subdirectory(src)
 
@@ -23,11 +24,12 @@ if(SKBUILD)
   add_custom_command(
     OUTPUT ${binding}
     COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/emit_binding.py ${binding}
-    DEPENDS emit_binding.py src/api.h)
+    DEPENDS emit_binding.py src/api.h shapes/probe.h)
   if(SKBUILD_SABI_COMPONENT)
     set(stable_abi USE_SABI 3.11)
   endif()
-  python_add_library(_native MODULE WITH_SOABI ${stable_abi} ${binding})
+  python_add_library(_native MODULE WITH_SOABI ${stable_abi} ${binding} shapes/probe.c)
+  target_include_directories(_native PRIVATE shapes)
   target_link_libraries(_native PRIVATE kernels)
   install(TARGETS _native DESTINATION opcheck)
 else()

@@ -6,6 +6,7 @@ from pathlib import Path
 from cffi import FFI
 
 ffi = FFI()
-ffi.cdef((Path(__file__).parent / "src" / "api.h").read_text())
-ffi.set_source("opcheck._native", '#include "native.h"')
+for header in ("src/api.h", "shapes/probe.h"):
+    ffi.cdef((Path(__file__).parent / header).read_text())
+ffi.set_source("opcheck._native", '#include "native.h"\n#include "probe.h"')
 ffi.emit_c_code(sys.argv[1])

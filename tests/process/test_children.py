@@ -1,0 +1,67 @@
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from opcheck import process
+from opcheck.errors import OpcheckError
+
+
+def ends(pid):
+    for _ in range(1000):
+        try:
+            if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z":
+                return True
+        except (FileNotFoundError, ProcessLookupError):
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def test_output_and_status():
+    done = process.run(["sh", "-c", "cat; echo no >&2; exit 3"], stdin=b"yes", timeout=60)
+    assert (done.status, done.stdout, done.stderr, done.timed_out) == (3, b"yes", b"no\n", False)
+
+
+def test_a_time_limit():
+    assert process.run(["sleep", "600"], timeout=0.05).timed_out
+
+
+def test_a_grandchild_is_neither_awaited_nor_left():
+    done = process.run(["sh", "-c", "sleep 600 & echo $!"], timeout=60)
+    assert not done.timed_out
+    assert ends(int(done.stdout))
+
+
+def test_a_missing_program():
+    with pytest.raises(OpcheckError, match="cannot run /no/such: No such file"):
+        process.run(["/no/such"], timeout=60)
+
+
+def test_a_worker_that_cannot_start_gives_its_last_words():
+    with (
+        process.Worker("absent") as worker,
+        pytest.raises(process.WorkerLostError, match=r"status 1: ModuleNotFoundError"),
+    ):
+        worker.ask({}, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("sent", "timeout", "cause"),
+    [(signal.SIGKILL, 60, "killed by SIGKILL"), (signal.SIGSTOP, 0.1, "no answer in 0.1 s")],
+)
+def test_a_worker_that_dies_or_hangs(sent, timeout, cause):
+    with process.Worker("absent") as worker:
+        os.kill(worker.pid, sent)
+        with pytest.raises(process.WorkerLostError, match=cause):
+            worker.receive(timeout=timeout)
+        assert ends(worker.pid)
+
+
+def test_interpreters():
+    assert process.find_interpreter(sys.prefix) == os.path.join(sys.prefix, "bin", "python")
+    with pytest.raises(OpcheckError, match="no such interpreter"):
+        process.find_interpreter("/no/such/python")

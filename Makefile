@@ -1,0 +1,59 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
+NATIVE := $(shell find native -type f)
+NEEDS := tests/requirements
+
+.PHONY: demo test test-all test-installs lint bench system-packages
+
+demo: .venv/opcheck.done
+	$(BIN)/opcheck bench-denormals
+	$(BIN)/opcheck dtype-audit
+	$(BIN)/opcheck build-check --arch x86 --fail-on never examples/sizes
+
+test: .venv/test.done
+	$(PYTEST) -m "not slow and not needs and not installs"
+
+test-all: system-packages .venv/test.done .venv/extras.done .venv/frameworks.done \
+          .venv/envs/tensorflow.done .venv/envs/paddle2.done
+	$(PYTEST) --require-all -m "not installs"
+
+test-installs: .venv/test.done
+	$(BIN)/python $(PIP) uv
+	$(PYTEST) --require-all tests/test_install.py
+
+lint: .venv/lint.done .venv/extras.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE))
+
+bench: system-packages .venv/test.done .venv/extras.done .venv/frameworks.done .venv/bench.done
+	@for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || exit; done
+
+system-packages:
+	@.ci/install-debian-packages $(NEEDS)/debian.txt
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# Editable, so only a change to native/ needs another install.
+.venv/opcheck.done: pyproject.toml $(NATIVE) | .venv/pyvenv.cfg
+	$(BIN)/python $(PIP) --editable .
+	@touch $@
+
+.venv/extras.done: .venv/opcheck.done
+	$(BIN)/python $(PIP) --editable ".[html,onnx]"
+	@touch $@
+
+.venv/%.done: $(NEEDS)/%.txt | .venv/opcheck.done
+	$(BIN)/python $(PIP) -r $<
+	@touch $@
+
+.venv/envs/%.done: $(NEEDS)/%.txt | .venv/pyvenv.cfg
+	$(PYTHON) -m venv .venv/envs/$*
+	.venv/envs/$*/bin/python $(PIP) -r $<
+	@touch $@

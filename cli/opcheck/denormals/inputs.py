@@ -1,0 +1,105 @@
+"""Finding and opening the files that scan-libs and scan-weights read."""
+
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opcheck.errors import OpcheckError
+
+FREE_EXPANSION = 256 << 20
+"""An archive may always expand to this many bytes."""
+EXPANSION_RATIO = 100
+"""Beyond that, to this many times its own size."""
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def require(path: Path) -> None:
+    if not os.path.lexists(path):
+        raise OpcheckError("no such file or folder")
+
+
+def walk(
+    folder: Path, refuse: Callable[[Path, str], None], skip: Callable[[str], bool]
+) -> Iterator[Path]:
+    """Every file below `folder`, in order. Links to folders are followed, except back up."""
+
+    def visit(current: Path, above: frozenset[str]) -> Iterator[Path]:
+        real = os.path.realpath(current)
+        if any(Path(other).is_relative_to(real) for other in above):
+            return
+        try:
+            with os.scandir(current) as listing:
+                entries = sorted((entry.name, os.path.isdir(entry)) for entry in listing)
+        except OSError as error:
+            refuse(current, f"cannot read it: {error.strerror}")
+            return
+        for name, is_folder in entries:
+            if not is_folder:
+                yield current / name
+            elif not skip(name):
+                yield from visit(current / name, above | {real})
+
+    return visit(folder, frozenset())
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Turn the errors of a file or an archive into a reason that the user can read."""
+    try:
+        yield
+    except OSError as error:
+        raise OpcheckError(f"cannot read it: {error.strerror or error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError) as error:
+        raise OpcheckError(f"a truncated or damaged archive: {error or 'it ends early'}") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    """The start of a file. Refuses what only stands in for one."""
+    with reading():
+        if path.is_symlink() and not path.exists():
+            raise OpcheckError("a link to a file that does not exist")
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OpcheckError("not a regular file")
+        with path.open("rb") as file:
+            head = file.read(512)
+    if not head:
+        raise OpcheckError("the file is empty")
+    if head.removeprefix(b"\xef\xbb\xbf").startswith(_LFS_POINTER):
+        raise OpcheckError("a Git LFS pointer, not the file itself: run git lfs pull")
+    return head
+
+
+def open_archive(path: Path) -> zipfile.ZipFile:
+    """A zip file whose members can all be read, in bounded time and memory."""
+    with reading():
+        try:
+            archive = zipfile.ZipFile(path)
+        except (NotImplementedError, ValueError) as error:
+            raise zipfile.BadZipFile(error) from error
+        try:
+            _check_members(archive.infolist(), path.stat().st_size)
+        except OpcheckError:
+            archive.close()
+            raise
+    return archive
+
+
+def _check_members(members: list[zipfile.ZipInfo], size: int) -> None:
+    # zipfile never yields more than a member declares, so the declared sizes are a true bound.
+    expanded = sum(member.file_size for member in members)
+    if expanded > max(FREE_EXPANSION, EXPANSION_RATIO * size):
+        raise OpcheckError(
+            f"an archive that expands from {size:,} to {expanded:,} bytes: the limit is "
+            f"{FREE_EXPANSION >> 20} MiB or {EXPANSION_RATIO} times its size, whichever is more"
+        )
+    for member in members:
+        if member.flag_bits & 0x61:
+            raise OpcheckError(f"{member.filename} in the archive is encrypted")
+        # zipfile expands the other methods without a bound on each read.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise OpcheckError(f"{member.filename} is compressed by a method other than deflate")

@@ -1,0 +1,112 @@
+"""The words of a flush-on-load finding."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opcheck.denormals.libs.packages import Package
+from opcheck.denormals.libs.rules import FLUSH_ON_LOAD
+from opcheck.denormals.libs.startup import Cause, Flush
+from opcheck.report import Finding, Location
+
+_FLAGS = "-ffast-math, -Ofast or -funsafe-math-optimizations"
+_MODE_NAMES = {"ftz": "flush-to-zero", "daz": "denormals-are-zero"}
+_RELINK = f"link without {_FLAGS}; compiling with them does no harm of this kind"
+_SCOPE = "flush only inside the functions that need it, and put the mode back, as opcheck.h does"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Culprit:
+    library: str
+    package: Package | None
+    modes: Sequence[str]
+    unit: str
+    flush: Flush | None = None
+    """What reading the library shows, if anything."""
+    module: str | None = None
+    """The module whose import was seen to change the mode."""
+    loaded_by: Sequence[str] = ()
+    """The files through which it was loaded, outermost first."""
+    location: Location | None = None
+    snippet: str | None = None
+
+
+def _cause(culprit: Culprit) -> str:
+    if culprit.location:
+        return "this line, or something that it calls, sets the mode and leaves it set"
+    if (flush := culprit.flush) is None:
+        return "its start-up code sets the mode; no constructor from -ffast-math was found"
+    calls = " -> ".join(flush.chain)
+    return {
+        Cause.FAST_MATH: f"it was linked with {_FLAGS}, which added the constructor {calls}",
+        Cause.LIKELY_FAST_MATH: (
+            f"it was likely linked with {_FLAGS}: the constructor at {calls} is like the one that "
+            "they add"
+        ),
+        Cause.CONSTRUCTOR: f"a constructor sets the mode ({calls}); it is not -ffast-math's",
+        Cause.MODULE_INIT: f"the module's init function sets the mode ({calls})",
+    }[flush.cause]
+
+
+def _details(culprit: Culprit) -> list[str]:
+    details = [_cause(culprit)]
+    if culprit.loaded_by:
+        chain = [*map(os.path.basename, culprit.loaded_by), os.path.basename(culprit.library)]
+        details.append("loaded through " + " -> ".join(chain))
+    if culprit.flush and not culprit.flush.always and not culprit.module:
+        details.append("it does so under a condition, such as a CPU check: --import confirms it")
+    return details
+
+
+def _fix(culprit: Culprit, *, from_flag: bool) -> str:
+    maintainer = _RELINK if from_flag else _SCOPE
+    if culprit.flush and culprit.flush.cause is Cause.LIKELY_FAST_MATH:
+        maintainer += ". If the constructor is hand-written, remove it"
+    release = f"another release of {culprit.package.name}" if culprit.package else "another build"
+    return (
+        f"The maintainer can {maintainer}. A user can try {release}, or load it inside "
+        "`with opcheck.flush_denormals(ftz=False, daz=False):`, which puts the mode back."
+    )
+
+
+def finding(culprit: Culprit) -> Finding:
+    flush, package = culprit.flush, culprit.package
+    from_flag = flush is not None and flush.cause in (Cause.FAST_MATH, Cause.LIKELY_FAST_MATH)
+    name = os.path.basename(culprit.library) + (f" ({package})" if package else "")
+    modes = " and ".join(_MODE_NAMES[mode] for mode in culprit.modes)
+    when = f"{culprit.module} is imported" if culprit.module else "it is loaded"
+    return Finding(
+        rule=FLUSH_ON_LOAD.name,
+        severity=FLUSH_ON_LOAD.severity,
+        subject=culprit.library,
+        message=f"{name} turns on {modes} when {when}",
+        details=tuple(_details(culprit)),
+        fix=_fix(culprit, from_flag=from_flag),
+        location=culprit.location,
+        snippet=culprit.snippet,
+        evidence={
+            "library": culprit.library,
+            "package": package and package.name,
+            "version": package and package.version,
+            "modes": list(culprit.modes),
+            "flag": "-ffast-math" if from_flag else None,
+            "functions": list(flush.chain) if flush else [],
+            "compilers": list(flush.compilers) if flush else [],
+            "module": culprit.module,
+            "loaded_by": list(culprit.loaded_by),
+        },
+        reproducer=_reproducer(culprit.module) if culprit.module else None,
+        group=f"{package} turns flushing on when it is loaded" if package else None,
+        unit=culprit.unit,
+    )
+
+
+def _reproducer(module: str) -> str:
+    return (
+        "import importlib, struct, sys\n\n"
+        "def survives():\n"
+        '    return any(struct.pack("d", sys.float_info.min / 4 * 4))\n\n'
+        'print("subnormals survive before:", survives())\n'
+        f"importlib.import_module({module!r})\n"
+        'print("subnormals survive after:", survives())\n'
+    )

@@ -1,0 +1,127 @@
+"""Imports a module in a worker, and finds what changed the mode.
+
+One worker imports, and records each step. If the mode ends up changed, a second loads the same
+libraries one at a time, dependencies first, and so tells apart those that arrived together.
+"""
+
+import linecache
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from opcheck.denormals.libs import packages
+from opcheck.denormals.libs.dependencies import Libraries, start_order
+from opcheck.denormals.libs.findings import Culprit
+from opcheck.denormals.libs.startup import Flush, examine
+from opcheck.errors import OpcheckError
+from opcheck.process import Worker, WorkerLostError
+from opcheck.report import Location
+from opcheck.report.findings import display_path
+
+WORKER = "scans.imports"
+
+
+@dataclass(frozen=True)
+class _Step:
+    path: str
+    """The Python file or extension module that was running."""
+    line: int | None
+    libraries: dict[Path, tuple[Path, ...]]
+    modes: tuple[str, ...]
+    """What was on afterwards."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    libraries: int
+    culprits: tuple[Culprit, ...]
+    failure: str | None
+
+
+def unit_of(module: str) -> str:
+    return f"import {module}"
+
+
+def check_import(module: str, python: str, timeout: float) -> Imported:
+    if not all(module.split(".")) or "/" in module:
+        raise OpcheckError("not a module's name: give files and folders without --import")
+    with Worker(WORKER, python=python) as worker:
+        reply = worker.ask({"import": module}, timeout=timeout).body
+    steps = [
+        _Step(s["path"], s["line"], start_order([*map(Path, s["libraries"])]), tuple(s["modes"]))
+        for s in reply["steps"]
+    ]
+    libraries = Libraries(path for step in steps for path in step.libraries)
+    count = sum(len(step.libraries) for step in steps[1:])
+    if steps[0].modes:
+        named = [path.name for path in steps[0].libraries if _read(libraries, path)]
+        cause = ", ".join(named) or "a .pth file, sitecustomize or the interpreter itself"
+        raise OpcheckError(f"the interpreter flushes before it imports anything, through {cause}")
+    culprits: list[Culprit] = []
+    if steps[-1].modes:
+        alone = _load_each([path for step in steps[1:] for path in step.libraries], python, timeout)
+        # What the package itself turned off again is no fault.
+        last_clean = max(index for index, step in enumerate(steps) if not step.modes)
+        for before, step in zip(steps[last_clean:], steps[last_clean + 1 :], strict=False):
+            found = _guilty_libraries(module, step, alone, libraries)
+            if not found and set(step.modes) - set(before.modes):
+                found = [_guilty_step(module, step, libraries)]
+            culprits += found
+    failure = reply["failure"] and f"the import raised {reply['failure']}"
+    return Imported(count, tuple(culprits), failure)
+
+
+def _load_each(paths: Sequence[Path], python: str, timeout: float) -> dict[Path, list[str] | None]:
+    """The modes that each turns on. A library that cannot be loaded this way has no answer."""
+    modes = {}
+    with suppress(WorkerLostError), Worker(WORKER, python=python) as worker:
+        for path in paths:
+            modes[path] = worker.ask({"load": str(path)}, timeout=timeout).body
+    return modes
+
+
+def _read(libraries: Libraries, path: Path) -> Flush | None:
+    with suppress(OpcheckError):
+        if isinstance(flush := examine(libraries.with_dependencies(path)), Flush):
+            return flush
+    return None
+
+
+def _guilty_libraries(
+    module: str, step: _Step, alone: dict[Path, list[str] | None], libraries: Libraries
+) -> list[Culprit]:
+    found = []
+    for path, chain in step.libraries.items():
+        if alone.get(path) == []:
+            continue
+        flush = _read(libraries, path)
+        if modes := alone.get(path) or (flush and flush.modes):
+            opener = [step.path] if step.line is not None else []
+            found.append(
+                Culprit(
+                    library=display_path(path),
+                    package=packages.owner(path),
+                    modes=modes,
+                    unit=unit_of(module),
+                    flush=flush,
+                    module=module,
+                    loaded_by=[display_path(link) for link in (*opener, *chain)],
+                )
+            )
+    return found
+
+
+def _guilty_step(module: str, step: _Step, libraries: Libraries) -> Culprit:
+    """No library does it by being loaded: an init function or a line of Python asks for it."""
+    path = Path(step.path)
+    return Culprit(
+        library=display_path(path) if step.path else module,
+        package=packages.owner(path),
+        modes=step.modes,
+        unit=unit_of(module),
+        flush=None if step.line or not step.path else _read(libraries, path),
+        module=module,
+        location=Location.of(path, step.line) if step.line else None,
+        snippet=linecache.getline(step.path, step.line or 0).rstrip() or None,
+    )

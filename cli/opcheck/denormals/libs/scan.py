@@ -1,0 +1,149 @@
+"""scan-libs: from paths and module names to a report."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opcheck.denormals.libs import importing, packages, sources
+from opcheck.denormals.libs.dependencies import Libraries
+from opcheck.denormals.libs.elf import NotALibraryError, NotCoveredError
+from opcheck.denormals.libs.findings import Culprit, finding
+from opcheck.denormals.libs.sources import Listing, Source
+from opcheck.denormals.libs.startup import Flush, examine
+from opcheck.process import Worker, find_interpreter
+from opcheck.progress import Advance, Progress
+from opcheck.report import Report, Row, Table, Unchecked, coverage
+from opcheck.report.findings import display_path
+
+
+@dataclass
+class _Results:
+    culprits: list[Culprit] = field(default_factory=list)
+    libraries: list[Row] = field(default_factory=list)
+    imports: list[Row] = field(default_factory=list)
+    checked: list[str] = field(default_factory=list)
+
+
+def scan_libs(
+    paths: Sequence[Path],
+    modules: Sequence[str],
+    *,
+    python: str | None,
+    timeout: float,
+    progress: Progress,
+) -> Report:
+    interpreter = find_interpreter(python)
+    results, notices = _Results(), []
+    if not paths and not modules:
+        with Worker(importing.WORKER, python=interpreter) as worker:
+            environment = worker.ask({}, timeout=timeout).body
+        paths = [Path(folder) for folder in environment["folders"]]
+        notices.append(f"No path was given: scanning the environment {environment['prefix']}")
+    with progress("Looking for libraries", None):
+        listing = sources.find(paths)
+    with progress("Reading libraries", len(listing.sources)) as advance:
+        _scan(listing, results, advance)
+    if paths and not (results.libraries or listing.unchecked or listing.limits):
+        notices.append("No shared libraries were found.")
+    with progress("Importing", len(set(modules))) as advance:
+        for module in dict.fromkeys(modules):
+            with listing.accounting_for(importing.unit_of(module)):
+                _import(
+                    module, importing.check_import(module, interpreter, timeout), listing, results
+                )
+            advance()
+    tables = (
+        Table("imports", "Imports", tuple(results.imports)),
+        Table("libraries", "Libraries", tuple(results.libraries), detail=True),
+        coverage(listing.limits),
+    )
+    return Report(
+        command="scan-libs",
+        findings=tuple(map(finding, results.culprits)),
+        tables=tuple(table for table in tables if table.rows),
+        unchecked=tuple(listing.unchecked),
+        checked=tuple(results.checked),
+        notices=tuple(notices),
+        conclusion=_conclusion(results),
+    )
+
+
+def _scan(listing: Listing, results: _Results, advance: Advance, *, in_wheel: bool = False) -> None:
+    libraries = Libraries(source.path for source in listing.sources)
+    # A library is often there under several names. Its own comes first, then the links.
+    queue = sorted(listing.sources, key=lambda source: os.path.islink(source.path))
+    listed, seen = len(queue), set()
+    for index, source in enumerate(queue):
+        if (real := os.path.realpath(source.path)) not in seen:
+            seen.add(real)
+            with listing.accounting_for(source.label):
+                if source.is_wheel:
+                    _scan_wheel(source, listing, results)
+                elif _is_library(source, libraries):
+                    bundled = () if in_wheel else libraries.bundled(source.path)
+                    queue += [Source(path, display_path(path), claimed=True) for path in bundled]
+                    _scan_library(source, libraries, results)
+        if index < listed:
+            advance()
+
+
+def _scan_wheel(wheel: Source, listing: Listing, results: _Results) -> None:
+    with sources.unpacked(wheel) as members:
+        _scan(members, results, lambda: None, in_wheel=True)
+    listing.limits += members.limits
+    listing.unchecked += members.unchecked
+
+
+def _is_library(source: Source, libraries: Libraries) -> bool:
+    try:
+        libraries.open(source.path)
+    except NotALibraryError:
+        if source.claimed:
+            raise
+        return False
+    return True
+
+
+def _scan_library(source: Source, libraries: Libraries, results: _Results) -> None:
+    images = libraries.with_dependencies(source.path)
+    verdict = examine(images)
+    if isinstance(verdict, Flush):
+        culprit = Culprit(
+            library=source.label,
+            package=source.package or packages.owner(source.path),
+            modes=verdict.modes,
+            unit=source.label,
+            flush=verdict,
+        )
+        results.culprits.append(culprit)
+    elif verdict is not None:
+        raise NotCoveredError(f"{verdict.reason}: try --import")
+    mode = "+".join(verdict.modes) if verdict else "ieee"
+    results.libraries.append({"library": source.label, "arch": images[0].machine, "mode": mode})
+    results.checked.append(source.label)
+
+
+def _import(module: str, imported: importing.Imported, listing: Listing, results: _Results) -> None:
+    results.culprits += imported.culprits
+    if imported.failure:
+        listing.unchecked.append(Unchecked(importing.unit_of(module), imported.failure))
+        return
+    modes = {mode for culprit in imported.culprits for mode in culprit.modes}
+    mode = "+".join(sorted(modes, reverse=True)) or "ieee"
+    results.imports.append({"module": module, "libraries": imported.libraries, "mode": mode})
+    results.checked.append(importing.unit_of(module))
+
+
+def _conclusion(results: _Results) -> str:
+    parts = []
+    for rows, one, many in (
+        (results.libraries, "library", "libraries"),
+        (results.imports, "import", "imports"),
+    ):
+        if rows:
+            flushing = sum(row["mode"] != "ieee" for row in rows)
+            verb = "turns" if 1 in (flushing, len(rows)) else "turn"
+            noun = one if len(rows) == 1 else many
+            parts.append(f"{flushing:,} of {len(rows):,} {noun} {verb} flushing on.")
+    return " ".join(parts)

@@ -1,0 +1,153 @@
+"""Finds the libraries in files, folders and wheels."""
+
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from opcheck.denormals import inputs
+from opcheck.denormals.libs import packages
+from opcheck.denormals.libs.elf import NotCoveredError
+from opcheck.errors import OpcheckError
+from opcheck.report import Unchecked
+from opcheck.report.findings import display_path
+
+_ELF = b"\x7fELF"
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
+_OTHER_FORMATS = {
+    "a Mach-O file, for macOS": _MACH_O,
+    "a PE file, for Windows": (b"MZ",),
+    "a WebAssembly file": (b"\0asm",),
+    "a static archive, which is linked and never loaded": (b"!<arch>\n",),
+}
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d\w*)*|dylib|dll|pyd|node|whl)$", re.IGNORECASE)
+_NEVER_LIBRARIES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".c", ".txt", ".json")
+_LINKER_SCRIPT = re.compile(rb"\b(INPUT|GROUP|OUTPUT_FORMAT)\s*\(|GNU ld script")
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_METADATA_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    label: str
+    claimed: bool
+    """The user or its name says that it is a library, so it must be accounted for."""
+    is_wheel: bool = False
+    package: packages.Package | None = None
+
+
+@dataclass
+class Listing:
+    sources: list[Source] = field(default_factory=list)
+    limits: list[tuple[str, str]] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+
+    @contextmanager
+    def accounting_for(self, label: str) -> Iterator[None]:
+        try:
+            yield
+        except NotCoveredError as error:
+            self.limits.append((label, str(error)))
+        except OpcheckError as error:
+            self.unchecked.append(Unchecked(label, str(error)))
+
+    def add(self, path: Path, label: str, *, claimed: bool) -> None:
+        if not claimed:
+            if _starts_as_elf(path):
+                self.sources.append(Source(path, label, claimed))
+            return
+        with self.accounting_for(label):
+            head = inputs.first_bytes(path)
+            if not head.startswith((_ELF, b"PK")):
+                raise _why_not(head, path)
+            self.sources.append(Source(path, label, claimed, is_wheel=head.startswith(b"PK")))
+
+    def refuse(self, path: Path, reason: str) -> None:
+        self.unchecked.append(Unchecked(display_path(path), reason))
+
+
+def _starts_as_elf(path: Path) -> bool:
+    try:
+        return inputs.first_bytes(path).startswith(_ELF)
+    except OpcheckError:
+        return False
+
+
+def _why_not(head: bytes, path: Path) -> OpcheckError:
+    for reason, signatures in _OTHER_FORMATS.items():
+        if head.startswith(signatures):
+            return NotCoveredError(reason)
+    if _LINKER_SCRIPT.search(head):
+        return NotCoveredError("a linker script, not a library")
+    if path.suffix.lower() == ".whl":
+        return OpcheckError("not a wheel: it is no zip archive")
+    return OpcheckError("not a shared library, a wheel or a folder")
+
+
+def find(paths: Sequence[Path]) -> Listing:
+    listing = Listing()
+    for path in paths:
+        if not os.path.isdir(path):
+            with listing.accounting_for(display_path(path)):
+                inputs.require(path)
+                listing.add(path, display_path(path), claimed=True)
+            continue
+        for file in inputs.walk(path, listing.refuse, skip=lambda n: n in (".git", "__pycache__")):
+            if not file.name.endswith(_NEVER_LIBRARIES):
+                # A dangling link, such as libcuda.so.1 on a machine without it, is never loaded.
+                claimed = bool(_LIBRARY_NAME.search(file.name)) and os.path.exists(file)
+                listing.add(file, display_path(file), claimed=claimed)
+    return listing
+
+
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: Path) -> Path | None:
+    """Write a member that is a library, in its place, so that run paths work."""
+    name = PurePosixPath(member.filename)
+    with inputs.reading(), archive.open(member) as source:
+        head = source.read(len(_ELF))
+        if head != _ELF and not _LIBRARY_NAME.search(name.name):
+            return None
+        if name.is_absolute() or ".." in name.parts:
+            raise OpcheckError("its path leads outside the wheel")
+        try:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            with (root / name).open("wb") as copy:
+                copy.write(head)
+                shutil.copyfileobj(source, copy)
+        except OSError as error:
+            raise OpcheckError(
+                f"cannot unpack it to a temporary folder: {error.strerror}"
+            ) from error
+    return root / name
+
+
+@contextmanager
+def unpacked(wheel: Source) -> Iterator[Listing]:
+    """The libraries of a wheel, in a temporary folder."""
+    listing, package = Listing(), None
+    with inputs.open_archive(wheel.path) as archive, tempfile.TemporaryDirectory() as root:
+        for member in archive.infolist():
+            label = f"{wheel.label}/{member.filename}"
+            with listing.accounting_for(label):
+                if _METADATA.fullmatch(member.filename):
+                    with inputs.reading(), archive.open(member) as metadata:
+                        package = packages.parse_metadata(metadata.read(_METADATA_BYTES))
+                elif member.is_dir() or member.filename.endswith(_NEVER_LIBRARIES):
+                    continue
+                elif path := _extract(archive, member, Path(root)):
+                    listing.add(path, label, claimed=bool(_LIBRARY_NAME.search(path.name)))
+        listing.limits += [
+            (s.label, "an archive in an archive") for s in listing.sources if s.is_wheel
+        ]
+        listing.sources = [
+            Source(s.path, s.label, s.claimed, package=package)
+            for s in listing.sources
+            if not s.is_wheel
+        ]
+        yield listing

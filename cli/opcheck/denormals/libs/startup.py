@@ -1,0 +1,91 @@
+"""What a library's start-up code does to the mode, found without running it."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opcheck.denormals.libs.elf import Image
+from opcheck.denormals.libs.tracing import aarch64, x86_64
+from opcheck.denormals.libs.tracing.reach import can_set_mode
+from opcheck.denormals.libs.tracing.space import SPAN, Space
+from opcheck.denormals.libs.tracing.state import Site
+from opcheck.denormals.libs.tracing.tracer import STEP_LIMIT, TooLongError, Tracer
+from opcheck.errors import OpcheckError
+
+_MACHINES = {"x86-64": x86_64.MACHINE, "AArch64": aarch64.MACHINE}
+_FAST_MATH_NAME = "set_fast_math"
+_FAST_MATH_BYTES = 32
+"""gcc's constructor is a leaf, and reaches its write of the mode within this many bytes."""
+
+
+class Cause(enum.StrEnum):
+    FAST_MATH = "fast-math"
+    LIKELY_FAST_MATH = "likely fast-math"
+    """A stripped constructor that looks like the compiler's, as a hand-written one may."""
+    CONSTRUCTOR = "constructor"
+    MODULE_INIT = "module init"
+
+
+@dataclass(frozen=True)
+class Flush:
+    modes: tuple[str, ...]
+    """ftz, daz or both."""
+    always: bool
+    cause: Cause
+    chain: tuple[str, ...]
+    """The functions from the constructor to the one that writes the mode."""
+    compilers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Undecided:
+    reason: str
+
+
+def examine(images: Sequence[Image]) -> Flush | Undecided | None:
+    """`images` is the library, then the dependencies in which its helpers may lie."""
+    library, space = images[0], Space(images)
+    machine = _MACHINES[library.machine]
+    if not any(can_set_mode(image, machine) for image in images):
+        return None
+    pointers = library.constructors() + library.legacy_constructors()
+    entries = [address for pointer in pointers if (address := space.bind(pointer, SPAN))]
+    if (initializer := library.module_initializer()) is not None:
+        entries.append(SPAN + initializer)
+    tracer = Tracer(space, machine, entries)
+    try:
+        mode = tracer.run()
+    except TooLongError:
+        raise OpcheckError(
+            f"its start-up code takes over {STEP_LIMIT:,} steps to trace: try --import"
+        ) from None
+    register = mode.register
+    modes = tuple(name for name, mask in machine.flush_bits.items() if register.ones & mask)
+    if mode.setter is None or not modes:
+        if any(~register.known & mask for mask in machine.flush_bits.values()):
+            return Undecided("its start-up code writes a mode that is known only at run time")
+        if tracer.lost:
+            return Undecided("start-up code that may write the mode could not be followed")
+        return None
+    always = any(register.ones & register.known & mask for mask in machine.flush_bits.values())
+    if initializer is not None and mode.setter[0] == SPAN + initializer:
+        cause = Cause.MODULE_INIT
+    else:
+        cause = _cause(library, mode.setter, sets_both=always and len(modes) == 2)
+    chain = tuple(_name(space, function) for function in mode.setter[::2])
+    return Flush(modes, always, cause, chain, tuple(library.compilers()))
+
+
+def _cause(library: Image, site: Site, *, sets_both: bool) -> Cause:
+    name = library.function_name(site[0] % SPAN)
+    if name == _FAST_MATH_NAME and len(site) == 2:
+        return Cause.FAST_MATH
+    if name is None and sets_both and len(site) == 2 and 0 <= site[1] - site[0] < _FAST_MATH_BYTES:
+        return Cause.LIKELY_FAST_MATH
+    return Cause.CONSTRUCTOR
+
+
+def _name(space: Space, address: int) -> str:
+    image, offset = space.images[address // SPAN - 1], address % SPAN
+    name = image.function_name(offset) or f"{offset:#x}"
+    return name if image is space.images[0] else f"{name} in {image.path.name}"

@@ -1,0 +1,1 @@
+"""Follows a library's start-up code on paper, to learn the mode that it leaves behind."""

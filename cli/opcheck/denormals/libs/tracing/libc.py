@@ -1,0 +1,45 @@
+"""The few functions of the system's libraries whose effect matters to the trace."""
+
+import re
+
+from opcheck.denormals.libs.tracing import bits
+from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, exactly
+from opcheck.denormals.libs.tracing.machine import Machine
+from opcheck.denormals.libs.tracing.state import State
+
+MODE_READERS = {"fegetenv": "env", "feholdexcept": "env", "fegetmode": "mode"}
+MODE_WRITERS = {"fesetenv": "env", "feupdateenv": "env", "fesetmode": "mode"}
+
+KEEP_FLUSH_BITS = frozenset(
+    {"fesetround", "feclearexcept", "feraiseexcept", "feenableexcept", "fedisableexcept"}
+)
+
+CALLBACKS = {"pthread_once": 1, "call_once": 1, "GOMP_parallel": 0, "__kmpc_fork_call": 2}
+"""These call the function in this argument, on the calling thread."""
+
+RETURN_NULL = frozenset({"getenv", "secure_getenv"})
+"""The verdict is for a plain environment: flushing that a variable must ask for is no fault."""
+
+NEVER_RETURN = re.compile(
+    r"abort|_?exit|_Exit|quick_exit|pthread_exit|_*(sig)?longjmp(_chk)?|errx?|__assert_fail"
+    r"|__stack_chk_fail|__cxa_(re)?throw.*|__cxa_bad_.*|_Unwind_Resume|_ZSt9terminatev"
+    r"|_ZSt\d+__throw_.*"
+)
+
+
+def _field(state: State, machine: Machine, kind: str) -> Bits:
+    return bits.add(state[machine.arguments[0]], exactly(machine.mode_offsets[kind]))
+
+
+def save_mode(state: State, machine: Machine, name: str) -> None:
+    state.store(_field(state, machine, MODE_READERS[name]), 4, state.mode.register)
+
+
+def mode_given(state: State, machine: Machine, name: str) -> Bits:
+    """The control register that a call of one of MODE_WRITERS asks for."""
+    pointer = state[machine.arguments[0]].signed(64).value
+    if pointer is None:
+        return UNKNOWN
+    if pointer < 0:  # FE_DFL_ENV and its like.
+        return exactly(machine.default_mode)
+    return state.load(_field(state, machine, MODE_WRITERS[name]), 4)

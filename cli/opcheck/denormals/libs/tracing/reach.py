@@ -1,0 +1,169 @@
+"""Which functions can lead to a write of the mode. Only those are worth tracing in full.
+
+Start-up code can be megabytes long, so this works on byte patterns and errs towards yes.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import capstone
+
+from opcheck.denormals.libs.elf import Image
+from opcheck.denormals.libs.tracing import libc
+from opcheck.denormals.libs.tracing.bits import UNKNOWN
+from opcheck.denormals.libs.tracing.machine import Action, Instruction, Machine, Reference
+from opcheck.denormals.libs.tracing.space import Space
+from opcheck.denormals.libs.tracing.state import Mode, State
+
+_BLOCK = 256
+_OPERAND = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")
+
+
+@functools.cache
+def _disassembler(architecture: int, mode: int) -> capstone.Cs:
+    return capstone.Cs(architecture, mode)
+
+
+def _listing(machine: Machine, code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
+    yield from _disassembler(*machine.disassembler).disasm_lite(code, address)
+
+
+def _sets_mode(machine: Machine, function: bytes) -> bool:
+    if not machine.mode_pattern.search(function):
+        return False
+    decoded = 0
+    for _, size, mnemonic, text in _listing(machine, function, 0):
+        if f"{mnemonic} {text}".startswith(machine.mode_writers):
+            return True
+        decoded += size
+    return decoded < len(function)
+
+
+def can_set_mode(image: Image, machine: Machine) -> bool:
+    """False for most libraries, which then need no further work."""
+    if any(image.mentions(name) for name in libc.MODE_WRITERS):
+        return True
+    extents = map(image.extent, image.find_in_code(machine.mode_pattern))
+    return any(
+        not exact or _sets_mode(machine, image.read(extent.start, len(extent)))
+        for extent, exact in extents
+    )
+
+
+class Code:
+    """The instructions and call graph of an address space, worked out as they are needed."""
+
+    def __init__(self, space: Space, machine: Machine) -> None:
+        self._space = space
+        self._machine = machine
+        self._instructions: dict[int, Instruction] = {}
+        self._resolved: dict[int, int] = {}
+        self._leads: dict[int, bool] = {}
+        self._extent = functools.cache(space.extent)
+
+    def instruction(self, address: int) -> Instruction | None:
+        if address not in self._instructions:
+            block = self._space.code(address, _BLOCK)
+            for start, size, mnemonic, text in _listing(self._machine, block, address):
+                operands = tuple(operand.strip() for operand in _OPERAND.findall(text))
+                self._instructions[start] = Instruction(start, start + size, mnemonic, operands)
+        return self._instructions.get(address)
+
+    def resolve(self, address: int) -> int:
+        """Where a call of `address` ends up, past any PLT stub."""
+        if address not in self._resolved:
+            slot = self._machine.stub_slot(self._space.code(address, 20), address)
+            self._resolved[address] = (slot and self._space.pointer_at(slot)) or address
+        return self._resolved[address]
+
+    def leads_to_mode(self, address: int) -> bool:
+        node = self._node(address)
+        if node not in self._leads:
+            self._explore(node)
+        return self._leads[node]
+
+    def _node(self, address: int) -> int:
+        address = self.resolve(address)
+        extent, exact = self._extent(address)
+        return extent.start if exact else address
+
+    def _explore(self, root: int) -> None:
+        callers: defaultdict[int, list[int]] = defaultdict(list)
+        nodes, leading = {root}, []
+        while nodes:
+            node = nodes.pop()
+            self._leads[node] = False
+            sets_mode, callees = self._survey(node)
+            if sets_mode or any(self._leads.get(callee) for callee in callees):
+                leading.append(node)
+            for callee in callees:
+                callers[callee].append(node)
+            nodes.update(callee for callee in callees if callee not in self._leads)
+        while leading:
+            node = leading.pop()
+            self._leads[node] = True
+            leading += callers.pop(node, [])
+
+    def _survey(self, node: int) -> tuple[bool, set[int]]:
+        """Whether the code at `node` writes the mode itself, and where it goes on to."""
+        name = self._space.name(node) or ""
+        if name in libc.MODE_WRITERS or name in libc.KEEP_FLUSH_BITS:
+            return name in libc.MODE_WRITERS, set()
+        extent, exact = self._extent(node)
+        if not exact:
+            return self._survey_run(node)
+        code = self._space.code(node, len(extent))
+        return _sets_mode(self._machine, code), self._callees(code, extent)
+
+    def _survey_run(self, address: int) -> tuple[bool, set[int]]:
+        """Code that the unwind table does not delimit is read as far as its next branch."""
+        state = State(self._space, Mode(UNKNOWN), {}, {}, stale=True)
+        while instruction := self.instruction(address):
+            address = instruction.end
+            if (effect := self._machine.step(state, instruction)) is None:
+                continue
+            targets = [effect.operand.value] if effect.action in (Action.JUMP, Action.CALL) else []
+            if effect.action is Action.CALL or effect.taken is not True:
+                targets.append(address)
+            nodes = {self._node(target) for target in targets if target is not None}
+            if any(self._space.name(node) in libc.CALLBACKS for node in nodes):
+                arguments = (state[register].value for register in self._machine.arguments)
+                nodes.update(self._node(argument) for argument in arguments if argument)
+            return effect.action is Action.SET_MODE, nodes
+        return False, set()
+
+    def _callees(self, code: bytes, extent: range) -> set[int]:
+        found: defaultdict[Reference, set[int]] = defaultdict(set)
+        for kind, target in self._machine.references(code, extent.start):
+            if target not in extent:
+                found[kind].add(target)
+        branches = self._functions(found[Reference.BRANCH])
+        callees = {t for t in branches if self._is_known(self.resolve(t))}
+        if doubtful := (branches | self._functions(found[Reference.SHORT])) - callees:
+            listing = _listing(self._machine, code, extent.start)
+            operands = {text.rpartition("#")[2] for *_, text in listing}
+            callees |= {target for target in doubtful if hex(target) in operands}
+        callees |= self._functions(self._pointers(found[Reference.SLOT]))
+        callees = set(map(self.resolve, callees))
+        if any(self._space.name(callee) in libc.CALLBACKS for callee in callees):
+            taken = found[Reference.ADDRESS]
+            callees.update(map(self.resolve, self._functions(taken | self._pointers(taken))))
+        return callees
+
+    def _is_known(self, function: int) -> bool:
+        return self._space.name(function) is not None or self._extent(function)[1]
+
+    def _pointers(self, slots: set[int]) -> set[int]:
+        return {pointer for slot in slots if (pointer := self._space.pointer_at(slot))}
+
+    def _functions(self, targets: set[int]) -> set[int]:
+        """Without the chance matches: those outside the code, or in the middle of a function."""
+        found = set()
+        for target in targets:
+            address = self.resolve(target)
+            extent, exact = self._extent(address)
+            if self._space.name(address) or (extent.start == address if exact else extent):
+                found.add(target)
+        return found

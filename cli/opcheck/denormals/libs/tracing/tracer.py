@@ -1,0 +1,238 @@
+"""Abstract interpretation of start-up code, from the default mode to the mode that it leaves."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from opcheck.denormals.libs.tracing import bits, libc
+from opcheck.denormals.libs.tracing.bits import Bits, exactly
+from opcheck.denormals.libs.tracing.machine import Action, Machine
+from opcheck.denormals.libs.tracing.reach import Code
+from opcheck.denormals.libs.tracing.space import STACK, Space
+from opcheck.denormals.libs.tracing.state import Mode, Site, State
+
+STEP_LIMIT = 300_000
+"""Instructions traced for one library."""
+_GLANCE_STEPS = 400
+"""Instructions spent on a function that cannot write the mode, but may compute a value for it."""
+_GLANCE_TOTAL = 20_000
+_IDLE_STEPS = 5_000
+"""A function that once took this long without writing the mode is not traced again."""
+_UNROLL = 8
+_DEPTH = 40
+_ARGUMENT_BYTES = 64
+
+
+class TooLongError(Exception):
+    """The allowance of steps ran out."""
+
+
+class _Paths:
+    """The points of one function that are still to be traced. Lowest first, so paths meet."""
+
+    def __init__(self, top: int | None) -> None:
+        self.top = top
+        """The stack pointer on entry."""
+        self._order: list[int] = []
+        self.waiting: dict[int, State] = {}
+        self._visits: Counter[int] = Counter()
+        self._settled: dict[int, State] = {}
+
+    def add(self, address: int, state: State) -> None:
+        if address in self.waiting:
+            state = self.waiting[address].merge(state)
+        else:
+            heapq.heappush(self._order, address)
+        self.waiting[address] = state
+
+    def add_backward(self, address: int, state: State) -> None:
+        """The first turns of a loop are traced exactly, and the rest all at once."""
+        self._visits[address] += 1
+        if self._visits[address] >= _UNROLL:
+            before = self._settled.get(address)
+            state = before.merge(state, widen=True) if before else state
+            if state == before:
+                return
+            self._settled[address] = state.copy()
+        self.add(address, state)
+
+    def pop(self) -> tuple[int, State]:
+        address = heapq.heappop(self._order)
+        return address, self.waiting.pop(address)
+
+
+class Tracer:
+    def __init__(self, space: Space, machine: Machine, entries: Sequence[int]) -> None:
+        self._space = space
+        self._machine = machine
+        self._entries = entries
+        self._code = Code(space, machine)
+        self._flush_bits = machine.flush_bits["ftz"] | machine.flush_bits["daz"]
+        self._steps = 0
+        self._limit = STEP_LIMIT
+        self._glanced = 0
+        self._writes = 0
+        self._too_long: set[int] = set()
+        self.lost: list[int] = []
+        """Where a path that may lead to a write of the mode could not be followed."""
+
+    def run(self) -> Mode:
+        """The mode after every entry has been called in turn."""
+        state = State(self._space, Mode(exactly(self._machine.default_mode)), {}, {})
+        for entry in self._entries:
+            state.registers = {self._machine.stack_pointer: exactly(STACK - 4096)}
+            state = self._call(state.copy(), entry, ()) or state
+        return state.mode
+
+    def _call(self, state: State, target: int | None, site: Site) -> State | None:
+        """The state after the call, or None if it never returns. May change `state`."""
+        if target is None:
+            return self._skip(state, local=True)
+        target = self._code.resolve(target)
+        name = self._space.name(target) or ""
+        if libc.NEVER_RETURN.fullmatch(name):
+            return None
+        if name in libc.CALLBACKS:
+            callback = state[self._machine.arguments[libc.CALLBACKS[name]]].value
+            state = self._skip(state, local=False)
+            return self._call(state, callback, site)
+        if (modelled := self._call_libc(state, name, site)) is not None:
+            return modelled
+        if not self._space.code(target, 1):
+            return self._skip(state, local=False)
+        if target in site[::2] or len(site) > 2 * _DEPTH:
+            return self._skip(state, local=True)
+        if target in self._too_long:
+            return self._skip(state, local=True)
+        if not self._code.leads_to_mode(target):
+            return self._glance(state, target, site)
+        steps, writes = self._steps, self._writes
+        result = self._enter(state, target, site)
+        if self._writes == writes and self._steps - steps > _IDLE_STEPS:
+            self._too_long.add(target)
+        return result
+
+    def _call_libc(self, state: State, name: str, site: Site) -> State | None:
+        if name in libc.MODE_READERS:
+            libc.save_mode(state, self._machine, name)
+        elif name in libc.MODE_WRITERS:
+            self._set_mode(state, libc.mode_given(state, self._machine, name), site)
+        elif name not in libc.RETURN_NULL | libc.KEEP_FLUSH_BITS:
+            return None
+        state.registers = self._preserved(state)
+        state[self._machine.result] = exactly(0)
+        return state
+
+    def _set_mode(self, state: State, value: Bits, site: Site) -> None:
+        self._writes += 1
+        state.mode = state.mode.written(value.cut(32), self._flush_bits, site)
+
+    def _preserved(self, state: State) -> dict[str, Bits]:
+        return {name: state[name] for name in self._machine.preserved}
+
+    def _skip(self, state: State, *, local: bool) -> State:
+        """Assume the calling convention, and that the callee writes what it can reach."""
+        for register in self._machine.arguments:
+            state.doubt(state[register], _ARGUMENT_BYTES)
+        if local:
+            state.doubt_variables()
+        state.registers = self._preserved(state)
+        return state
+
+    def _glance(self, state: State, target: int, site: Site) -> State | None:
+        if self._limit < STEP_LIMIT:  # Already within a glance, whose allowance this shares.
+            return self._enter(state, target, site)
+        if self._glanced < _GLANCE_TOTAL:
+            start = self._steps
+            self._limit = min(start + _GLANCE_STEPS, STEP_LIMIT - 1)
+            try:
+                with suppress(TooLongError):
+                    return self._enter(state.copy(), target, site)
+                self._too_long.add(target)
+            finally:
+                self._limit = STEP_LIMIT
+                self._glanced += self._steps - start
+        return self._skip(state, local=True)
+
+    def _enter(self, state: State, target: int, site: Site) -> State | None:
+        pointer = self._machine.stack_pointer
+        preserved = self._preserved(state)
+        state[pointer] = bits.add(state[pointer], exactly(-self._machine.return_address_size))
+        result = self._trace(state, target, site)
+        if result is not None:
+            result.registers.update(preserved)
+            if (top := preserved[pointer].value) is not None:
+                result.drop_stack_below(top)
+        return result
+
+    def _trace(self, state: State, entry: int, outer: Site) -> State | None:
+        pointer = self._machine.stack_pointer
+        top = state[pointer].value
+        paths = _Paths(top)
+        paths.add(entry, state)
+        result: State | None = None
+        while paths.waiting:
+            address, state = paths.pop()
+            done = self._advance(state, address, paths, (*outer, entry))
+            # A return with the stack out of balance ran on past a call that never returns.
+            if done and (top is None or done[pointer].value in (top, None)):
+                result = result.merge(done) if result else done
+        return result
+
+    def _advance(self, state: State, address: int, paths: _Paths, frames: Site) -> State | None:
+        """Trace one instruction. Gives the state if the function returns there."""
+        self._steps += 1
+        if self._steps > self._limit:
+            raise TooLongError
+        instruction = self._code.instruction(address)
+        if instruction is None:
+            return self._lose(state, address)
+        effect = self._machine.step(state, instruction)
+        site = (*frames, address)
+        if effect is None:
+            paths.add(instruction.end, state)
+        elif effect.action is Action.SET_MODE:
+            self._set_mode(state, effect.operand, site)
+            paths.add(instruction.end, state)
+        elif effect.action is Action.CALL:
+            after = self._call(state, effect.operand.value, site)
+            extent, exact = self._space.extent(address)
+            if after and (instruction.end in extent or not exact):
+                paths.add(instruction.end, after)
+        elif effect.action is Action.JUMP:
+            if not effect.taken:
+                paths.add(instruction.end, state if effect.taken is False else state.copy())
+            if effect.taken is not False:
+                return self._jump(state, effect.operand.value, paths, site)
+        return state if effect and effect.action is Action.RETURN else None
+
+    def _jump(self, state: State, target: int | None, paths: _Paths, site: Site) -> State | None:
+        if target is None:
+            return self._lose(state, site[-1])
+        if self._is_tail_call(state, target, paths.top, site[-2]):
+            pointer, pushed = self._machine.stack_pointer, self._machine.return_address_size
+            before = state[pointer]
+            state[pointer] = bits.add(before, exactly(pushed))
+            after = self._call(state, target, site)
+            if after:
+                after[pointer] = before
+            return after
+        (paths.add if target > site[-1] else paths.add_backward)(target, state)
+        return None
+
+    def _is_tail_call(self, state: State, target: int, top: int | None, entry: int) -> bool:
+        if self._code.resolve(target) != target or not self._space.code(target, 1):
+            return True
+        extent, exact = self._space.extent(target)
+        # The cold part of a function also has an entry in the unwind table, but shares its frame.
+        balanced = state[self._machine.stack_pointer].value == top
+        return exact and extent.start == target != entry and balanced
+
+    def _lose(self, state: State, address: int) -> State:
+        """Treat code that cannot be followed as a return."""
+        if self._code.leads_to_mode(address):
+            self.lost.append(address)
+        state = self._skip(state, local=True)
+        state[self._machine.stack_pointer] = bits.UNKNOWN
+        return state

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
@@ -77,7 +77,7 @@ class Image:
         self.path = path
         with path.open("rb") as file, _parsing():
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._elf = ELFFile(self._data)
+            self._elf = ELFFile(cast(IO[bytes], self._data))
             self._read_headers()
 
     def _read_headers(self) -> None:
@@ -189,7 +189,7 @@ class Image:
     @functools.cached_property
     def _packed_relocations(self) -> set[int]:
         """RELR: an even entry is an address, an odd one a bitmap of the next 63 words."""
-        found, address = set(), 0
+        found, address = set[int](), 0
         for entry in self._tagged(_RELR, _RELRSZ, np.dtype("<u8")).tolist():
             if entry & 1:
                 found.update(address + 8 * bit for bit in range(63) if entry >> bit & 2)

@@ -86,8 +86,8 @@ def finding(culprit: Culprit) -> Finding:
         snippet=culprit.snippet,
         evidence={
             "library": culprit.library,
-            "package": package and package.name,
-            "version": package and package.version,
+            "package": package.name if package else None,
+            "version": package.version if package else None,
             "modes": list(culprit.modes),
             "flag": "-ffast-math" if from_flag else None,
             "functions": list(flush.chain) if flush else [],

@@ -97,7 +97,7 @@ def _guilty_libraries(
             continue
         flush = _read(libraries, path)
         if modes := alone.get(path) or (flush and flush.modes):
-            opener = [step.path] if step.line is not None else []
+            opener = [Path(step.path)] if step.line is not None else []
             found.append(
                 Culprit(
                     library=display_path(path),

@@ -62,7 +62,8 @@ def examine(images: Sequence[Image]) -> Flush | Undecided | None:
     register = mode.register
     modes = tuple(name for name, mask in machine.flush_bits.items() if register.ones & mask)
     if mode.setter is None or not modes:
-        if any(~register.known & mask for mask in machine.flush_bits.values()):
+        # What a guard restores is often unknown, having been saved along only some paths.
+        if not mode.undone and any(~register.known & mask for mask in machine.flush_bits.values()):
             return Undecided("its start-up code writes a mode that is known only at run time")
         if tracer.lost:
             return Undecided("start-up code that may write the mode could not be followed")

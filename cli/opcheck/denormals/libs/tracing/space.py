@@ -52,7 +52,7 @@ class Space:
         if (place := self.locate(address)) is None:
             return None
         pointer = place[0].pointer(place[1])
-        return pointer and self.bind(pointer, address - place[1])
+        return self.bind(pointer, address - place[1]) if pointer else None
 
     def code(self, address: int, size: int) -> bytes:
         place = self.locate(address)

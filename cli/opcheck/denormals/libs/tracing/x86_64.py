@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import capstone
 
@@ -36,7 +36,11 @@ _MOVES = {"mov", "movabs", "movzx"} | {
 _LOW_MOVES = {"movd": 32, "vmovd": 32, "movq": 64, "vmovq": 64}
 _LOGIC = {"and": bits.and_, "or": bits.or_, "xor": bits.xor, "test": bits.and_}
 _SHIFTS = {"shl": "lsl", "sal": "lsl", "shr": "lsr", "sar": "asr"}
-_BIT_CHANGES = {"bts": bits.or_, "btc": bits.xor, "btr": lambda a, b: bits.and_(a, bits.invert(b))}
+_BIT_CHANGES: dict[str, Callable[[Bits, Bits], Bits]] = {
+    "bts": bits.or_,
+    "btc": bits.xor,
+    "btr": lambda a, b: bits.and_(a, bits.invert(b)),
+}
 _HARMLESS = ("nop", "endbr", "prefetch", "vzeroupper", "pause", "wait", "fld", "clflush")
 _IMPLICIT = {
     "cpuid": ("rax", "rbx", "rcx", "rdx"),
@@ -114,7 +118,8 @@ def _arithmetic(name: str, values: list[Bits], width: int) -> tuple[Bits | None,
     if name == "andn":
         return bits.and_(bits.invert(values[1]), b), UNKNOWN
     if name.removesuffix("x") in _SHIFTS and len(values) > 1:
-        return bits.shift_by(_SHIFTS[name.removesuffix("x")], values[-2], b, width), UNKNOWN
+        result = bits.shift_by(_SHIFTS[name.removesuffix("x")], values[-2], b, width)
+        return result, bits.result_flags(result, width) if name in _SHIFTS else UNKNOWN
     if name in ("bt", *_BIT_CHANGES) and b.value is not None:
         index = b.value % width
         flags = bits.carry_flag(bits.negate(a.bit(index)))

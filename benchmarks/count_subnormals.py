@@ -34,7 +34,12 @@ def by_numpy(x: NDArray[np.generic]) -> int:
     magnitude = words.dtype.type(np.iinfo(words.dtype).max >> 1)
     largest = words.dtype.type((1 << ml_dtypes.finfo(x.dtype).nmant) - 1)
     chunks = words.reshape(-1, CHUNK_BYTES // x.itemsize)
-    return sum(np.count_nonzero((chunk & magnitude) - 1 < largest) for chunk in chunks)
+    scratch, hits, count = np.empty_like(chunks[0]), np.empty(chunks.shape[1], bool), 0
+    for chunk in chunks:
+        np.bitwise_and(chunk, magnitude, out=scratch)
+        scratch -= 1
+        count += np.count_nonzero(np.less(scratch, largest, out=hits))
+    return count
 
 
 def compare(x: NDArray[np.generic], reader: ctypes.CDLL) -> None:

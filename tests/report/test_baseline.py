@@ -49,6 +49,11 @@ def test_a_header_is_known_through_any_file_that_includes_it():
     assert run([old], [seen], {"a.cc", "b.cc"}).updated == {seen: 1}
 
 
+def test_an_update_records_a_borrowed_copy_along_with_a_new_one():
+    old, seen = entry("x.h", unit="a.cc"), entry("x.h", unit="b.cc")
+    assert run([old], [seen, seen], {"b.cc"}).updated == {old: 1, seen: 2}
+
+
 def test_one_target_cannot_spend_anothers_copies():
     x86, arm = entry(unit="x86"), entry(unit="arm")
     assert run([x86, arm], [x86, x86], {"x86"}).accepted == (True, False)

@@ -1,7 +1,7 @@
 """Which findings are already accepted, and what the baseline should hold after a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from opcheck.report.findings import Severity
@@ -55,34 +55,40 @@ def compare(
     spare = Counter(baseline)
     partners: list[Entry | None] = [None] * len(found)
 
-    def pair(key: Callable[[Entry], Hashable], may_pair: Callable[[Entry, Entry], bool]) -> None:
+    def pair(key: Callable[[Entry], Hashable], entries: Set[Entry], takers: Iterable[int]) -> None:
         offers: dict[Hashable, list[Entry]] = defaultdict(list)
-        for entry in sorted(+spare, key=lambda entry: (-entry.severity.rank, entry)):
-            offers[key(entry)].append(entry)
-        for index, finding in sorted(enumerate(found), key=lambda each: each[1].severity.rank):
-            candidates = [] if partners[index] else offers[key(finding)]
-            for entry in candidates:
-                # An accepted note does not cover the warning that it has become.
-                if entry.severity.rank <= finding.severity.rank and may_pair(finding, entry):
-                    partners[index] = entry
-                    spare[entry] -= 1
-                    if not spare[entry]:
-                        candidates.remove(entry)
-                    break
+        for entry in sorted(entries, reverse=True):
+            if spare[entry]:
+                offers[key(entry), entry.severity.rank].append(entry)
+        for index in takers:
+            # An accepted note does not cover the warning that it has become.
+            for rank in range(found[index].severity.rank, -1, -1):
+                if not partners[index] and (stack := offers.get((key(found[index]), rank))):
+                    partners[index] = stack[-1]
+                    spare[stack[-1]] -= 1
+                    if not spare[stack[-1]]:
+                        stack.pop()
 
-    own = {_identity_in_unit(entry) for entry in baseline}
-    pair(_identity_in_unit, lambda finding, entry: True)
-    # A header's fault belongs to whichever file was seen to include it. But a unit that has
-    # used up its own copies has a new one, and may not borrow from a unit that was not run.
-    pair(_identity, lambda f, entry: entry in examined or _identity_in_unit(f) not in own)
+    everyone = sorted(range(len(found)), key=lambda index: found[index].severity.rank)
+    pair(_identity_in_unit, baseline.keys(), everyone)
+    # A header's fault belongs to whichever file was seen to include it.
+    pair(_identity, examined, everyone)
+    # But a unit that has used up its own copies has a new one, and may not borrow from a unit
+    # that was not run.
+    own = set(map(_identity_in_unit, baseline))
+    pair(
+        _identity, baseline.keys(), [i for i in everyone if _identity_in_unit(found[i]) not in own]
+    )
     # Code that moved to another file has left its entry behind; code that was copied has not.
-    pair(_identity_in_any_file, lambda finding, entry: entry in examined)
+    pair(_identity_in_any_file, examined, everyone)
 
-    updated = Counter({entry: count for entry, count in baseline.items() if entry not in examined})
-    updated.update(
-        finding
+    # A unit that only borrowed gets no entries, or the fault would be accepted twice.
+    recorded = {
+        _identity_in_unit(finding)
         for finding, partner in zip(found, partners, strict=True)
         if partner is None or partner in examined
-    )
+    }
+    kept = Counter({entry: count for entry, count in baseline.items() if entry not in examined})
+    updated = kept | Counter(entry for entry in found if _identity_in_unit(entry) in recorded)
     stale = {entry: spare[entry] for entry in sorted(examined) if spare[entry]}
     return Comparison(tuple(partner is not None for partner in partners), stale, updated)

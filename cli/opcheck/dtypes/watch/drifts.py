@@ -1,0 +1,101 @@
+"""Words a reduction that drifted, with the change that cures it."""
+
+import math
+
+from opcheck.dtypes.watch.observations import Drift
+from opcheck.dtypes.watch.rules import REDUCTION_DRIFT
+from opcheck.dtypes.watch.sources import Excerpt
+from opcheck.dtypes.watch.wording import cast, counted, number, spelt
+from opcheck.guest.watch.formats import FORMATS
+from opcheck.guest.watch.signatures import OPERATIONS
+from opcheck.report import Finding, Severity
+
+_FLOAT32_TERMS = 1 << 15
+"""Added one by one in float32, as numpy does along an outer axis, this many lose under 0.2%."""
+
+
+def finding(drift: Drift, excerpt: Excerpt) -> Finding:
+    along = "all axes" if drift.axis is None else f"axis {drift.axis}"
+    output = f"output {list(drift.index)} of " if drift.index else ""
+    return Finding(
+        rule=REDUCTION_DRIFT.name,
+        severity=Severity.WARNING,
+        subject=excerpt.subject(f"{drift.op} of {drift.dtype}, {along}"),
+        message=(
+            f"{drift.op} of {drift.dtype} gives {number(drift.got)}, "
+            f"where {number(drift.want)} is right"
+        ),
+        details=(
+            f"{output}shape {drift.shape} over {along}: {_damage(drift)}",
+            f"seen at least {counted(drift.count, 'time')}",
+        ),
+        fix=cure(drift),
+        location=excerpt.location,
+        snippet=excerpt.line,
+        span=excerpt.span,
+        evidence={
+            "op": drift.op,
+            "dtype": drift.dtype,
+            "result": drift.result,
+            "library": drift.library,
+            "shape": drift.shape,
+            "axis": drift.axis,
+            "index": drift.index,
+            "got": drift.got,
+            "want": drift.want,
+            "count": drift.count,
+        },
+        unit=excerpt.location.path,
+    )
+
+
+def _damage(drift: Drift) -> str:
+    got, want = complex(drift.got), complex(drift.want)
+    if not FORMATS[drift.result].is_inexact:
+        return f"{drift.result} wrapped"
+    if not math.isfinite(abs(got)):
+        return f"{drift.result} overflowed, though the input is finite"
+    if abs(got - want) > 10 * abs(want):
+        return f"off by {abs(got - want):.3g}"
+    return f"{100 * abs(got - want) / abs(want):.3g}% off"
+
+
+def cure(drift: Drift) -> str:
+    wide = _wider(drift)
+    if wide is None:
+        return "centre or rescale the data first; there is no wider dtype to turn to"
+    library = "numpy" if drift.library == "builtins" else drift.library
+    argument = f"dtype={spelt(library, wide)}"
+    if drift.library == "builtins":
+        return f"use the array's own sum over axis 0, in {wide}"
+    if drift.has_dtype:
+        change = f"change the dtype to {spelt(library, wide)}"
+    elif _takes_dtype(drift):
+        change = f"pass {argument}"
+    else:
+        change = f"cast the input first, with {cast(library, wide)}"
+    needs_x64 = library == "jax" and wide in ("float64", "int64", "complex128")
+    return change + (", and set jax_enable_x64" if needs_x64 else "")
+
+
+def _wider(drift: Drift) -> str | None:
+    result, size = FORMATS[drift.result], abs(complex(drift.want))
+    if not result.is_inexact:
+        return "int64" if result.digits < 63 and size < 2**63 else "float64"
+    if result.digits >= 53:
+        return None
+    if result.kind == "complex":
+        return "complex128"
+    in_order = drift.library in ("numpy", "builtins") and drift.terms > _FLOAT32_TERMS
+    # Squares and products of bfloat16 can leave float32's range too.
+    in_range = drift.result == "float16" or 1e-15 < size < 1e15
+    return (
+        "float32" if result.digits < 24 and in_range and size < 1e38 and not in_order else "float64"
+    )
+
+
+def _takes_dtype(drift: Drift) -> bool:
+    op = OPERATIONS[drift.op]
+    if drift.library in ("numpy", "jax"):
+        return op not in ("norm", "dot", "logsumexp") and drift.op != "average"
+    return drift.library == "torch" and op not in ("var", "std", "dot", "logsumexp")

@@ -1,0 +1,127 @@
+"""Judges operands of different dtypes."""
+
+import enum
+from dataclasses import dataclass
+
+from opcheck.dtypes.watch.observations import Mix
+from opcheck.dtypes.watch.rules import MIXED_DTYPES
+from opcheck.dtypes.watch.sources import Excerpt
+from opcheck.dtypes.watch.wording import cast, counted, number
+from opcheck.guest.watch.formats import FORMATS
+from opcheck.report import Finding, Severity, Value
+
+_SIDES = ("left", "right")
+_SCALARS = ("python", "scalar", "weak")
+
+
+class Effect(enum.StrEnum):
+    LOST = "lost"
+    NARROWED = "narrowed"
+    WIDENED = "widened"
+    HARMLESS = "harmless"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    effect: Effect
+    side: int = 0
+    """The operand that it happens to."""
+
+
+def judge(mix: Mix) -> Verdict | None:
+    """None for a scalar that the array takes in without harm."""
+    if mix.lost:
+        side = mix.lost.side
+        return Verdict(Effect.NARROWED if mix.forms[side] == "array" else Effect.LOST, side)
+    result = FORMATS[mix.result]
+    # Beside an array, a single number gives way as a Python scalar does.
+    leading = "array" if "array" in mix.forms else "0-d"
+    floats = [s for s in (0, 1) if mix.forms[s] == leading and FORMATS[mix.dtypes[s]].is_inexact]
+    # Adding into a wider array is how a total is kept precise.
+    accumulates = mix.place.operator.endswith("=") and mix.result == mix.dtypes[0]
+    if not mix.on_purpose:
+        for side in floats:
+            if not result.holds(FORMATS[mix.dtypes[side]]):
+                return Verdict(Effect.NARROWED, side)
+        for side in floats:
+            widened = result.digits > FORMATS[mix.dtypes[side]].digits
+            if widened and leading == "array" and not accumulates:
+                return Verdict(Effect.WIDENED, side)
+    return None if set(mix.forms) & set(_SCALARS) else Verdict(Effect.HARMLESS)
+
+
+def finding(mix: Mix, verdict: Verdict, excerpt: Excerpt) -> Finding:
+    operation = f"{_operand(mix, 0)} {mix.place.operator} {_operand(mix, 1)}"
+    message, details, fix = _words(mix, verdict)
+    harmless = verdict.effect is Effect.HARMLESS
+    evidence: dict[str, Value] = {
+        "op": mix.place.operator,
+        "dtype": mix.dtypes[
+            1 - verdict.side if mix.forms[verdict.side] == "python" else verdict.side
+        ],
+        "left": mix.dtypes[0],
+        "right": mix.dtypes[1],
+        "result": mix.result,
+        "library": mix.library,
+        "effect": verdict.effect.value,
+        "count": mix.count,
+    }
+    if mix.lost:
+        evidence |= {"got": mix.lost.becomes, "want": mix.lost.value}
+        details = (f"{number(mix.lost.value)} becomes {number(mix.lost.becomes)}", *details)
+    return Finding(
+        rule=MIXED_DTYPES.name,
+        severity=Severity.NOTE if harmless else Severity.WARNING,
+        subject=excerpt.subject(operation),
+        message=f"{operation} gives {mix.result}{message}",
+        details=(*details, f"seen at least {counted(mix.count, 'time')}"),
+        fix=fix,
+        location=excerpt.location,
+        snippet=excerpt.line,
+        span=excerpt.span,
+        evidence=evidence,
+        group=f"{operation} gives {mix.result}" if harmless else None,
+        unit=excerpt.location.path,
+    )
+
+
+def _operand(mix: Mix, side: int) -> str:
+    dtype, form = mix.dtypes[side], mix.forms[side]
+    return {"python": f"Python {dtype}", "scalar": f"{dtype} scalar"}.get(form, dtype)
+
+
+def _words(mix: Mix, verdict: Verdict) -> tuple[str, tuple[str, ...], str]:
+    """The end of the headline, the details and the fix."""
+    side, other = _SIDES[verdict.side], _SIDES[1 - verdict.side]
+    dtype = mix.dtypes[verdict.side]
+    match verdict.effect:
+        case Effect.LOST:
+            wide = cast(mix.library, _wide_enough(mix))
+            fix = f"widen the {other} operand first, with {wide}, or use a value that fits"
+            return ", which cannot hold the scalar", (), fix
+        case Effect.NARROWED:
+            wide = _wide_enough(mix) if mix.lost else dtype
+            keep = f"make the {other} operand {wide}"
+            if mix.library == "jax" and wide.endswith("64"):
+                keep += " (with jax_enable_x64 set)"
+            fix = f"{keep}, or cast the {side} one with {cast(mix.library, mix.result)} if meant"
+            return f": the {dtype} operand is narrowed", (), fix
+        case Effect.WIDENED:
+            fix = f"cast the {other} operand with {cast(mix.library, dtype)}"
+            if mix.forms[1 - verdict.side] == "scalar":
+                fix = f"make the {other} operand a Python number, with .item()"
+            fix += f", or the {side} one with {cast(mix.library, mix.result)} if that is meant"
+            return f": the {dtype} array is widened", (), fix
+    details = ("autocast is on",) if mix.on_purpose else ()
+    return ", and no harm was seen", details, "none is needed; a cast would show that it is meant"
+
+
+def _wide_enough(mix: Mix) -> str:
+    assert mix.lost is not None
+    value = mix.lost.value
+    if not FORMATS[mix.result].is_inexact and isinstance(value, int):
+        return "int64" if FORMATS["int64"].convert(value) == value else "float64"
+    single = FORMATS["float32"]
+    fits = single.convert(value) == value if isinstance(value, int) else not single.loses(value)
+    kinds = ("complex64", "complex128") if "complex" in mix.result else ("float32", "float64")
+    return kinds[0] if fits and mix.result != kinds[0] else kinds[1]

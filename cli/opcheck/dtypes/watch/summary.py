@@ -1,0 +1,159 @@
+"""Turns observations into the report, with all that went unseen."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from opcheck.dtypes.watch import drifts, mixes
+from opcheck.dtypes.watch.observations import Observations
+from opcheck.dtypes.watch.sources import Sources
+from opcheck.dtypes.watch.wording import counted
+from opcheck.guest.watch.scope import is_within
+from opcheck.guest.watch.sites import SCALAR_CALLS, Place
+from opcheck.process import describe_exit
+from opcheck.process.foreground import Ended
+from opcheck.report import Finding, Location, Report, Row, Table, Unchecked, coverage
+from opcheck.report.findings import display_path
+
+_LONGEST_COMMAND = 60
+
+
+def summarise(
+    seen: Observations,
+    ended: Ended,
+    *,
+    argv: Sequence[str],
+    include: Sequence[str],
+    timeout: float | None,
+) -> Report:
+    command = shlex.join(argv)
+    if len(command) > _LONGEST_COMMAND:
+        command = command[: _LONGEST_COMMAND - 3] + "..."
+    ending = _ending(ended, timeout)
+    unchecked = list(_unseen(seen, command, include))
+    if ended.status or ended.interrupted or ended.timed_out:
+        unchecked.insert(0, Unchecked(command, f"it {ending}; this is what was seen until then"))
+    run: Row = {
+        "command": command,
+        "status": ended.status,
+        "processes": seen.processes,
+        "files": len(seen.files),
+    }
+    tables = (
+        Table("program", "Program", (run,), detail=True),
+        Table("watched", "Watched", tuple(_files(seen)), caption=_CAPTION),
+        coverage(_limits(seen)),
+    )
+    return Report(
+        command="dtype-audit",
+        findings=tuple(_findings(seen)),
+        tables=tuple(table for table in tables if table.rows),
+        unchecked=tuple(unchecked),
+        checked=() if unchecked else tuple(sorted(map(display_path, seen.files))),
+        conclusion=f"The program {ending}. {_extent(seen)}",
+        interrupted=ended.interrupted,
+    )
+
+
+_CAPTION = "Lines that met arrays, and their reduction calls that were sampled."
+
+
+def _ending(ended: Ended, timeout: float | None) -> str:
+    exit_ = describe_exit(ended.status)
+    if ended.timed_out:
+        return f"reached the time limit of {timeout:g} s and {exit_}"
+    return f"was interrupted and {exit_}" if ended.interrupted else exit_
+
+
+def _lines(places: Iterable[Place]) -> set[tuple[str, int]]:
+    return {(place.path, place.line) for place in places}
+
+
+def _extent(seen: Observations) -> str:
+    if not seen.files:
+        return "None of its code was watched."
+    files = counted(len(seen.files), "watched file")
+    if not seen.with_arrays:
+        return f"No line of {files} computed with arrays; --include adds an installed package."
+    return f"{counted(len(_lines(seen.with_arrays)), 'line')} of {files} computed with arrays."
+
+
+def _findings(seen: Observations) -> list[Finding]:
+    """Wrong results come first; within a rule, the order is that of the source."""
+    sources = Sources()
+    wrong = [drifts.finding(drift, sources.excerpt(drift.place)) for drift in seen.drifts.values()]
+    mixed = [
+        mixes.finding(mix, verdict, sources.excerpt(mix.place))
+        for mix in seen.mixes.values()
+        if (verdict := mixes.judge(mix))
+    ]
+    return sorted(wrong, key=_source_order) + sorted(mixed, key=_source_order)
+
+
+def _source_order(finding: Finding) -> tuple[str, int, int, str]:
+    assert finding.location is not None
+    where = finding.location
+    return where.path, where.line, where.column or 0, finding.subject
+
+
+def _files(seen: Observations) -> Iterator[Row]:
+    lines = Counter(path for path, _ in _lines(seen.with_arrays))
+    judged, not_judged = Counter[str](), Counter[str]()
+    for place, calls in seen.judged.items():
+        judged[place.path] += calls
+    for (place, _, _), calls in seen.not_judged.items():
+        not_judged[place.path] += calls
+    for path in sorted(lines):
+        yield {
+            "file": display_path(path),
+            "lines": lines[path],
+            "judged": judged[path],
+            "not_judged": not_judged[path],
+        }
+
+
+def _where(place: Place) -> str:
+    return str(Location.of(place.path, place.line))
+
+
+def _limits(seen: Observations) -> Iterator[tuple[str, str]]:
+    calls = Counter[tuple[str, int, str, str]]()
+    for (place, op, reason), count in seen.not_judged.items():
+        calls[display_path(place.path), place.line, op, reason] += count
+    for (path, line, op, reason), count in sorted(calls.items()):
+        yield f"{path}:{line}", f"{op} not judged ({counted(count, 'call')}): {reason}"
+    idle = defaultdict(list)
+    for path, line in sorted(_lines(seen.idle)):
+        idle[path].append(line)
+    for path, lines in idle.items():
+        which = ("line " if len(lines) == 1 else "lines ") + ", ".join(map(str, lines))
+        yield (
+            display_path(path),
+            f"{which}: no longer watched after {SCALAR_CALLS:,} runs on scalars",
+        )
+
+
+def _unseen(seen: Observations, command: str, include: Sequence[str]) -> Iterator[Unchecked]:
+    if not seen.complete:
+        reason = "some of what was seen could not be written down; is the temporary folder full?"
+        yield Unchecked(command, reason)
+    for subject, reason in sorted(seen.skipped_parts.items()):
+        yield Unchecked(subject, reason)
+    for path, reason in sorted(seen.skipped_files.items()):
+        yield Unchecked(display_path(path), reason)
+    for where, reason in sorted({(_where(place), why) for place, why in seen.faults.items()}):
+        yield Unchecked(where, reason)
+    if not seen.processes:
+        if not seen.skipped_parts:
+            reason = "it ran no Python, or ran it with -I, -E, -S or another PYTHONPATH"
+            yield Unchecked(command, f"watching never started: {reason}")
+        return
+    if seen.unwatched_text:
+        yield Unchecked(seen.unwatched_text, "only files are watched: put it in a script")
+    elif not seen.files and not seen.skipped_files:
+        reason = "no source file outside site-packages was run; --include adds a package"
+        yield Unchecked(command, reason)
+    modules = {module for names in seen.files.values() for module in names}
+    for package in include:
+        if not any(is_within(module, package) for module in modules):
+            yield Unchecked(f"--include {package}", "the program imported no source file of it")

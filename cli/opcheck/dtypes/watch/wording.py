@@ -1,0 +1,28 @@
+"""How numbers, counts and casts are written in findings."""
+
+_MODULES = {"numpy": "np", "jax": "jnp", "mlx": "mx", "tensorflow": "tf"}
+
+
+def number(value: int | float | str) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e15 else f"{value:.7g}"
+    return str(value)
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def spelt(library: str, dtype: str) -> str:
+    """`dtype` as a program that uses `library` writes it."""
+    if library == "numpy" and dtype.startswith(("bfloat", "float8")):
+        return f"ml_dtypes.{dtype}"
+    return f"{_MODULES.get(library, library)}.{dtype}"
+
+
+def cast(library: str, dtype: str) -> str:
+    name = spelt(library, dtype)
+    return {"torch": f".to({name})", "tensorflow": f"tf.cast(x, {name})"}.get(
+        library, f".astype({name})"
+    )

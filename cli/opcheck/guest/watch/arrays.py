@@ -1,0 +1,184 @@
+"""Tells arrays by their type, and reads them without leaving a trace. It imports no library."""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .formats import FORMATS
+from .signatures import DIALECTS
+
+T = TypeVar("T")
+
+
+class NotJudgedError(Exception):
+    """A known limit. The message is the reason, as the report gives it."""
+
+
+class _DtypeNames(dict[Any, str]):
+    def __missing__(self, dtype: Any) -> str:
+        name = str(dtype).rpartition(".")[2]
+        return self.setdefault(
+            dtype, name if name in FORMATS else str(getattr(dtype, "name", name))
+        )
+
+
+_dtype_names = _DtypeNames()
+
+
+class Library:
+    """Any array that has a dtype and a shape, and can hand over its memory by DLPack."""
+
+    scales_in_float32 = False
+    """Multiplying or dividing a 16-bit array by a scalar keeps the scalar in float32."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def dtype(self, array: Any) -> str:
+        return _dtype_names[array.dtype]
+
+    def shape(self, array: Any) -> tuple[int, ...]:
+        """A size that is symbolic or unknown counts as 1."""
+        try:
+            return tuple([size if type(size) is int and size >= 0 else 1 for size in array.shape])
+        except ValueError:  # In a TensorFlow graph, even the rank may be unknown.
+            return (1,)
+
+    def form(self, array: Any) -> str:
+        """array, 0-d, scalar (numpy's own), or weak if it takes the other operand's dtype."""
+        return "array" if self.shape(array) else "0-d"
+
+    def is_mixing_on_purpose(self, array: Any) -> bool:
+        return False
+
+    def values(self, array: Any) -> Any:
+        """A numpy array of its values, a view if possible. bfloat16 may come as uint16 bits."""
+        import numpy
+
+        try:
+            return numpy.asarray(array)
+        except Exception:
+            raise NotJudgedError(f"numpy cannot read this {self.name} array") from None
+
+
+class _Numpy(Library):
+    def values(self, array: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        if type(array) not in (numpy.ndarray, numpy.memmap, numpy.matrix):
+            raise NotJudgedError(f"a {type(array).__name__} may have rules of its own")
+        return numpy.asarray(array)
+
+
+class _NumpyScalar(Library):
+    def form(self, array: Any) -> str:
+        return "scalar"
+
+
+class _Torch(Library):
+    scales_in_float32 = True
+
+    def _unseen(self, read: Callable[[], T]) -> T:
+        """Modes and subclasses log or change what is asked of a tensor."""
+        core = sys.modules["torch"]._C
+        with core.DisableTorchFunction(), core._DisableTorchDispatch():
+            return read()
+
+    def dtype(self, array: Any) -> str:
+        if sys.modules["torch"]._C._has_torch_function_unary(array):
+            return _dtype_names[self._unseen(lambda: array.dtype)]
+        return _dtype_names[array.dtype]
+
+    def shape(self, array: Any) -> tuple[int, ...]:
+        core = sys.modules["torch"]._C
+        with core.DisableTorchFunction():
+            # Asking a traced tensor for its size adds to the trace, and a symbolic size to guards.
+            if core._get_tracing_state() or array.is_nested:
+                return (1,) * int(array.dim())
+            return super().shape(array)
+
+    def is_mixing_on_purpose(self, array: Any) -> bool:
+        torch = sys.modules["torch"]
+        try:
+            return bool(torch.is_autocast_enabled(self._unseen(lambda: array.device.type)))
+        except (TypeError, RuntimeError):  # An older torch, or a device without autocast.
+            return bool(torch.is_autocast_enabled())
+
+    def values(self, array: Any) -> Any:
+        return self._unseen(lambda: self._values(array))
+
+    def _values(self, tensor: Any) -> Any:
+        import numpy
+
+        torch = sys.modules["torch"]
+        if torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active():
+            raise NotJudgedError("under a torch trace or transform only dtypes are seen")
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+            raise NotJudgedError(f"a {type(tensor).__name__} may have rules of its own")
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested:
+            raise NotJudgedError("the tensor is sparse, nested or without data")
+        if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise NotJudgedError("a CUDA graph is being captured")
+        plain = tensor.detach().resolve_conj().resolve_neg().cpu()
+        bits = plain.dtype == torch.bfloat16
+        try:
+            # Not .numpy(), after which the tensor could never be resized.
+            values = numpy.from_dlpack(plain.view(torch.int16) if bits else plain)
+        except (BufferError, RuntimeError):
+            raise NotJudgedError(f"numpy cannot read this {self.dtype(tensor)} tensor") from None
+        return values.view(numpy.uint16) if bits else values
+
+
+class _Jax(Library):
+    def form(self, array: Any) -> str:
+        return "weak" if getattr(array, "weak_type", False) else super().form(array)
+
+    def values(self, array: Any) -> Any:
+        jax = sys.modules["jax"]
+        if isinstance(array, jax.core.Tracer):
+            raise NotJudgedError("under a jax transform only dtypes are seen")
+        with jax.transfer_guard_device_to_host("allow"):
+            return super().values(array)
+
+
+NUMPY = _Numpy("numpy")
+NUMPY_SCALAR = _NumpyScalar("numpy")
+_BASES = {
+    ("numpy", "ndarray"): NUMPY,
+    ("numpy", "generic"): NUMPY_SCALAR,
+    ("torch", "Tensor"): _Torch("torch"),
+    ("jax", "Array"): _Jax("jax"),
+    ("jax", "Tracer"): _Jax("jax"),
+    ("jaxlib", "ArrayImpl"): _Jax("jax"),
+}
+
+# By id, so that a class that the program drops is still collected.
+_libraries: dict[int, Library | None] = {}
+_references: dict[int, object] = {}
+
+
+def library_of(value: Any) -> Library | None:
+    """None if `value` is no array. Only its type is asked, so none of its code runs."""
+    key = id(type(value))
+    if key not in _libraries:
+        _references[key] = weakref.ref(type(value), lambda _, pop=_libraries.pop: pop(key, None))  # type: ignore[misc]
+        _libraries[key] = _classify(type(value))
+    return _libraries[key]
+
+
+def package_of(kind: type) -> str:
+    return str(vars(type)["__module__"].__get__(kind)).partition(".")[0]
+
+
+def _classify(kind: type) -> Library | None:
+    bases = vars(type)["__mro__"].__get__(kind)
+    for base in bases:
+        if known := _BASES.get((package_of(base), base.__name__)):
+            return known
+    names = {name for base in bases for name in vars(base)}
+    package = package_of(kind)
+    # DLPack tells an array in memory from a table or a lazy graph. Older versions lack it.
+    in_memory = "__dlpack__" in names or (package in DIALECTS and "__array__" in names)
+    if in_memory and names >= {"dtype", "shape"}:
+        return Library(package)
+    return None

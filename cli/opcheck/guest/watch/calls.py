@@ -1,0 +1,169 @@
+"""Tells a library's reduction from any other call, and works out what it was asked for."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from typing import Any
+
+from .arrays import NUMPY, NUMPY_SCALAR, Library, NotJudgedError, library_of, package_of
+from .signatures import ARRAY_API, DIALECTS, KEYWORDS, OPERATIONS, Dialect
+
+SPELLINGS = frozenset(name.rpartition(".")[2] for name in OPERATIONS)
+"""The attribute names that are worth a tap."""
+HIDDEN = "its arguments cannot be read without using them up"
+
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodDescriptorType)
+_WRAPPER_PACKAGES = ("numpy", "jax", "jaxlib", "nanobind", "mlx")
+
+
+@dataclass(slots=True)
+class Call:
+    name: str
+    owner: str
+    """The library whose function it is, which need not be the array's."""
+    array: Any
+    """An array, a list of numpy's, or None if it is hidden in an iterator."""
+    library: Library
+    positional: list[Any]
+    keywords: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    op: str
+    axes: tuple[int, ...]
+    axis: int | tuple[int, ...] | None
+    """As the program gave it."""
+    skips_nan: bool
+    correction: float
+    power: float
+    weights: Any
+    has_dtype: bool
+    has_out: bool
+
+
+def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> Call | None:
+    """The call, if it is to a library's reduction. The program's own `mean` is none."""
+    positional, keywords = [], {}
+    if type(callee) is partial:
+        callee, positional, keywords = callee.func, list(callee.args), dict(callee.keywords)
+    # Asking any other object for its name could run the program's own code.
+    kind = type(callee.__func__ if type(callee) is MethodType else callee)
+    if kind not in _FUNCTIONS and package_of(kind) not in _WRAPPER_PACKAGES:
+        return None
+    name = str(getattr(callee, "__name__", "")).lstrip("_")
+    receiver = getattr(callee, "__self__", None)
+    module = getattr(callee, "__module__", None)
+    if type(receiver).__name__ == "ufunc":
+        name, module = f"{receiver.__name__}.{name}", type(receiver).__module__  # type: ignore[union-attr]
+    if name not in OPERATIONS:
+        return None
+    if is_method := library_of(receiver) is not None:
+        positional.insert(0, receiver)
+    for part, value in zip(layout, values, strict=True):
+        if part == "":
+            positional.append(value)
+        elif part == "*" and type(value) in (tuple, list):
+            positional.extend(value)
+        elif part == "**" and type(value) is dict:
+            keywords.update(value)
+        else:
+            keywords[part] = value
+    named = next((key for key in keywords if KEYWORDS.get(key) == "x"), "")
+    array = positional.pop(0) if positional else keywords.pop(named, None)
+    library = library_of(array)
+    if type(array) in (list, tuple) and array and module != "builtins":
+        library = NUMPY if library_of(array[0]) in (NUMPY, NUMPY_SCALAR) else None
+    elif library is NUMPY_SCALAR:
+        return None
+    elif array is None and keywords.keys() & {"*", "**"}:
+        library = NUMPY
+    if library is None:
+        return None
+    owner = (
+        library.name
+        if is_method or type(callee) is MethodDescriptorType
+        else _owner(module, library)
+    )
+    return Call(name, owner, array, library, positional, keywords) if owner else None
+
+
+def _owner(module: Any, library: Library) -> str | None:
+    if not isinstance(module, str):
+        return None
+    for owner, dialect in DIALECTS.items():
+        for home in dialect.modules:
+            if module == home or (home.endswith(".") and f"{module}.".startswith(home)):
+                return owner
+    is_own = module.partition(".")[0] == library.name
+    return library.name if is_own and library.name not in DIALECTS else None
+
+
+def interpret(call: Call, rank: int) -> Request:
+    """Raises NotJudgedError for a call whose meaning is not certain."""
+    dialect = DIALECTS.get(call.owner, ARRAY_API)
+    op = OPERATIONS[call.name]
+    given = _bind(call, op, dialect)
+    if isinstance(given.get("axis"), bool):  # torch.var(x, False)
+        given["unbiased"] = given.pop("axis")
+    if given.get("unbiased") is not None and (not given["unbiased"] or "correction" not in given):
+        given["correction"] = int(bool(given["unbiased"]))
+    given = {**dialect.defaults.get(call.name, dialect.defaults.get(op, {})), **given}
+    axis, axes = _axes(given.get("axis"), rank, dialect)
+    weights = given.get("weights")
+    if op == "dot" and (rank != 1 or weights is None):
+        raise NotJudgedError("only the product of two vectors is judged")
+    correction = given.get("correction") or 0
+    if not isinstance(correction, int | float) and library_of(correction) is not NUMPY_SCALAR:
+        raise NotJudgedError("its correction is not a plain number")
+    return Request(
+        op=op,
+        axes=axes,
+        axis=axis,
+        skips_nan=call.name.startswith("nan"),
+        correction=float(correction),
+        power=_power(given.get("ord"), len(axes) == 1 or call.name in dialect.entrywise_norms),
+        weights=weights,
+        has_dtype=given.get("dtype") is not None,
+        has_out=given.get("out") is not None,
+    )
+
+
+def _bind(call: Call, op: str, dialect: Dialect) -> dict[str, Any]:
+    positions = dialect.positions
+    names = positions.get(call.name, positions.get(op, positions[""])).split()
+    if len(call.positional) > len(names):
+        raise NotJudgedError("it has more positional arguments than are understood")
+    given = dict(zip(names, call.positional, strict=False))
+    for keyword, value in call.keywords.items():
+        if keyword in KEYWORDS:
+            if value is not None or KEYWORDS[keyword] == "axis":
+                given[KEYWORDS[keyword]] = value
+        elif keyword in ("*", "**"):
+            raise NotJudgedError(HIDDEN)
+        elif value is not None:
+            raise NotJudgedError(f"{keyword}= is not understood")
+    return given
+
+
+def _integer(value: Any) -> int:
+    if not isinstance(value, int) and library_of(value) is not NUMPY_SCALAR:
+        raise NotJudgedError("its axis is not a plain integer")
+    return operator.index(value)
+
+
+def _axes(given: Any, rank: int, dialect: Dialect) -> tuple[Any, tuple[int, ...]]:
+    several = isinstance(given, tuple | list)
+    if given is None or rank == 0 or (several and not given and dialect.no_axes_means_all):
+        return None, tuple(range(rank))
+    axes = tuple(map(_integer, given if several else [given]))
+    return axes if several else axes[0], tuple(sorted({axis % rank for axis in axes}))
+
+
+def _power(order: Any, entrywise: bool) -> float:
+    if order is None or (isinstance(order, str) and order in ("fro", "euclidean")):
+        return 2.0
+    if entrywise and isinstance(order, int | float) and 1 <= order <= 8:
+        return float(order)
+    raise NotJudgedError("only Frobenius norms, and vector norms of order 1 to 8, are judged")

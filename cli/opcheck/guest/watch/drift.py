@@ -1,0 +1,124 @@
+"""Compares a reduction's result with the reference, on the calls that are due."""
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+from .arrays import NUMPY, NotJudgedError, library_of
+from .calls import HIDDEN, Call, Request, interpret
+from .formats import FORMATS
+from .journal import journal
+from .sites import Site
+
+_FIRST_BUDGET = 1 << 20
+_LATER_BUDGET = 1 << 15
+"""About how many input elements are read, in a first check and in the later ones."""
+
+
+def before(site: Site, call: Call) -> Callable[[Site, Any], None] | None:
+    """Returns what to do with the result, if this call is to be judged."""
+    if not site.has_arrays:
+        site.saw_arrays()
+    if call.array is None:
+        _count_not_judged(site, call, HIDDEN)
+        return None
+    if type(call.array) in (list, tuple):
+        dtype, shape = NUMPY.dtype(call.array[0]), (len(call.array), *call.array[0].shape)
+    else:
+        dtype, shape = call.library.dtype(call.array), call.library.shape(call.array)
+    options = tuple(map(_option, (*call.positional, *call.keywords.values())))
+    turn = site.turn((call.name, dtype, options), shape)
+    if not turn:
+        return None
+    return partial(_after, call, _FIRST_BUDGET if turn == 1 else _LATER_BUDGET)
+
+
+def _option(value: Any) -> object:
+    """What tells one axis or dtype from another, without holding anything of the program's."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return tuple([item for item in value[:8] if type(item) is int])
+    if kind is int or kind is bool or kind is str:
+        return value
+    is_dtype = kind is type or "dtype" in kind.__name__.lower() or kind.__name__ == "_ScalarMeta"
+    return str(value) if is_dtype else None
+
+
+def _after(call: Call, budget: int, site: Site, result: Any) -> None:
+    try:
+        _judge(call, budget, site, result)
+    except NotJudgedError as limit:
+        _count_not_judged(site, call, str(limit))
+
+
+def _count_not_judged(site: Site, call: Call, reason: str) -> None:
+    journal.tally("not-judged", site.key, (call.name, reason), op=call.name, reason=reason)
+
+
+def _read(array: Any) -> tuple[Any, str]:
+    """Its values as a numpy array, and its dtype."""
+    import numpy
+
+    if type(array) in (list, tuple):
+        if any(library_of(item) is NUMPY and type(item) is not numpy.ndarray for item in array):
+            raise NotJudgedError("its list holds arrays that may have rules of their own")
+        array = numpy.asarray(array)
+    library = library_of(array)
+    if library is None:
+        raise NotJudgedError(f"a {type(array).__name__} is not an array")
+    dtype = library.dtype(array)
+    if dtype not in FORMATS:
+        raise NotJudgedError(f"{dtype} is not a dtype that is judged")
+    return library.values(array), dtype
+
+
+def _judge(call: Call, budget: int, site: Site, result: Any) -> None:
+    import numpy
+
+    from . import reference
+
+    if call.name.endswith("_mean") and type(result) is tuple:
+        result = result[0]
+    values, dtype = _read(call.array)
+    request = interpret(call, values.ndim)
+    if not values.size:
+        return
+    got, result_dtype = _read(result)
+    if request.has_out and numpy.may_share_memory(values, got):
+        raise NotJudgedError("out= overwrites its input")
+    if FORMATS[result_dtype].kind == "bool":
+        raise NotJudgedError("its result is boolean")
+    weights = None if request.weights is None else _weights(request, values.shape)
+    with numpy.errstate(all="ignore"):
+        worst = reference.compare(request, (values, dtype), weights, (got, result_dtype), budget)
+    journal.tally("judged", site.key)
+    if worst is not None:
+        journal.tally(
+            "drift",
+            site.key,
+            (call.name, dtype, result_dtype, request.axes),
+            library=call.owner,
+            op=call.name,
+            dtype=dtype,
+            result=result_dtype,
+            shape=values.shape,
+            axis=request.axis,
+            terms=prod(values.shape[axis] for axis in request.axes),
+            has_dtype=request.has_dtype,
+            index=worst.index,
+            got=worst.got,
+            want=worst.want,
+        )
+
+
+def _weights(request: Request, shape: tuple[int, ...]) -> tuple[Any, str]:
+    import numpy
+
+    weights, dtype = _read(request.weights)
+    if weights.shape != shape:
+        if request.op == "dot" or len(request.axes) != 1 or weights.ndim != 1:
+            raise NotJudgedError("its second array has another shape than its first")
+        along = [-1 if axis in request.axes else 1 for axis in range(len(shape))]
+        weights = numpy.broadcast_to(weights.reshape(along), shape)
+    return weights, dtype

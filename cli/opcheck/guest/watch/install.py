@@ -1,0 +1,85 @@
+"""Starts watching in this interpreter, before the program's first line."""
+
+import ast
+import atexit
+import builtins
+import os
+import sys
+from contextlib import suppress
+from functools import partial
+
+from . import compilers, loaders
+from .compiling import no_warnings
+from .journal import FOLDER_VARIABLE, INCLUDE, journal
+from .rewrite import IDLE, TAPS, rewrite
+from .scope import Scope
+from .script import watch_script
+from .sites import idle
+from .taps import taps
+
+
+def install(loaded_before: set[str]) -> None:
+    folder = os.environ[FOLDER_VARIABLE]
+    with open(os.path.join(folder, INCLUDE), encoding="utf-8") as file:
+        scope = Scope(file.read().split())
+    journal.open(folder)
+    os.register_at_fork(after_in_child=journal.forget)
+    atexit.register(_finish)
+    vars(builtins).update({TAPS: taps, IDLE: idle})
+    loaders.after_import(
+        {
+            "_pytest.assertion.rewrite": partial(loaders.watch_pytest, scope),
+            "numba.core.bytecode": compilers.spare_numba,
+            "torch._dynamo": compilers.spare_dynamo,
+        }
+    )
+    loaders.watch_imports(scope)
+    loaders.watch_run_path(scope)
+    watch_script(scope)
+    _unshadow(set(sys.modules) - loaded_before)
+    journal.write("start", unwatched=_unwatched_text())
+
+
+def _unshadow(modules: set[str]) -> None:
+    """If the program has a `token.py` of its own, it must not get the one that we imported."""
+    script = sys.argv[0]
+    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else "."
+    for name in modules:
+        stem = os.path.join(folder, name.partition(".")[0])
+        if os.path.isfile(stem + ".py") or os.path.isfile(stem + "/__init__.py"):
+            del sys.modules[name]
+
+
+def _unwatched_text() -> str | None:
+    """How this interpreter is given code that is in no file, if that code could matter."""
+    if sys.argv[0] in ("", "-"):
+        return "the code on standard input"
+    if sys.argv[0] == "-c":
+        with suppress(SyntaxError, ValueError, RecursionError), no_warnings():
+            text = sys.orig_argv[-len(sys.argv)]
+            if rewrite(ast.parse(text.removeprefix("-c")), "") is not None:
+                return "the code after -c"
+    return None
+
+
+class _AlwaysIdle:
+    """Shutdown resets the builtins before it runs the last finalizers, which may be watched code.
+
+    That reset drops this object, and it then puts an heir in its place.
+    """
+
+    def __init__(self, home: dict[str, object] | None) -> None:
+        self._home = home
+        self._name = IDLE
+
+    def __contains__(self, expression: str) -> bool:
+        return True
+
+    def __del__(self) -> None:
+        if self._home is not None:
+            self._home[self._name] = self.__class__(None)
+
+
+def _finish() -> None:
+    setattr(builtins, IDLE, _AlwaysIdle(vars(builtins)))
+    journal.flush()

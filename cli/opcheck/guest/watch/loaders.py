@@ -1,0 +1,125 @@
+"""Swaps in watched code wherever a source file is loaded: import, runpy and pytest.
+
+Python first loads each file in its usual way, with its usual errors, warnings and cache. Watched
+code exists in memory only.
+"""
+
+import ast
+import os
+import runpy
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from io import open_code
+from types import CodeType, ModuleType
+from typing import Any
+
+from .compiling import with_taps
+from .journal import journal
+from .scope import Scope
+
+
+def _follow(owner: Any, name: str, then: Callable[..., Any]) -> None:
+    """Pass what `owner.name` returns, and its arguments, through `then`."""
+    first = getattr(owner, name)
+
+    def both(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            result = first(*arguments, **keywords)
+        except BaseException as error:
+            # Leave this frame out of the traceback of, say, a syntax error.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        return then(result, *arguments, *keywords.values())
+
+    setattr(owner, name, both)
+
+
+def from_file(original: CodeType, path: str, module: str) -> CodeType:
+    path = os.path.abspath(path)
+    try:
+        with open_code(path) as file:
+            source = file.read()
+    except OSError as error:
+        journal.write("skipped", path=path, reason=f"it could not be read: {error.strerror}")
+        return original
+    return with_taps(original, source, path, module)
+
+
+def watch_imports(scope: Scope) -> None:
+    def watched(code: CodeType | None, loader: SourceFileLoader, module: str | None) -> Any:
+        path, module = os.fsdecode(loader.path), module or loader.name
+        if code is None or not scope.covers(path, module):
+            return code
+        kind = type(loader)
+        if any(getattr(kind, step) is not own for step, own in steps.items()):
+            reason = f"{kind.__module__}.{kind.__name__} compiles it in a way of its own"
+            journal.write("skipped", path=os.path.abspath(path), reason=reason)
+            return code
+        return from_file(code, path, module)
+
+    steps = {step: getattr(SourceFileLoader, step) for step in ("source_to_code", "get_data")}
+    _follow(SourceFileLoader, "get_code", watched)
+
+
+def watch_run_path(scope: Scope) -> None:
+    """This is also how a spawned child of multiprocessing gets the main script."""
+
+    def watched(loaded: Any, *arguments: Any) -> Any:
+        path = os.fsdecode(arguments[-1])
+        if path.endswith(".pyc") or not scope.covers(path, "__main__"):
+            return loaded
+        if isinstance(loaded, tuple):  # Until Python 3.12, the file's name comes with its code.
+            return from_file(loaded[0], path, "__main__"), *loaded[1:]
+        return from_file(loaded, path, "__main__")
+
+    _follow(runpy, "_get_code_from_file", watched)
+
+
+def watch_pytest(scope: Scope, rewriter: ModuleType) -> None:
+    """pytest loads tests itself. Taps go in after its own pass, and stay out of its cache."""
+    modules: dict[str, str] = {}
+    trees: dict[str, ast.Module] = {}
+    read, write = rewriter._read_pyc, rewriter._write_pyc
+
+    def note_module(created: None, hook: object, spec: ModuleSpec) -> None:
+        if spec.origin is not None and scope.covers(spec.origin, spec.name):
+            modules[os.path.abspath(spec.origin)] = spec.name
+
+    def note_tree(
+        _: None, tree: ast.Module, source: bytes, path: str | None = None, *rest: Any
+    ) -> None:
+        if path is not None and os.path.abspath(path) in modules:
+            trees[os.path.abspath(path)] = tree
+
+    def watched(loaded: tuple[Any, CodeType], file: Any, *rest: Any) -> tuple[Any, CodeType]:
+        path = os.path.abspath(file)
+        if path not in trees:
+            return loaded
+        return loaded[0], with_taps(loaded[1], trees.pop(path), path, modules[path])
+
+    def read_unwatched(file: Any, *rest: Any, **keywords: Any) -> Any:
+        return None if os.path.abspath(file) in modules else read(file, *rest, **keywords)
+
+    def write_unwatched(state: Any, code: CodeType, *rest: Any, **keywords: Any) -> Any:
+        return os.path.abspath(code.co_filename) in modules or write(state, code, *rest, **keywords)
+
+    vars(rewriter).update(_read_pyc=read_unwatched, _write_pyc=write_unwatched)
+    _follow(rewriter.AssertionRewritingHook, "create_module", note_module)
+    _follow(rewriter, "rewrite_asserts", note_tree)
+    _follow(rewriter, "_rewrite_test", watched)
+
+
+def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
+    """Run each action once its module has loaded. No other import gains a frame."""
+
+    def arrange(created: None, loader: SourceFileLoader, spec: ModuleSpec) -> None:
+        if spec.name in actions:
+            _follow(loader, "exec_module", lambda _, module: act(spec.name, module))
+
+    def act(name: str, module: ModuleType) -> None:
+        try:
+            actions[name](module)
+        except AttributeError as error:
+            journal.write("skipped", subject=name, reason=f"its version is not supported: {error}")
+
+    _follow(SourceFileLoader, "create_module", arrange)

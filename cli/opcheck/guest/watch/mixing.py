@@ -1,0 +1,149 @@
+"""Records operands of different dtypes, and the values that their result cannot hold."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .arrays import NUMPY_SCALAR, Library, NotJudgedError, library_of
+from .formats import FORMATS, Format
+from .journal import journal
+from .sites import Site
+
+After = Callable[[Site, Any], None]
+_MOST_INTEGERS_TRIED = 4096
+
+
+def before(site: Site, left: Any, right: Any) -> After | None:
+    """Look at operands of which one at least is an array. Returns what to do with the result."""
+    first, second = library_of(left), library_of(right)
+    if first in (None, NUMPY_SCALAR) and second in (None, NUMPY_SCALAR):
+        site.saw_scalars()
+        if first is second:
+            return None
+    elif not site.has_arrays:
+        site.saw_arrays()
+    if first is None:
+        return None if second is None else _with_number(second, right, left, 0)
+    if second is None:
+        return _with_number(first, left, right, 1)
+    dtypes = first.dtype(left), second.dtype(right)
+    if dtypes[0] == dtypes[1] or dtypes[0] not in FORMATS or dtypes[1] not in FORMATS:
+        return None
+    return _with_arrays(site, (first, second), (left, right), dtypes)
+
+
+def _outcome(result: Any) -> tuple[Library, str] | None:
+    library = library_of(result)
+    if library is None or (dtype := library.dtype(result)) not in FORMATS:
+        return None
+    return library, dtype
+
+
+def _scalar_loss(site: Site, library: Library, dtype: str, value: Any) -> tuple[Any, Any] | None:
+    """The value and what becomes of it, if it is lost on the way to a result of `dtype`."""
+    target = FORMATS[dtype]
+    scaling = site.operator[0] in "*/" and library.scales_in_float32
+    if scaling and target.is_inexact and target.digits < 24:
+        target = FORMATS["float32"]
+    for part in (value.real, value.imag):
+        if target.loses(part):
+            return part if abs(part) < 1e300 else target.convert(part), target.convert(part)
+    return None
+
+
+def _with_number(library: Library, array: Any, number: Any, side: int) -> After | None:
+    kind = type(number)
+    if kind is not float and kind is not int and kind is not complex:
+        return None
+    dtype = library.dtype(array)
+    own = FORMATS.get(dtype)
+    if own is None or (kind is not complex and not own.loses(number)):
+        return None
+    dtypes, forms = [dtype, dtype], [library.form(array)] * 2
+    dtypes[side], forms[side] = kind.__name__, "python"
+
+    def after(site: Site, result: Any) -> None:
+        if (outcome := _outcome(result)) and (loss := _scalar_loss(site, *outcome, number)):
+            _record(site, outcome, tuple(dtypes), tuple(forms), (side, *loss), on_purpose=False)
+
+    return after
+
+
+def _with_arrays(
+    site: Site, libraries: tuple[Library, Library], arrays: tuple[Any, Any], dtypes: tuple[str, str]
+) -> After:
+    forms = libraries[0].form(arrays[0]), libraries[1].form(arrays[1])
+    # Whether these are harmed depends on their values. No float array is held, so numpy can still
+    # write the result over a temporary.
+    held = []
+    for side in (0, 1):
+        library, array = libraries[side], arrays[side]
+        if forms[side] != "array" or FORMATS[dtypes[side]].kind == "int":
+            shape = library.shape(array)
+            if site.turn((side, dtypes), shape):
+                held.append((side, library, array, shape))
+
+    def after(site: Site, result: Any) -> None:
+        if (outcome := _outcome(result)) is None:
+            return
+        target, lost = FORMATS[outcome[1]], None
+        for side, library, array, shape in held:
+            source = FORMATS[dtypes[side]]
+            if target.holds(source):
+                continue
+            with suppress(NotJudgedError):
+                if not shape and dtypes[side] != "bfloat16":
+                    loss = _scalar_loss(site, *outcome, _number(library.values(array), source))
+                else:
+                    loss = (
+                        _integer_loss(library.values(array), target)
+                        if source.kind == "int"
+                        else None
+                    )
+                lost = lost or (loss and (side, *loss))
+        _record(site, outcome, dtypes, forms, lost, outcome[0].is_mixing_on_purpose(result))
+
+    return after
+
+
+def _number(values: Any, source: Format) -> Any:
+    return {"complex": complex, "float": float}.get(source.kind, int)(values.item())
+
+
+def _integer_loss(values: Any, target: Format) -> tuple[int, float] | None:
+    """An integer that `target` cannot hold, and what becomes of it."""
+    if not values.size:
+        return None
+    extremes = [int(values.max()), int(values.min())]
+    top = min(2**target.digits, int(target.greatest))
+    bottom = -top if target.is_inexact else int(target.least)
+    if bottom <= extremes[1] and extremes[0] <= top:
+        return None
+    # The extremes may be round numbers that fit, while others do not.
+    outside = values[values > top] if extremes[0] > top else values[values < bottom]
+    for value in extremes + outside[:_MOST_INTEGERS_TRIED].tolist():
+        if (stored := target.convert(value)) != value:
+            return value, stored
+    return None
+
+
+def _record(
+    site: Site,
+    outcome: tuple[Library, str],
+    dtypes: tuple[str, ...],
+    forms: tuple[str, ...],
+    lost: tuple[Any, ...] | None,
+    on_purpose: bool,
+) -> None:
+    library, result = outcome
+    journal.tally(
+        "mix",
+        site.key,
+        (library.name, dtypes, forms, result, lost is None, on_purpose),
+        library=library.name,
+        dtypes=dtypes,
+        forms=forms,
+        result=result,
+        lost=lost,
+        on_purpose=on_purpose,
+    )

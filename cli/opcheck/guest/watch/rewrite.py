@@ -1,0 +1,231 @@
+"""Puts taps around the arithmetic and the possible reductions of a syntax tree.
+
+With `T` for the taps, `a + b` becomes
+
+    a + b if EXPRESSION in IDLE else T.operands(SITE, a, b)(T.take() + T.take())
+
+`operands` looks at the values, sets them aside for `take`, and returns a function that looks at the
+result and returns it. So the operation itself stays in the program's frame, at its own position,
+with no new reference to its operands and no new variable: tracebacks, warnings and numpy's reuse of
+temporaries are as before.
+"""
+
+import ast
+import copy
+import sys
+from typing import Any, TypeVar
+
+from .calls import SPELLINGS
+from .sites import Place, expression_key
+
+TAPS = "__opcheck__"
+IDLE = "__opcheck_idle__"
+
+_OPERATORS: dict[type, tuple[str, str]] = {
+    ast.Add: ("+", "iadd"),
+    ast.Sub: ("-", "isub"),
+    ast.Mult: ("*", "imul"),
+    ast.Div: ("/", "itruediv"),
+    ast.MatMult: ("@", "imatmul"),
+}
+_NEVER_NUMBERS = (ast.JoinedStr, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp)
+_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+# Annotations may be kept as text, and patterns allow no calls.
+_UNTOUCHED_FIELDS = {"annotation", "returns", "pattern", "type_params"}
+# Each scope inside a watched expression doubles the code within it.
+_MOST_NESTED_SCOPES = 8
+
+N = TypeVar("N", bound=ast.AST)
+
+
+def rewrite(tree: ast.Module, path: str) -> ast.Module | None:
+    """A copy of `tree` with taps, or None if there is nothing to tap."""
+    rewriter = _Rewriter(tree, path)
+    tapped = rewriter.visit(tree)
+    return tapped if rewriter.expressions else None
+
+
+def _at(place: Any, node: N) -> N:
+    return ast.copy_location(node, place)
+
+
+def _tap(place: Any, name: str, *arguments: ast.expr) -> ast.Call:
+    taps = _at(place, ast.Name(TAPS, ast.Load()))
+    return _call(place, _at(_start(place), ast.Attribute(taps, name, ast.Load())), *arguments)
+
+
+def _call(place: Any, callee: ast.expr, *arguments: ast.expr) -> ast.Call:
+    return _at(place, ast.Call(callee, list(arguments), []))
+
+
+def _start(place: Any) -> ast.AST:
+    """A position on the first line only: the compiler moves a method call to its name's line."""
+    line, column = place.lineno, place.col_offset
+    return ast.Pass(lineno=line, col_offset=column, end_lineno=line, end_col_offset=column)
+
+
+def _is_constant(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp):
+        return _is_constant(node.right) and _is_constant(node.left)
+    if isinstance(node, ast.UnaryOp):
+        return _is_constant(node.operand)
+    return isinstance(node, ast.Constant)
+
+
+def _may_be_number(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, int | float | complex)
+    return not isinstance(node, _NEVER_NUMBERS)
+
+
+class _Rewriter:
+    """Builds new nodes and changes none, so that both forms of an expression can share parts."""
+
+    def __init__(self, tree: ast.Module, path: str) -> None:
+        self.expressions = 0
+        self._path = path
+        self._depth = 0
+        self._scopes: dict[ast.AST, ast.AST] = {}
+        self._imported: set[str] = set()
+        # Names that may hold a reduction: any variable, and what is imported under such a name.
+        self._aliases = set(SPELLINGS)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self._aliases.add(node.id)
+            elif isinstance(node, ast.arg):
+                self._aliases.add(node.arg)
+            elif isinstance(node, ast.alias):
+                self._imported.add(node.asname or node.name.partition(".")[0])
+                if node.asname and node.name in SPELLINGS:
+                    self._aliases.add(node.asname)
+
+    def visit(self, node: Any) -> Any:
+        """`node`, with a switch between the two forms of each outermost watched expression."""
+        if not self._is_watched(node):
+            return self._rebuild(node, self.visit)
+        self.expressions += 1
+        number = self.expressions
+        key = _at(node, ast.Constant(expression_key(number, self._path)))
+        test = _at(node, ast.Compare(key, [ast.In()], [_at(node, ast.Name(IDLE, ast.Load()))]))
+        plain, tapped = self._plain(node), self._tapped(node, number)
+        if isinstance(node, ast.stmt):
+            return _at(node, ast.If(test, [plain], [tapped]))
+        return _at(node, ast.IfExp(test, plain, tapped))
+
+    def _is_watched(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.BinOp):
+            numeric = _may_be_number(node.left) and _may_be_number(node.right)
+            return type(node.op) in _OPERATORS and numeric and not _is_constant(node)
+        if isinstance(node, ast.AugAssign):
+            return type(node.op) in _OPERATORS and _may_be_number(node.value)
+        if not isinstance(node, ast.Call):
+            return False
+        if isinstance(node.func, ast.Attribute):
+            return node.func.attr in SPELLINGS
+        if isinstance(node.func, ast.Name):
+            return node.func.id in self._aliases
+        return isinstance(node.func, ast.Call | ast.Subscript | ast.IfExp)
+
+    def _rebuild(self, node: Any, change: Any) -> Any:
+        if not node._fields or isinstance(node, ast.Name | ast.Constant):
+            return node
+        if type(node).__name__ == "TypeAlias":
+            return node
+        new: Any = ast.AST.__new__(type(node))
+        new.__dict__.update(node.__dict__)
+        for field, value in ast.iter_fields(node):
+            if field in _UNTOUCHED_FIELDS:
+                continue
+            if isinstance(value, ast.AST):
+                setattr(new, field, change(value))
+            elif isinstance(value, list):
+                setattr(new, field, [change(v) if isinstance(v, ast.AST) else v for v in value])
+        if isinstance(new, ast.ClassDef):
+            # A metaclass's namespace may answer for any name, so it must not be asked for ours.
+            after = int(ast.get_docstring(new, clean=False) is not None)
+            new.body.insert(after, _at(new.body[0], ast.Global([TAPS, IDLE])))
+        return new
+
+    def _scope(self, node: ast.AST) -> ast.AST:
+        """A lambda or comprehension runs more often than what surrounds it: it has own switches."""
+        if node not in self._scopes:
+            self._depth += 1
+            if self._depth > _MOST_NESTED_SCOPES:
+                raise RecursionError
+            self._scopes[node] = self._rebuild(node, self.visit)
+            self._depth -= 1
+        return self._scopes[node]
+
+    def _plain(self, node: Any) -> Any:
+        return self._scope(node) if isinstance(node, _SCOPES) else self._rebuild(node, self._plain)
+
+    def _tapped(self, node: Any, number: int) -> Any:
+        if isinstance(node, _SCOPES):
+            return self._scope(node)
+        new = self._rebuild(node, lambda child: self._tapped(child, number))
+        if not self._is_watched(node):
+            return new
+        if isinstance(new, ast.BinOp):
+            return self._operation(new, number)
+        if isinstance(new, ast.AugAssign):
+            return self._update(new, number)
+        return self._reduction(new, node.func, number)
+
+    def _site(self, node: Any, operator: str, number: int) -> ast.expr:
+        span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+        return _at(node, ast.Constant(Place(self._path, *span, operator, number).key))
+
+    def _operation(self, node: ast.BinOp, number: int) -> ast.expr:
+        site = self._site(node, _OPERATORS[type(node.op)][0], number)
+        operation = _at(node, ast.BinOp(_tap(node, "take"), node.op, _tap(node, "take")))
+        return _call(node, _tap(node, "operands", site, node.left, node.right), operation)
+
+    def _update(self, node: ast.AugAssign, number: int) -> ast.stmt:
+        """`o[i] += b` loads and stores `take()[take()]`, so `o` and `i` are evaluated once."""
+        symbol, function = _OPERATORS[type(node.op)]
+        site = self._site(node, symbol + "=", number)
+        store = copy.copy(node.target)
+        parts = []
+        for field in ("value", "slice"):
+            if hasattr(store, field):
+                parts.append(getattr(store, field))
+                setattr(store, field, _tap(store, "take"))
+        load = copy.copy(store)
+        load.ctx = ast.Load()
+        if parts:
+            begin = _call(node, _tap(node, "target", *parts), site, load, node.value)
+        else:
+            begin = _tap(node, "operands", site, load, node.value)
+        operation = _tap(node, function, _tap(node, "take"), _tap(node, "take"))
+        return _at(node, ast.Assign([store], _call(node, begin, operation)))
+
+    def _reduction(self, node: ast.Call, callee: ast.expr, number: int) -> ast.expr:
+        """The call keeps its form, so that it fails with the same words when it is wrong."""
+        values = list(node.args)
+        layout = [""] * len(values)
+        arguments: list[ast.expr] = [_tap(node, "take") for _ in values]
+        if stars := [value for value in values if isinstance(value, ast.Starred)]:
+            whole = stars[0].value if len(values) == 1 else ast.Tuple(values, ast.Load())
+            values, layout = [whole if len(values) == 1 else _at(node, whole)], ["*"]
+            arguments = [_at(node, ast.Starred(_tap(node, "take"), ast.Load()))]
+        values += [keyword.value for keyword in node.keywords]
+        layout += [keyword.arg or "**" for keyword in node.keywords]
+        keywords = [_at(k, ast.keyword(k.arg, _tap(node, "take"))) for k in node.keywords]
+        call = _at(node, ast.Call(_tap(node, "take"), arguments, keywords))
+        named = copy.copy(node)
+        if isinstance(callee, ast.Attribute) and callee.end_lineno != node.lineno:
+            assert callee.end_lineno is not None and callee.end_col_offset is not None
+            named.lineno = callee.end_lineno
+            named.col_offset = max(0, callee.end_col_offset - len(callee.attr))
+            if self._compiles_as_method(callee, layout):
+                _at(named, call)
+        site = self._site(named, "()", number)
+        shape = _at(node, ast.Constant(tuple(layout)))  # type: ignore[arg-type]
+        return _call(node, _tap(node, "call", site, shape, node.func, *values), call)
+
+    def _compiles_as_method(self, callee: ast.Attribute, layout: list[str]) -> bool:
+        """Whether CPython reports this call on the line of the method's name."""
+        if sys.version_info < (3, 11):  # noqa: UP036
+            return not any(layout)
+        on_import = isinstance(callee.value, ast.Name) and callee.value.id in self._imported
+        return not (on_import or "*" in layout or "**" in layout)

@@ -1,0 +1,114 @@
+"""Runs the user's program as if they had started it: with their input, and their Ctrl-C."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from opcheck.errors import OpcheckError
+
+_STDERR = 2
+_GRACE_SECONDS = 3.0
+"""How long a program has to clean up, once it has been told to end."""
+_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: int
+    """The exit code, or minus the signal that ended it."""
+    timed_out: bool
+    interrupted: bool
+
+
+def run_in_foreground(
+    argv: Sequence[str], *, env: Mapping[str, str], timeout: float | None
+) -> Ended:
+    """Run `argv` on our stdin, with its stdout on our stderr.
+
+    The first Ctrl-C is the program's to handle, for as long as it likes. A second one, SIGTERM,
+    SIGHUP or the time limit ends it and its children. If it ends by itself, they are left alone.
+    """
+    # In the terminal's own group, it can open /dev/tty, and Ctrl-C and Ctrl-Z reach it directly.
+    on_terminal = _owns_terminal()
+    with _noting_signals() as received:
+        try:
+            child = subprocess.Popen(
+                argv, env=env, stdout=_STDERR, close_fds=False, start_new_session=not on_terminal
+            )
+        except OSError as error:
+            raise OpcheckError(f"cannot run {argv[0]}: {error.strerror}") from error
+        waiter = threading.Thread(target=child.wait, daemon=True)
+        waiter.start()
+        family = _Family(child.pid, has_own_group=not on_terminal)
+        limit = time.monotonic() + (float("inf") if timeout is None else timeout)
+        passed_on, timed_out = 0, False
+        while waiter.is_alive():
+            timed_out = time.monotonic() >= limit
+            if timed_out or received not in ([], [signal.SIGINT]):
+                family.send(signal.SIGHUP if signal.SIGHUP in received else signal.SIGTERM)
+                waiter.join(_GRACE_SECONDS)
+                family.send(signal.SIGKILL)
+                break
+            if len(received) > passed_on and not on_terminal:
+                family.send(signal.SIGINT)
+                passed_on = 1
+            waiter.join(_POLL_SECONDS)
+        waiter.join()
+        return Ended(child.returncode, timed_out, interrupted=bool(received))
+
+
+def _owns_terminal() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    received: list[int] = []
+    before = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:
+                before[number] = signal.signal(number, lambda n, _: received.append(n))
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Family:
+    """A process and those that it started."""
+
+    def __init__(self, pid: int, *, has_own_group: bool) -> None:
+        self._pid = pid
+        self._has_own_group = has_own_group
+        self._members = {pid}
+
+    def send(self, number: int) -> None:
+        if self._has_own_group:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, number)
+            return
+        # Remembered, as a child whose parent has died can no longer be found through it.
+        self._members |= {found for pid in self._members for found in _descendants(pid)}
+        for pid in self._members:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+
+def _descendants(pid: int) -> list[int]:
+    """Empty where there is no /proc."""
+    children: list[int] = []
+    with suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            children += map(int, listing.read_text().split())
+    return children + [found for child in children for found in _descendants(child)]

@@ -19,7 +19,7 @@ MIX = 'import numpy as np\nnp.ones(2, "float32") + np.ones(2)  # mix\n'
 # No numpy, so that these start quickly: anything with these three attributes is an array.
 ARRAYS = """
 class Array:
-    shape, __dlpack__ = (2,), None
+    shape, dtype, __dlpack__ = (2,), None, None
     def __init__(self, dtype):
         self.dtype = dtype
     def __add__(self, other):

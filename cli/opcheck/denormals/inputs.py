@@ -1,6 +1,7 @@
 """Finding and opening the files that scan-libs and scan-weights read."""
 
 import os
+import posixpath
 import stat
 import zipfile
 import zlib
@@ -103,3 +104,9 @@ def _check_members(members: list[zipfile.ZipInfo], size: int) -> None:
         # zipfile expands the other methods without a bound on each read.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise OpcheckError(f"{member.filename} is compressed by a method other than deflate")
+
+
+def stays_inside(relative: str) -> bool:
+    """Whether a path that a file gives, with either kind of slash, stays within its folder."""
+    tidy = posixpath.normpath(relative.replace("\\", "/"))
+    return not (tidy.startswith(("/", "../")) or tidy == ".." or tidy[1:3] == ":/" or "\0" in tidy)

@@ -1,0 +1,1 @@
+"""A file a format. Each has `scan(path)`, which gives entries, and `flush(path, copy)`."""

@@ -1,13 +1,17 @@
 """opcheck dtype-audit"""
 
-import importlib
-
 import click
+from click.core import ParameterSource
 
+from opcheck import names
 from opcheck.commands.checking import checking
-from opcheck.commands.options import python_option, timeout_option
+from opcheck.commands.options import Name, Number, python_option, timeout_option
+from opcheck.dtypes import operations
 from opcheck.progress import Progress
 from opcheck.report import Report
+
+_DTYPES = {name: aliases for name, aliases in names.DTYPES.items() if name != "bool"}
+_ONLY_FOR_AUDITS = ("targets", "call", "ops", "dtypes", "contract", "eps", "correction")
 
 
 class _TakesProgram(click.Command):
@@ -18,10 +22,62 @@ class _TakesProgram(click.Command):
         program = None if cut is None else tuple(args[cut + 1 :])
         rest = super().parse_args(ctx, args[:cut])
         ctx.params["program"] = program
+        if not ctx.resilient_parsing:
+            self._refuse_mixed_modes(ctx, program)
         return rest
+
+    def _refuse_mixed_modes(self, ctx: click.Context, program: tuple[str, ...] | None) -> None:
+        if program == ():
+            ctx.fail("give a program after --, such as: -- python train.py")
+        for option in self.params:
+            if ctx.get_parameter_source(option.name or "") is not ParameterSource.COMMANDLINE:
+                continue
+            if program and option.name in _ONLY_FOR_AUDITS:
+                given = "a target" if option.name == "targets" else option.opts[0]
+                ctx.fail(f"{given} does not go with a program after --")
+            if not program and option.name == "include":
+                ctx.fail("--include needs a program, such as: -- python train.py")
 
 
 @click.command("dtype-audit", cls=_TakesProgram)
+@click.argument("targets", nargs=-1, metavar="[TARGET]... [-- python SCRIPT [ARG]...]")
+@click.option(
+    "--call",
+    metavar="FILE_OR_MODULE:NAME",
+    help="Audit your own operator: a Python function, or a kernel in a C file or shared library.",
+)
+@click.option(
+    "--op",
+    "ops",
+    type=Name("op", operations.NAMES),
+    multiple=True,
+    help=f"Only this operation; with --call, what it computes: {', '.join(operations.NAMES)}.",
+)
+@click.option(
+    "--dtype", "dtypes", type=Name("dtype", _DTYPES), multiple=True, help="Only this dtype."
+)
+@click.option(
+    "--contract",
+    type=Name("contract", names.plain(("array-api", "same-dtype"))),
+    help="Judge result dtypes by array-api or same-dtype.  "
+    "[default: the target's own, or array-api for --call]",
+)
+@click.option(
+    "--eps",
+    type=Number(min=0, max=1e6),
+    default=1e-5,
+    show_default=True,
+    metavar="NUMBER",
+    help="What layer_norm and rms_norm add to the variance.",
+)
+@click.option(
+    "--correction",
+    type=Number(min=0, max=2),
+    default=0,
+    show_default=True,
+    metavar="NUMBER",
+    help="var and std divide by n minus this.",
+)
 @click.option(
     "--include",
     multiple=True,
@@ -29,19 +85,49 @@ class _TakesProgram(click.Command):
     help="With a program: also watch this installed package.",
 )
 @python_option
-@timeout_option(None, "Time limit for the program.")
+@timeout_option(None, "Limit for one call [default: 20], or for a program [default: none].")
 @checking
 def command(
     *,
+    targets: tuple[str, ...],
     program: tuple[str, ...] | None,
+    call: str | None,
+    ops: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    contract: str | None,
+    eps: float,
+    correction: float,
     include: tuple[str, ...],
     python: str | None,
     timeout: float | None,
     progress: Progress,
 ) -> Report:
-    """Find reductions and operands that drift in precision."""
-    if not program:
-        raise click.UsageError("give a program after --, such as: -- python train.py")
-    watch = importlib.import_module("opcheck.dtypes.watch")
-    report: Report = watch.watch_program(program, include=include, timeout=timeout, python=python)
-    return report
+    """Find reductions and operands that drift in precision.
+
+    A TARGET is numpy, torch, jax, tensorflow, paddle, onnxruntime, tvm, mlx or any Array API
+    namespace. `installed` is all that are present, and `native` compares accumulators in C.
+
+    \b
+    Examples:
+      opcheck dtype-audit
+      opcheck dtype-audit torch jax --op mean --dtype float16
+      opcheck dtype-audit --call ops.py:my_sum --op sum
+      opcheck dtype-audit torch --call ops.py:my_norm --op layer_norm
+      opcheck dtype-audit --call kernel.c:mean_f32 --op mean
+      opcheck dtype-audit -- python train.py --epochs 1
+    """
+    if program:
+        from opcheck.dtypes.watch import watch_program
+
+        return watch_program(program, include=include, timeout=timeout, python=python)
+
+    from opcheck.dtypes import audit
+
+    scope = audit.make_scope(ops, dtypes, contract, eps, correction)
+    if call is None:
+        return audit.audit_targets(
+            targets, scope, python=python, timeout=timeout, progress=progress
+        )
+    return audit.audit_operator(
+        call, targets, scope, python=python, timeout=timeout, progress=progress
+    )

@@ -1,0 +1,178 @@
+"""`opcheck dtype-audit` for named targets and for `--call`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from opcheck import names
+from opcheck.dtypes import native, tables
+from opcheck.dtypes.campaigns import Campaign, Scope, in_order
+from opcheck.dtypes.contracts import CONTRACTS
+from opcheck.dtypes.libraries import audit_library
+from opcheck.dtypes.operations import OPERATIONS, Parameters
+from opcheck.dtypes.runners import find_installed
+from opcheck.dtypes.targets import TARGETS, array_api
+from opcheck.dtypes.targets.adapter import Target
+from opcheck.dtypes.user_operators import audit_call
+from opcheck.errors import OpcheckError
+from opcheck.process import find_interpreter
+from opcheck.progress import Progress
+from opcheck.report import Report, Severity, Table, coverage
+
+DEFAULT_TIMEOUT = 20.0
+
+_SPECIAL = ("installed", "native")
+_NAMES: names.Aliases = {
+    **{name: target.aliases for name, target in TARGETS.items()},
+    **names.plain(_SPECIAL),
+}
+# Each worker holds a framework and its largest input.
+_WORKERS = 2
+
+
+def make_scope(
+    ops: Sequence[str],
+    dtypes: Sequence[str],
+    contract: str | None,
+    eps: float,
+    correction: float,
+) -> Scope:
+    """From canonical names."""
+    scope = Scope(
+        tuple(op for name, op in OPERATIONS.items() if name in ops),
+        tuple(dict.fromkeys(dtypes)),
+        CONTRACTS[contract] if contract else None,
+        Parameters(eps, correction),
+    )
+    if scope.ops and not any(map(scope.dtypes_for, scope.ops)):
+        raise OpcheckError(f"{' and '.join(ops)} is for floats, not {' or '.join(dtypes)}")
+    return scope
+
+
+def target_named(given: str) -> Target | str:
+    """A framework, one of the special names, or else what may be an Array API namespace."""
+    try:
+        name = names.resolve("target", given, _NAMES)
+    except OpcheckError:
+        if re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", module := given.replace("-", "_")):
+            return array_api.namespace(module)
+        raise
+    return TARGETS.get(name, name)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    targets: Mapping[str, Target]
+    native: bool
+    others: tuple[str, ...]
+    """The frameworks that are installed, and were not chosen."""
+
+
+def _choose(given: Sequence[str], python: str) -> _Choice:
+    for name in given:
+        if name.lower().endswith((".py", ".c", ".so")) or ":" in name or "python" in name:
+            raise OpcheckError(
+                f"{name} is not a target. For a function use --call FILE:NAME --op OP, "
+                "and for a program -- python SCRIPT"
+            )
+    chosen = [target_named(name) for name in given]
+    named = {each.name: each for each in chosen if isinstance(each, Target)}
+    installed = find_installed(python, [each.module for each in (TARGETS | named).values()])
+    for name, target in named.items():
+        if target.module not in installed:
+            names.resolve("target", name, _NAMES)
+            raise OpcheckError(f"{name} is not installed for {python}: --python picks another")
+    present = {name: target for name, target in TARGETS.items() if target.module in installed}
+    targets = (present if "installed" in chosen else {}) | named
+    return _Choice(targets, "native" in chosen, tuple(n for n in present if n not in targets))
+
+
+def _conclusion(campaigns: Sequence[Campaign]) -> str:
+    parts = []
+    for campaign in campaigns:
+        tried = [trial for trial in campaign.trials if not trial.is_refused]
+        drifting = [t for t in tried if any(f.severity is not Severity.NOTE for f in t.faults)]
+        if tried and not tried[0].operator.is_users:
+            parts.append(f"{campaign.title}: {len(drifting)} of {len(tried)}")
+    return f"Pairs of operation and dtype with a fault: {'; '.join(parts)}." if parts else ""
+
+
+def _report(
+    campaigns: Sequence[Campaign],
+    extra: Sequence[Table] = (),
+    notices: Sequence[str] = (),
+    survey: bool = False,
+) -> Report:
+    trials = in_order(trial for campaign in campaigns for trial in campaign.trials)
+    title = ", ".join(campaign.title for campaign in campaigns if campaign.trials)
+    limits = [limit for campaign in campaigns for limit in campaign.limits]
+    return Report(
+        command="dtype-audit",
+        findings=tuple(finding for campaign in campaigns for finding in campaign.findings()),
+        tables=(*tables.tabulate(trials, title), *extra, *([coverage(limits)] if limits else [])),
+        unchecked=tuple(each for campaign in campaigns for each in campaign.unchecked),
+        checked=tuple(unit for campaign in campaigns for unit in campaign.checked()),
+        notices=tuple(notices),
+        conclusion=_conclusion(campaigns),
+        survey=survey,
+    )
+
+
+def audit_targets(
+    given: Sequence[str],
+    scope: Scope,
+    *,
+    python: str | None,
+    timeout: float | None,
+    progress: Progress,
+) -> Report:
+    interpreter = find_interpreter(python)
+    choice = _choose(given or ("numpy", "native"), interpreter)
+    dtypes = [dtype for dtype in native.DTYPES if dtype in scope.dtypes or not scope.dtypes]
+    sums = not scope.ops or OPERATIONS["sum"] in scope.ops
+    if choice.native and not choice.targets and not (dtypes and sums):
+        raise OpcheckError(f"native has only sum, for {', '.join(native.DTYPES)}")
+
+    def audit(target: Target) -> Campaign:
+        limit, workers = timeout or DEFAULT_TIMEOUT, max(1, _WORKERS // len(choice.targets))
+        return audit_library(
+            target, scope, python=interpreter, timeout=limit, workers=workers, progress=progress
+        )
+
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        pending = pool.map(audit, choice.targets.values())
+        wanted = choice.native and dtypes and sums
+        extra = [native.error_against_size(dtypes, progress)] if wanted else []
+        campaigns = list(pending)
+    notices = []
+    if not given:
+        notices.append("No target was given, so this is a survey of the installed numpy.")
+        if choice.others:
+            others = ", ".join(choice.others)
+            notices.append(f"Also installed: {others}. Name any of them, or `installed` for all.")
+    return _report(campaigns, extra, notices, survey=not given)
+
+
+def audit_operator(
+    spec: str,
+    given: Sequence[str],
+    scope: Scope,
+    *,
+    python: str | None,
+    timeout: float | None,
+    progress: Progress,
+) -> Report:
+    interpreter = find_interpreter(python)
+    if len(scope.ops) != 1:
+        raise OpcheckError(
+            f"--call needs one --op, to say what it computes: {', '.join(OPERATIONS)}"
+        )
+    if len(given) > 1 or any(isinstance(target_named(name), str) for name in given):
+        raise OpcheckError(
+            "--call takes at most one target: the framework whose arrays it is given"
+        )
+    (target,) = _choose(given, interpreter).targets.values() if given else [TARGETS["numpy"]]
+    with progress(spec, None):
+        limit = timeout or DEFAULT_TIMEOUT
+        return _report([audit_call(spec, target, scope, python=interpreter, timeout=limit)])

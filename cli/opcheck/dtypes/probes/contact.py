@@ -1,0 +1,53 @@
+"""The first calls: does the operator take this dtype, and in which layouts?"""
+
+from contextlib import suppress
+
+from opcheck.dtypes import references
+from opcheck.dtypes.calls import CONTIGUOUS, STRIDED, VECTOR, WHOLE, Layout, Result
+from opcheck.dtypes.operations import Kind
+from opcheck.dtypes.probes.trial import CrashedError, Trial
+from opcheck.dtypes.probes.values import dense
+
+
+def check_small_inputs(trial: Trial) -> None:
+    # Some kernels take only whole vectors or blocks.
+    for trial.small in (4, 64):
+        if trial.operator.takes_axis:
+            _with_axis(trial)
+        else:
+            _without_axis(trial)
+        if trial.layouts:
+            return
+
+
+def _answer(trial: Trial, layout: Layout) -> Result | None:
+    outcome = trial.send(dense(trial, layout.shape(trial.small), layout.axis))
+    return outcome if isinstance(outcome, Result) else None
+
+
+def _takes(trial: Trial, layout: Layout) -> bool:
+    result = _answer(trial, layout)
+    if result and trial.accept(dense(trial, layout.shape(trial.small), layout.axis), result):
+        trial.layouts.append(layout)
+    return result is not None
+
+
+def _with_axis(trial: Trial) -> None:
+    if trial.op.kind is not Kind.REDUCTION or not _takes(trial, WHOLE):
+        _takes(trial, VECTOR)
+    _takes(trial, CONTIGUOUS)
+    _takes(trial, STRIDED)
+
+
+def _without_axis(trial: Trial) -> None:
+    """A norm works on the last axis. Others may mean that or the whole array, so ask."""
+    if not _takes(trial, VECTOR) or trial.op.kind is Kind.NORMALISATION:
+        _takes(trial, CONTIGUOUS)
+        return
+    call = dense(trial, CONTIGUOUS.shape(trial.small), CONTIGUOUS.axis)
+    with suppress(CrashedError):
+        result = _answer(trial, CONTIGUOUS)
+        if result is None or result.shape != references.shape_of(call):
+            return
+        if trial.op.kind is Kind.REDUCTION or not trial.mismatch(call, result):
+            trial.layouts.append(CONTIGUOUS)

@@ -1,0 +1,294 @@
+"""One operator and one dtype under audit: the means to call it, and what has been learnt."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+import numpy as np
+
+from opcheck.dtypes import faults, references
+from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
+from opcheck.dtypes.faults import Cause, Fault
+from opcheck.dtypes.formats import FORMATS, Format
+from opcheck.dtypes.operations import Core, Kind
+from opcheck.dtypes.operators import Operator
+from opcheck.dtypes.probes.plans import Plan
+from opcheck.dtypes.references import Rounding
+from opcheck.dtypes.runners import Pick, Runner
+
+_TIMED_FROM = 4096
+"""Smaller calls are mostly overhead, and say little about the time of large ones."""
+_HANGS_A_PROBE = 3
+
+
+class CrashedError(Exception):
+    """Ends a probe, since its other inputs would mostly crash the same way."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One element of a result, beside the right answer."""
+
+    call: Call
+    result: Result
+    index: tuple[int, ...]
+    got: float
+    want: Decimal
+    allowed: float
+    """The error that rounding explains."""
+
+    @property
+    def error(self) -> float:
+        if not (math.isfinite(self.got) and self.want.is_finite()):
+            return 0 if repr(float(self.got)) == repr(float(self.want)) else math.inf
+        return float(abs(Decimal(self.got) - self.want))
+
+    @property
+    def is_off(self) -> bool:
+        return self.error > self.allowed
+
+    def is_within(self, share: float) -> bool:
+        return self.error <= share * abs(float(self.want))
+
+    def fault(self, cause: Cause, message: str = "", bits: int | None = None) -> Fault:
+        whole = "float" not in self.call.x.dtype and self.want == self.want.to_integral_value()
+        return Fault(
+            cause=cause,
+            call=self.call,
+            result=self.result,
+            index=self.index,
+            got=self.got,
+            want=int(self.want) if whole else float(self.want),
+            message=message,
+            bits=bits,
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An accumulator as measured in one layout at one size."""
+
+    layout: Layout
+    n: int
+    bits: int
+    at_least: bool
+    """The input's range can show no more."""
+
+
+class Trial:
+    def __init__(
+        self, operator: Operator, dtype: str, runner: Runner, plan: Plan, hangs: Counter[str]
+    ) -> None:
+        self.operator, self.op, self.plan = operator, operator.op, plan
+        self.format = FORMATS[dtype]
+        self._runner = runner
+        self._hangs = hangs
+        self._pace: dict[tuple[int, int | None], float] = {}
+        self._crashed = False
+        self._crashes_from = math.inf
+
+        self.layouts: list[Layout] = []
+        self.small = 4
+        """The length of the small inputs."""
+        self.longest = math.inf
+        """Beyond this length a fault that is already found would spoil every result."""
+        self.kept_bits: int | None = None
+        """The fewest bits that partial results were seen to keep, if that is too few."""
+        self.answered = False
+        self.result_dtype: str | None = None
+        self.readings: list[Reading] = []
+        self.orders: dict[Layout, str] = {}
+        self.rank_0: dict[int | None, bool] = {}
+        self.pairs: dict[tuple[str, str, str], str | None] = {}
+        """(form, left, right) -> the result's dtype, or None if it was refused."""
+        self.faults: list[Fault] = []
+        self.refusal: str | None = None
+        """The first one of all."""
+        self.gaps: dict[str, str] = {}
+        """What was left out -> why."""
+
+    @property
+    def is_refused(self) -> bool:
+        return not self.answered and not self.faults and self.refusal is not None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.answered and not self.gaps and not self._crashed
+
+    def attempt(self, probe: Callable[["Trial"], None]) -> None:
+        name = probe.__name__.removeprefix("check_").replace("_", " ")
+        if self._hangs[name] >= _HANGS_A_PROBE:
+            self.gaps[name] = f"skipped, as it hung for {_HANGS_A_PROBE} other dtypes"
+            return
+        try:
+            probe(self)
+        except CrashedError as error:
+            self._hangs[name] += error.args[0].hung
+
+    def add(self, fault: Fault | None) -> None:
+        """Keep the first fault of each cause."""
+        if fault and not self.found(fault.cause):
+            self.faults.append(fault)
+
+    def found(self, cause: Cause) -> bool:
+        return any(fault.cause == cause for fault in self.faults)
+
+    def send(self, call: Call, pick: Pick | None = None) -> Result | Refusal:
+        """Make any call, valid or not. A crash is recorded, and ends the probe."""
+        limit = max(call.x.size, 64)
+        outcome: Outcome = self._runner.run(self.operator.script(call), limit=limit, pick=pick)
+        if isinstance(outcome, Crash):
+            self._record_crash(call, outcome)
+            raise CrashedError(outcome)
+        if isinstance(outcome, Refusal):
+            self.refusal = self.refusal or outcome.reason
+        return outcome
+
+    def _record_crash(self, call: Call, crash: Crash) -> None:
+        self._crashed = True
+        if call.x.size > 64:
+            self._crashes_from = call.x.size
+        kind = (call.x.size == 0, call.axis is not None and abs(call.axis) > 2)
+        for known in self.faults:
+            alike = (known.call.x.size == 0, abs(known.call.axis or 0) > 2) == kind
+            if known.cause.rule is faults.DIES.rule and alike:
+                if known.call.x.size <= call.x.size:
+                    return
+                self.faults.remove(known)
+                break
+        cause = faults.HANGS if crash.hung else faults.DIES
+        message = f"the process {crash.cause}"
+        self.faults.append(
+            Fault(
+                cause=cause,
+                call=call,
+                got=crash.cause,
+                want="a result or an exception",
+                message=message,
+            )
+        )
+
+    def run(self, call: Call, pick: Pick | None = None) -> Result | None:
+        """Make an ordinary call. None if it is left out or refused, or its shape is wrong."""
+        if call.x.size >= self._crashes_from or self._is_too_slow(call):
+            return None
+        outcome = self.send(call, pick)
+        if isinstance(outcome, Refusal):
+            why = f"shape {call.x.shape} is refused: {outcome.reason}"
+            self.gaps.setdefault("some inputs", why)
+            return None
+        if call.x.size >= _TIMED_FROM:
+            key, pace = (len(call.x.shape), call.axis), outcome.seconds / call.x.size
+            self._pace[key] = min(pace, self._pace.get(key, pace))
+        return outcome if self.accept(call, outcome) else None
+
+    def _is_too_slow(self, call: Call) -> bool:
+        """A loop in Python is not a hang, so sizes that could reach the time limit are left out."""
+        seconds = call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)
+        if not self.operator.is_users or seconds < self._runner.timeout / 4:
+            return False
+        why = f"too slow for {call.x.size:,} elements or more; a longer --timeout includes them"
+        self.gaps.setdefault("large inputs", why)
+        return True
+
+    def accept(self, call: Call, result: Result) -> bool:
+        """Record a result's dtype and any fault in it. True if its shape is right."""
+        self.answered = True
+        promised = self.promised(call)
+        if self.op.kind is not Kind.BINARY:
+            self.result_dtype = self.result_dtype or result.dtype
+            if promised and result.dtype and result.dtype != promised:
+                self.add(self.dtype_fault(call, result, promised))
+        return self.has_shape(call, result)
+
+    def promised(self, call: Call) -> str | None:
+        return self.operator.contract.result(call, self.operator.framework.defaults)
+
+    def dtype_fault(self, call: Call, result: Result, promised: str) -> Fault:
+        contract = self.operator.contract.name
+        return Fault(
+            cause=faults.WRONG_DTYPE,
+            call=call,
+            result=result,
+            got=result.dtype,
+            want=promised,
+            message=f"the result is {result.dtype}, where the {contract} contract gives {promised}",
+        )
+
+    def has_shape(self, call: Call, result: Result) -> bool:
+        shape = references.shape_of(call)
+        if result.shape != shape:
+            cause = faults.WRONG_SHAPE
+            self.add(Fault(cause=cause, call=call, result=result, got=result.shape, want=shape))
+        return result.shape == shape
+
+    def rounding(self, result: Result) -> Rounding:
+        """What may be lost to rounding, given the result's dtype and the faults found so far."""
+        formats = [self.format, FORMATS.get(result.dtype or "", FORMATS["float64"])]
+        if result.values.dtype.kind in "iu" and not self.format.is_float:
+            return Rounding(0, 0, 0)
+        floats: Sequence[Format] = [each for each in formats if each.is_float]
+        stored = max(each.roundoff for each in floats)
+        least = max(each.least for each in floats)
+        if self.kept_bits is None:
+            return Rounding(stored, min(stored, 2.0**-24), least)
+        narrow = max(stored, 2.0**-self.kept_bits)
+        return Rounding(narrow, narrow, least)
+
+    def call(self, layout: Layout, line: Line, n: int, lines: int = 2) -> Call:
+        return Call(self.op, (layout.array(self.format.name, line, n, lines),), layout.axis)
+
+    def sample(self, layout: Layout, line: Line, n: int, lines: int = 2) -> Sample | None:
+        """The first result of `line`, or a scan's last. Its values must be exact in the dtype."""
+        if n > self.longest:
+            return None
+        call = self.call(layout, line, n, lines)
+        shape = references.shape_of(call)
+        index = [0] * len(shape)
+        if self.op.kind is Kind.SCAN:
+            index[layout.axis or 0] = n - 1
+        result = self.run(call, Pick(shape, tuple(index)))
+        if result is None:
+            return None
+        want, scale = references.of_line(self.op, line, n, self.operator.parameters)
+        allowed = self.rounding(result).bound(self.op, n, float(want), scale)
+        return Sample(call, result, tuple(index), result.values.item(), want, allowed)
+
+    def compare(self, call: Call) -> Fault | None:
+        """Judge every element of a call's result. Its values must be small multiples of ½."""
+        result = self.run(call)
+        return None if result is None else self.mismatch(call, result)
+
+    def mismatch(self, call: Call, result: Result) -> Fault | None:
+        want, scale = references.of_call(call, self.operator.parameters, self.operator.affine)
+        n = call.x.size if call.axis is None else call.x.shape[call.axis]
+        rounding = self.rounding(result)
+        if self.op.core is Core.SUM and not self.op.counts:
+            # Every partial sum of halves is exact while it is this small, in any order.
+            n = 0 if 2 * np.max(scale, initial=0) * rounding.accumulated <= 1 else n
+        elif self.op.core is not Core.EXTREME and n * rounding.accumulated > 1 / 8:
+            return None
+        elif self.format.is_half and self.op.core is not Core.SUM:
+            # A pairwise sum in 16 bits loses too little to be diagnosed, but more than a wide one.
+            rounding = replace(rounding, stored=3 * rounding.stored)
+        allowed = rounding.bound(self.op, n, want, scale)
+        if self.op.counts and rounding.stored == 0:
+            if self.op.core is not Core.SUM:
+                return None
+            allowed = np.where(want == np.trunc(want), 0, 1)
+        got = result.values.reshape(want.shape)
+        with np.errstate(invalid="ignore"):
+            off = ~(abs(got - want) <= allowed) & (got != want) & ~np.isnan(want)
+        if not off.any():
+            return None
+        index = tuple(int(i) for i in np.argwhere(off)[0]) if want.ndim else ()
+        return Fault(
+            cause=faults.WRONG_VALUE,
+            call=call,
+            result=result,
+            index=index,
+            got=got[index].item(),
+            want=float(want[index]),
+        )

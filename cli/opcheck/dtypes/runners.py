@@ -1,0 +1,148 @@
+"""Where calls run: in a worker that is replaced when it dies, or in this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from opcheck.dtypes.calls import Crash, Outcome, Refusal, Result
+from opcheck.dtypes.contracts import Defaults
+from opcheck.dtypes.operators import Framework, Script
+from opcheck.dtypes.targets.adapter import Target
+from opcheck.errors import OpcheckError
+from opcheck.guest.audit.session import Session
+from opcheck.guest.channel import Blob
+from opcheck.process import Worker, WorkerLostError
+
+_IMPORT_SECONDS = 300
+
+Reply = tuple[Mapping[str, Any], Sequence[Blob]]
+
+
+class UnavailableError(OpcheckError):
+    """The framework or the user's function could not be loaded."""
+
+
+class Link(Protocol):
+    def ask(self, request: dict[str, Any], timeout: float) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+class WorkerLink:
+    def __init__(self, python: str) -> None:
+        self._worker = Worker("audit", python=python)
+
+    def ask(self, request: dict[str, Any], timeout: float) -> Reply:
+        message = self._worker.ask(request, timeout=timeout)
+        return message.body, message.blobs
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+class LocalLink:
+    """Runs `function` in the caller, so nothing can stop a crash or a hang."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._session = Session(function)
+
+    def ask(self, request: dict[str, Any], timeout: float) -> Reply:
+        return self._session.answer(request)
+
+    def close(self) -> None:
+        del self._session
+
+
+def find_installed(python: str, modules: Sequence[str]) -> list[str]:
+    """Those of `modules` that the interpreter could import."""
+    with Worker("audit", python=python) as worker:
+        body = worker.ask({"verb": "find", "modules": modules}, timeout=_IMPORT_SECONDS).body
+    if "error" in body:
+        raise UnavailableError(body["error"])
+    return list(body["installed"])
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Asks for one element of a result, provided that it has the right shape."""
+
+    shape: tuple[int, ...]
+    index: tuple[int, ...]
+
+
+class Runner:
+    """One framework, and at most one function of the user's, ready to be called."""
+
+    def __init__(
+        self,
+        connect: Callable[[], Link],
+        target: Target,
+        *,
+        timeout: float,
+        call: str | None = None,
+        setup: str = "",
+    ) -> None:
+        self.timeout = timeout
+        self._connect = connect
+        self._name = target.name
+        self._opening = {
+            "verb": "open",
+            "imports": f"{target.imports}\n{setup}",
+            "version": target.version,
+            "defaults": target.defaults,
+            "helpful": target.helpful,
+            "readers": {"other": target.to_numpy}
+            | ({"bfloat16": target.bfloat16[1]} if target.bfloat16 else {}),
+            "call": call,
+        }
+        self._link: Link | None = None
+        _, body = self._open()
+        defaults = Defaults(*body["defaults"])
+        self.framework = Framework(target, body["version"], defaults, tuple(body["installed"]))
+        self.function: Mapping[str, Any] | None = body["function"]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._link is not None:
+            self._link.close()
+            self._link = None
+
+    def _open(self) -> tuple[Link, Mapping[str, Any]]:
+        link = self._link = self._connect()
+        try:
+            body, _ = link.ask(self._opening, max(self.timeout, _IMPORT_SECONDS))
+        except WorkerLostError as lost:
+            body = {"error": f"while loading {self._opening['call'] or self._name}, {lost}"}
+        if "error" in body:
+            self._close()
+            raise UnavailableError(body["error"])
+        return link, body
+
+    def run(self, script: Script, *, limit: int, pick: Pick | None = None) -> Outcome:
+        """A result of more than `limit` elements comes back without its values."""
+        link = self._link or self._open()[0]
+        request = {
+            "verb": "call",
+            "inputs": script.imports + script.inputs,
+            "model": script.step.model,
+            "expression": script.step.expression,
+            "limit": limit,
+            "shape": pick and list(pick.shape),
+            "pick": pick and list(pick.index),
+        }
+        try:
+            body, blobs = link.ask(request, self.timeout)
+        except WorkerLostError as lost:
+            self._close()
+            return Crash(lost.cause, lost.timed_out)
+        if "error" in body:
+            return Refusal(body["error"])
+        values = np.frombuffer(blobs[0], body["carrier"])
+        return Result(body["dtype"], tuple(body["shape"]), values, body["seconds"], body["native"])

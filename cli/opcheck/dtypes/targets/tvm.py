@@ -1,0 +1,64 @@
+"""Apache TVM: Relax, compiled for LLVM with dynamic shapes, so one model serves every size."""
+
+from collections.abc import Collection
+
+from opcheck.dtypes.calls import Array, Call
+from opcheck.dtypes.contracts import SAME_DTYPE
+from opcheck.dtypes.targets.adapter import Step, Target, arguments
+
+_SAME_NAME = ("sum", "mean", "std", "prod", "cumsum", "cumprod", "min", "max")
+
+_MODEL = """\
+def compile_model():
+    n = [tvm.tirx.Var(f"n{{i}}", "int64") for i in range({rank})]
+{variables}
+    builder = relax.BlockBuilder()
+    with builder.function("main", [{names}]):
+        builder.emit_func_output(builder.emit({expression}))
+    return relax.VirtualMachine(tvm.compile(builder.get(), target="llvm"), tvm.cpu())
+
+
+model = compile_model()"""
+
+
+def _variable(name: str, array: Array) -> str:
+    shape = f"n[-{len(array.shape)}:]" if array.shape else "[]"
+    return f'    {name} = relax.Var("{name}", relax.TensorType({shape}, "{array.dtype}"))'
+
+
+def _graph(call: Call, expression: str, installed: Collection[str]) -> Step:
+    arrays = {name: x for name, x in arguments(call, expression).items() if isinstance(x, Array)}
+    model = _MODEL.format(
+        rank=max(len(array.shape) for array in arrays.values()),
+        variables="\n".join(_variable(name, array) for name, array in arrays.items()),
+        names=", ".join(arrays),
+        expression=expression,
+    )
+    return Step(f'model["main"]({", ".join(arrays)})', model)
+
+
+TARGET = Target(
+    name="tvm",
+    aliases=("apache-tvm",),
+    module="tvm",
+    imports="import tvm\nfrom tvm import relax",
+    version="tvm.__version__",
+    tensor="tvm.runtime.tensor({x})",
+    to_numpy="y.numpy()",
+    bfloat16=("tvm.runtime.tensor({x}.astype(ml_dtypes.bfloat16))", "y.numpy().astype(np.float32)"),
+    operations={
+        **{name: f"relax.op.{name}(x{{along}})" for name in _SAME_NAME},
+        "var": "relax.op.variance(x{along})",
+        "softmax": "relax.op.nn.softmax(x{along})",
+        "layer_norm": "relax.op.nn.layer_norm(x, weight, bias, axes=-1, epsilon={eps})",
+        "rms_norm": "relax.op.nn.rms_norm(x, weight, axes=-1, epsilon={eps})",
+        "add": "relax.op.add(a, b)",
+        "sub": "relax.op.subtract(a, b)",
+        "mul": "relax.op.multiply(a, b)",
+        "div": "relax.op.divide(a, b)",
+    },
+    contract=SAME_DTYPE,
+    compiles=True,
+    takes_numbers=False,
+    graph=_graph,
+)

@@ -1,0 +1,5 @@
+"""Assertions for test suites. They run opcheck's probes in the calling process."""
+
+from opcheck.testing.drift import assert_no_drift
+
+__all__ = ["assert_no_drift"]

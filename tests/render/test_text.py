@@ -92,6 +92,13 @@ def test_findings_with_one_cause_show_as_one():
     assert all(f"a.cc:{n}" in text(sample, uncut=True) for n in range(1, 31))
 
 
+def test_a_group_lists_what_differs():
+    tensors = [finding(location=None, subject=f"model.pt: {name}", group="g") for name in "ab"]
+    assert "also in:\n       b\n" in text(report(*tensors))
+    one_line = [finding(subject=f"f({dtype})", group="g") for dtype in ("float16", "float32")]
+    assert "also in:\n       f(float32)\n" in text(report(*one_line))
+
+
 def test_long_tables_and_reasons_are_cut():
     table = Table("t", "T", tuple({"name": f"row{n}z", "n": n} for n in range(100)))
     unchecked = tuple(Unchecked(f"file{n}z", f"reason {n % 20}") for n in range(200))

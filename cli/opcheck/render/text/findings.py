@@ -51,7 +51,7 @@ def _write_group(page: Page, group: Group) -> None:
     for detail in (*([first.message] if headline != first.message else []), *first.details):
         page.paragraph(detail, lead=bullet)
     if others:
-        _write_others(page, others, bullet)
+        _write_others(page, first, others, bullet)
     if first.fix:
         page.paragraph(first.fix, lead=(f"{margin} = fix: ", GUTTER), hang=len(bullet[0]))
     if first.reproducer and page.screen.uncut:
@@ -60,15 +60,25 @@ def _write_group(page: Page, group: Group) -> None:
             page.add(f"{margin}     ", line)
 
 
-def _write_others(page: Page, others: Group, bullet: tuple[str, str]) -> None:
+def _write_others(page: Page, first: Finding, others: Group, bullet: tuple[str, str]) -> None:
     indent = len(bullet[0]) + 2
     shown, hidden = page.cut(others, MAX_OTHERS)
     page.add(bullet, "also in:")
     for finding in shown:
-        text = wording.place(finding) + (f": {finding.message}" if page.screen.uncut else "")
+        text = _beside(first, finding) + (f": {finding.message}" if page.screen.uncut else "")
         page.paragraph(text, lead=(" " * indent, ""), hang=indent + 2)
     if hidden:
         page.more(f"{hidden:,} more", indent)
+
+
+def _beside(first: Finding, finding: Finding) -> str:
+    """What tells `finding` from the first of its group."""
+    if finding.location and finding.location != first.location:
+        return wording.place(finding)
+    file, colon, rest = finding.subject.partition(": ")
+    return wording.visible(
+        rest if rest and first.subject.startswith(file + colon) else finding.subject
+    )
 
 
 def _write_snippet(page: Page, finding: Finding, margin: str, style: str) -> None:

@@ -189,7 +189,7 @@ LANGUAGE = '''
 
 def test_order_scopes_warnings_and_tracebacks(tmp_path, python):
     write(tmp_path, LANGUAGE)
-    run = assert_same(tmp_path, "program.py", python=python)
+    run = assert_same(tmp_path, "program.py", python=python, env={"PYTHONUNBUFFERED": ""})
     assert "ZeroDivisionError: division by zero\nfinalized 0" in run.stderr
     assert len(run.report["unchecked"]) == 1
     assert run.table("program")[0]["files"] == 1
@@ -227,6 +227,28 @@ def test_a_syntax_error_reads_the_same(tmp_path, source):
     write(tmp_path, source)
     write(tmp_path, "def f(:", "broken.py")
     assert "SyntaxError" in assert_same(tmp_path, "program.py").stderr
+
+
+def test_code_sent_to_a_child_by_value_is_watched_there(tmp_path):
+    program = write(
+        tmp_path,
+        """
+        import marshal, subprocess, sys
+        def work():
+            import numpy as np
+            print(np.ones(1, "float32") + np.ones(1))  # mix
+        child = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
+        subprocess.run([sys.executable, "-c", child], input=marshal.dumps(work.__code__))
+        """,
+    )
+    assert_marks(assert_same(tmp_path, "program.py"), program)
+
+
+def test_a_child_on_an_old_python_runs_and_is_listed(tmp_path):
+    old = other_python("3.8")
+    write(tmp_path, f"import subprocess; subprocess.run([{old!r}, '-c', 'print(1)'])")
+    (unchecked,) = assert_same(tmp_path, "program.py").report["unchecked"]
+    assert unchecked["reason"] == "watching needs Python 3.10 or later"
 
 
 def test_a_timeout_raised_from_a_signal_is_not_swallowed(tmp_path):

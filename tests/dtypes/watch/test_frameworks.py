@@ -137,7 +137,8 @@ def test_jax(tmp_path):
         import numpy as np
 
         h, s = jnp.ones(3, jnp.float16), jnp.ones(3)
-        s * 2, h * jnp.asarray(0.5), h * jnp.where(h > 0, 1.0, 0.0), s / np.sqrt(2)
+        s * 2, h * jnp.asarray(0.5), s / np.sqrt(2)
+        h * jnp.where(h > 0, 1.0, 0.0)  # note
         h + s  # mix
         h / 70000  # mix
         s + np.ones(3)  # mix
@@ -170,7 +171,7 @@ def test_jax(tmp_path):
     )
     run = assert_same(tmp_path, "program.py")
     assert_marks(run, program)
-    assert "under a jax transform only dtypes are seen" in limits(run)["program.py:24"]
+    assert "under a jax transform only dtypes are seen" in limits(run)["program.py:25"]
 
 
 @pytest.mark.needs("numba")

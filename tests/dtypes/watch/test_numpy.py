@@ -110,6 +110,7 @@ REDUCTIONS = """
         return values.max(axis)
 
     Layer().norm(noise), mean(noise, axis=0)
+    functools.wraps(np.sum)(lambda values: values.max())(noise)
 """
 
 
@@ -174,6 +175,27 @@ def test_findings_carry_their_evidence(tmp_path):
     assert narrowed["evidence"].items() >= {"op": "+=", "want": 2**24 + 1, "got": 2**24}.items()
 
 
+def test_each_suggested_change_cures_its_drift(tmp_path):
+    cases = {
+        'np.full((20_000, 2), 0.1, "float16"){}.sum(axis=0, {})': "pass dtype=np.float32",
+        'np.full((1_000_000, 2), 0.1, "float16"){}.sum(axis=0, {})': "pass dtype=np.float64",
+        'np.full((1_000_000, 2), 0.1, "float32"){}.mean(axis=0, {})': "pass dtype=np.float64",
+        "np.linalg.norm(np.float16([300, 300]){}, {})": (
+            "cast the input first, with .astype(np.float32)"
+        ),
+        "np.arange(1, 30){}.prod({})": "pass dtype=np.float64",
+    }
+    faulty = [call.format("", "") for call in cases]
+    cured = [
+        call.format("", fix.split()[-1]) if "pass" in fix else call.format(fix.split()[-1], "")
+        for call, fix in cases.items()
+    ]
+    write(tmp_path, "\n".join(["import numpy as np", *faulty, *cured]))
+    run = watch(tmp_path, "program.py")
+    assert [finding["fix"] for finding in run.findings()] == list(cases.values())
+    assert run.table("watched")[0]["judged"] == 2 * len(cases)
+
+
 def test_a_call_that_is_not_understood_is_counted_and_not_judged(tmp_path):
     write(
         tmp_path,
@@ -236,4 +258,5 @@ def test_a_line_that_sees_only_scalars_is_dropped_and_listed(tmp_path):
     )
     run = watch(tmp_path, program)
     assert_marks(run, program)
-    assert limits(run) == {"program.py": "line 6: no longer watched after 1,000 runs on scalars"}
+    assert limits(run) == {"1 line": "no longer watched after 1,000 runs without an array"}
+    assert run.table("dropped") == [{"file": "program.py", "lines": "6"}]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from watching import CACHING, alone, assert_marks, assert_same, watch, write
+from watching import CACHING, alone, assert_marks, assert_same, limits, watch, write
 
 from harness import ROOT, check, opcheck
 
@@ -91,6 +91,14 @@ def test_a_program_that_was_not_watched_is_not_clean(tmp_path, command, words):
     write(tmp_path, ARRAYS)
     run = check("dtype-audit", "--", *command, cwd=tmp_path)
     assert run.status == 2 and words in reasons(run)
+
+
+def test_a_script_that_a_runner_compiles_itself_is_listed(tmp_path):
+    write(tmp_path, "import library")
+    library = write(tmp_path, ARRAYS, "library.py")
+    run = watch(tmp_path, "-m", "cProfile", "-o", "profile", "program.py")
+    assert_marks(run, library)
+    assert limits(run) == {"program.py": "named in the command, but not watched"}
 
 
 def test_python_behind_a_shell_script_is_watched(tmp_path):

@@ -54,8 +54,8 @@ def _damage(drift: Drift) -> str:
     if not FORMATS[drift.result].is_inexact:
         return f"{drift.result} wrapped"
     if not math.isfinite(abs(got)):
-        return f"{drift.result} overflowed, though the input is finite"
-    if abs(got - want) > 10 * abs(want):
+        return f"{drift.result} overflowed" if math.isinf(abs(got)) else "it is not a number"
+    if abs(got - want) >= 10 * abs(want):
         return f"off by {abs(got - want):.3g}"
     return f"{100 * abs(got - want) / abs(want):.3g}% off"
 

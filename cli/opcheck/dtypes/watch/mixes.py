@@ -11,7 +11,7 @@ from opcheck.guest.watch.formats import FORMATS
 from opcheck.report import Finding, Severity, Value
 
 _SIDES = ("left", "right")
-_SCALARS = ("python", "scalar", "weak")
+_SCALARS = ("python", "scalar")
 
 
 class Effect(enum.StrEnum):
@@ -80,7 +80,7 @@ def finding(mix: Mix, verdict: Verdict, excerpt: Excerpt) -> Finding:
         snippet=excerpt.line,
         span=excerpt.span,
         evidence=evidence,
-        group=f"{operation} gives {mix.result}" if harmless else None,
+        group="different dtypes are combined, and no harm was seen" if harmless else None,
         unit=excerpt.location.path,
     )
 
@@ -113,7 +113,7 @@ def _words(mix: Mix, verdict: Verdict) -> tuple[str, tuple[str, ...], str]:
             fix += f", or the {side} one with {cast(mix.library, mix.result)} if that is meant"
             return f": the {dtype} array is widened", (), fix
     details = ("autocast is on",) if mix.on_purpose else ()
-    return ", and no harm was seen", details, "none is needed; a cast would show that it is meant"
+    return "", details, "none is needed, as no harm was seen; a cast would show that it is meant"
 
 
 def _wide_enough(mix: Mix) -> str:

@@ -27,7 +27,7 @@ class Mix:
     library: str
     dtypes: tuple[str, str]
     forms: tuple[str, str]
-    """array, 0-d, scalar (numpy's), weak (jax's) or python."""
+    """array, 0-d, scalar (a library's own), weak (jax's) or python."""
     result: str
     on_purpose: bool = False
     """Under autocast."""
@@ -114,7 +114,7 @@ def _add(seen: Observations, record: Any) -> None:
         seen.skipped_parts[record["subject"]] = record["reason"]
     else:
         # pytest's pass renumbers the expressions of a file that is also imported plainly.
-        _add_at(seen, replace(Place.parse(record["site"]), expression=0), record)
+        _add_at(seen, replace(Place.parse(record["site"]), expression=""), record)
 
 
 def _add_at(seen: Observations, place: Place, record: Any) -> None:

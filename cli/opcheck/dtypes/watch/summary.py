@@ -1,5 +1,6 @@
 """Turns observations into the report, with all that went unseen."""
 
+import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,8 @@ from opcheck.report import Finding, Location, Report, Row, Table, Unchecked, cov
 from opcheck.report.findings import display_path
 
 _LONGEST_COMMAND = 60
+_FILES_AT_A_GLANCE = 8
+_CAPTION = "lines: those that computed with arrays. judged: reduction calls that were checked."
 
 
 def summarise(
@@ -39,10 +42,14 @@ def summarise(
         "processes": seen.processes,
         "files": len(seen.files),
     }
+    files = tuple(_files(seen))
     tables = (
         Table("program", "Program", (run,), detail=True),
-        Table("watched", "Watched", tuple(_files(seen)), caption=_CAPTION),
-        coverage(_limits(seen)),
+        Table(
+            "watched", "Watched", files, caption=_CAPTION, detail=len(files) > _FILES_AT_A_GLANCE
+        ),
+        Table("dropped", "Lines no longer watched", tuple(_dropped(seen)), detail=True),
+        coverage(_limits(seen, argv)),
     )
     return Report(
         command="dtype-audit",
@@ -53,9 +60,6 @@ def summarise(
         conclusion=f"The program {ending}. {_extent(seen)}",
         interrupted=ended.interrupted,
     )
-
-
-_CAPTION = "Lines that met arrays, and their reduction calls that were sampled."
 
 
 def _ending(ended: Ended, timeout: float | None) -> str:
@@ -116,21 +120,28 @@ def _where(place: Place) -> str:
     return str(Location.of(place.path, place.line))
 
 
-def _limits(seen: Observations) -> Iterator[tuple[str, str]]:
+def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]]:
     calls = Counter[tuple[str, int, str, str]]()
     for (place, op, reason), count in seen.not_judged.items():
         calls[display_path(place.path), place.line, op, reason] += count
     for (path, line, op, reason), count in sorted(calls.items()):
         yield f"{path}:{line}", f"{op} not judged ({counted(count, 'call')}): {reason}"
-    idle = defaultdict(list)
+    if seen.idle:
+        reason = f"no longer watched after {SCALAR_CALLS:,} runs without an array"
+        yield counted(len(_lines(seen.idle)), "line"), reason
+    # A runner such as cProfile or pdb compiles its script itself.
+    known = {os.path.realpath(path) for path in (*seen.files, *seen.skipped_files)}
+    for name in argv if seen.files else ():
+        if name.endswith(".py") and os.path.isfile(name) and os.path.realpath(name) not in known:
+            yield display_path(name), "named in the command, but not watched"
+
+
+def _dropped(seen: Observations) -> Iterator[Row]:
+    lines = defaultdict(list)
     for path, line in sorted(_lines(seen.idle)):
-        idle[path].append(line)
-    for path, lines in idle.items():
-        which = ("line " if len(lines) == 1 else "lines ") + ", ".join(map(str, lines))
-        yield (
-            display_path(path),
-            f"{which}: no longer watched after {SCALAR_CALLS:,} runs on scalars",
-        )
+        lines[path].append(line)
+    for path, numbers in lines.items():
+        yield {"file": display_path(path), "lines": ", ".join(map(str, numbers))}
 
 
 def _unseen(seen: Observations, command: str, include: Sequence[str]) -> Iterator[Unchecked]:

@@ -46,7 +46,7 @@ class Library:
             return (1,)
 
     def form(self, array: Any) -> str:
-        """array, 0-d, scalar (numpy's own), or weak if it takes the other operand's dtype."""
+        """array, 0-d, scalar, or weak: an array that takes the other operand's dtype."""
         return "array" if self.shape(array) else "0-d"
 
     def is_mixing_on_purpose(self, array: Any) -> bool:
@@ -57,7 +57,8 @@ class Library:
         import numpy
 
         try:
-            return numpy.asarray(array)
+            values = numpy.asarray(array)
+            return numpy.from_dlpack(array) if values.dtype == object else values
         except Exception:
             raise NotJudgedError(f"numpy cannot read this {self.name} array") from None
 
@@ -131,7 +132,9 @@ class _Torch(Library):
 
 class _Jax(Library):
     def form(self, array: Any) -> str:
-        return "weak" if getattr(array, "weak_type", False) else super().form(array)
+        if getattr(array, "weak_type", False):
+            return "weak" if array.ndim else "scalar"
+        return super().form(array)
 
     def values(self, array: Any) -> Any:
         jax = sys.modules["jax"]

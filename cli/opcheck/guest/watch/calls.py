@@ -57,7 +57,7 @@ def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> 
     module = getattr(callee, "__module__", None)
     if type(receiver).__name__ == "ufunc":
         name, module = f"{receiver.__name__}.{name}", type(receiver).__module__  # type: ignore[union-attr]
-    if name not in OPERATIONS:
+    if name not in OPERATIONS or _wraps_another_package(callee):
         return None
     if is_method := library_of(receiver) is not None:
         positional.insert(0, receiver)
@@ -89,6 +89,14 @@ def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> 
     return Call(name, owner, array, library, positional, keywords) if owner else None
 
 
+def _wraps_another_package(callee: Any) -> bool:
+    """functools.wraps lends a library's names to a function that may do anything."""
+    if type(callee) is not FunctionType:
+        return False
+    home = str(callee.__globals__.get("__name__"))
+    return home.partition(".")[0] != str(callee.__module__).partition(".")[0]
+
+
 def _owner(module: Any, library: Library) -> str | None:
     if not isinstance(module, str):
         return None
@@ -103,6 +111,8 @@ def _owner(module: Any, library: Library) -> str | None:
 def interpret(call: Call, rank: int) -> Request:
     """Raises NotJudgedError for a call whose meaning is not certain."""
     dialect = DIALECTS.get(call.owner, ARRAY_API)
+    if dialect is ARRAY_API and not hasattr(type(call.array), "__array_namespace__"):
+        raise NotJudgedError(f"the conventions of {call.owner} are not known")
     op = OPERATIONS[call.name]
     given = _bind(call, op, dialect)
     if isinstance(given.get("axis"), bool):  # torch.var(x, False)

@@ -93,6 +93,8 @@ def compare(
         raise NotJudgedError("its result has another shape than was expected")
     if source.kind == "complex" and target.kind != "complex" and request.has_dtype:
         raise NotJudgedError("dtype= drops its imaginary parts")
+    if source.is_inexact and not target.is_inexact and not request.has_dtype:
+        raise NotJudgedError("out= drops its fractions")
     most = max(_FEWEST_OUTPUTS, min(budget // terms, 4096))
     last = result[0]
     if is_scan:

@@ -104,10 +104,10 @@ class _Rewriter:
         if not self._is_watched(node):
             return self._rebuild(node, self.visit)
         self.expressions += 1
-        number = self.expressions
-        key = _at(node, ast.Constant(expression_key(number, self._path)))
+        expression = expression_key(self._path, node.lineno, self.expressions)
+        key = _at(node, ast.Constant(expression))
         test = _at(node, ast.Compare(key, [ast.In()], [_at(node, ast.Name(IDLE, ast.Load()))]))
-        plain, tapped = self._plain(node), self._tapped(node, number)
+        plain, tapped = self._plain(node), self._tapped(node, expression)
         if isinstance(node, ast.stmt):
             return _at(node, ast.If(test, [plain], [tapped]))
         return _at(node, ast.IfExp(test, plain, tapped))
@@ -159,31 +159,31 @@ class _Rewriter:
     def _plain(self, node: Any) -> Any:
         return self._scope(node) if isinstance(node, _SCOPES) else self._rebuild(node, self._plain)
 
-    def _tapped(self, node: Any, number: int) -> Any:
+    def _tapped(self, node: Any, expression: str) -> Any:
         if isinstance(node, _SCOPES):
             return self._scope(node)
-        new = self._rebuild(node, lambda child: self._tapped(child, number))
+        new = self._rebuild(node, lambda child: self._tapped(child, expression))
         if not self._is_watched(node):
             return new
         if isinstance(new, ast.BinOp):
-            return self._operation(new, number)
+            return self._operation(new, expression)
         if isinstance(new, ast.AugAssign):
-            return self._update(new, number)
-        return self._reduction(new, node.func, number)
+            return self._update(new, expression)
+        return self._reduction(new, node.func, expression)
 
-    def _site(self, node: Any, operator: str, number: int) -> ast.expr:
+    def _site(self, node: Any, operator: str, expression: str) -> ast.expr:
         span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
-        return _at(node, ast.Constant(Place(self._path, *span, operator, number).key))
+        return _at(node, ast.Constant(Place(self._path, *span, operator, expression).key))
 
-    def _operation(self, node: ast.BinOp, number: int) -> ast.expr:
-        site = self._site(node, _OPERATORS[type(node.op)][0], number)
+    def _operation(self, node: ast.BinOp, expression: str) -> ast.expr:
+        site = self._site(node, _OPERATORS[type(node.op)][0], expression)
         operation = _at(node, ast.BinOp(_tap(node, "take"), node.op, _tap(node, "take")))
         return _call(node, _tap(node, "operands", site, node.left, node.right), operation)
 
-    def _update(self, node: ast.AugAssign, number: int) -> ast.stmt:
+    def _update(self, node: ast.AugAssign, expression: str) -> ast.stmt:
         """`o[i] += b` loads and stores `take()[take()]`, so `o` and `i` are evaluated once."""
         symbol, function = _OPERATORS[type(node.op)]
-        site = self._site(node, symbol + "=", number)
+        site = self._site(node, symbol + "=", expression)
         store = copy.copy(node.target)
         parts = []
         for field in ("value", "slice"):
@@ -199,7 +199,7 @@ class _Rewriter:
         operation = _tap(node, function, _tap(node, "take"), _tap(node, "take"))
         return _at(node, ast.Assign([store], _call(node, begin, operation)))
 
-    def _reduction(self, node: ast.Call, callee: ast.expr, number: int) -> ast.expr:
+    def _reduction(self, node: ast.Call, callee: ast.expr, expression: str) -> ast.expr:
         """The call keeps its form, so that it fails with the same words when it is wrong."""
         values = list(node.args)
         layout = [""] * len(values)
@@ -219,7 +219,7 @@ class _Rewriter:
             named.col_offset = max(0, callee.end_col_offset - len(callee.attr))
             if self._compiles_as_method(callee, layout):
                 _at(named, call)
-        site = self._site(named, "()", number)
+        site = self._site(named, "()", expression)
         shape = _at(node, ast.Constant(tuple(layout)))  # type: ignore[arg-type]
         return _call(node, _tap(node, "call", site, shape, node.func, *values), call)
 

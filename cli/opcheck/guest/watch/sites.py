@@ -6,7 +6,9 @@ process that never read its file, such as a worker that got it by cloudpickle.
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from importlib.util import source_hash
 from math import log2, prod
+from sys import intern
 
 from .journal import journal
 
@@ -31,23 +33,24 @@ class Place:
     end_line: int
     end_column: int
     operator: str
-    expression: int
-    """The number, within the file, of the outermost watched expression around it."""
+    expression: str
+    """The key of the outermost watched expression around it."""
 
     @property
     def key(self) -> str:
         span = f"{self.line} {self.column} {self.end_line} {self.end_column}"
-        return f"{span} {self.operator} {expression_key(self.expression, self.path)}"
+        return f"{span} {self.operator} {self.expression} {self.path}"
 
     @classmethod
     def parse(cls, key: str) -> "Place":
         line, column, end_line, end_column, operator, expression, path = key.split(" ", 6)
         span = int(line), int(column), int(end_line), int(end_column)
-        return cls(path, *span, operator, int(expression))
+        return cls(path, *span, operator, expression)
 
 
-def expression_key(number: int, path: str) -> str:
-    return f"{number} {path}"
+def expression_key(path: str, line: int, number: int) -> str:
+    """Spelt like a name, so that Python interns it, and finding it in `idle` compares no text."""
+    return "e" + source_hash(ascii((path, line, number)).encode()).hex()
 
 
 class Site:
@@ -56,7 +59,7 @@ class Site:
         self.key = key
         self.operator = place.operator
         self.has_arrays = False
-        self._expression = expression_key(place.expression, place.path)
+        self._expression = intern(place.expression)
         self._scalar_calls = 0
         self._shapes: set[Hashable] = set()
         self._schedules: dict[Hashable, list[int]] = {}

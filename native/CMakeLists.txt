@@ -17,6 +17,10 @@ install(FILES include/opcheck.h DESTINATION opcheck/include)
 install(DIRECTORY shapes/ DESTINATION opcheck/shape_probe)
 
 add_subdirectory(src)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_SIZEOF_VOID_P EQUAL 8
+   AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  add_subdirectory(preload)
+endif()
 
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})

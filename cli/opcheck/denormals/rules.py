@@ -88,8 +88,7 @@ MODE_CHANGED = Rule(
         "The mode outlives the code that set it. Unrelated code on that thread then loses its "
         "subnormals, or loses the flushing that its caller asked for."
     ),
-    example="void process(void) {\n  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); /* never put back */"
-    "\n}",
+    example="_MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);\nprocess(block);\nreturn; /* still on */",
     fix=(
         "Save the mode and put back what was there, as opcheck.flush_denormals() and "
         "OPCHECK_FLUSH_SCOPE from opcheck.h do."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, ParamSpec, TypeVar
 
 from opcheck._native import lib
+from opcheck.kernels.threads import all_threads
 
 FTZ, DAZ = 1, 2
 MODES = {"ieee": 0, "ftz": FTZ, "daz": DAZ, "ftz+daz": FTZ | DAZ}
@@ -74,7 +75,7 @@ class flush_denormals:
         with ExitStack() as undo:
             undo.callback(lib.oc_set_mode, lib.oc_get_mode())
             if self._threads == "all":
-                raise NotImplementedError
+                undo.enter_context(all_threads(self._bits))
             lib.oc_set_mode(self._bits)
             if lib.oc_observe_mode() & self._bits != self._bits:
                 raise RuntimeError("this CPU does not flush subnormals when asked to")

@@ -1,0 +1,136 @@
+"""opcheck bench-denormals"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from opcheck.commands.checking import checking
+from opcheck.commands.options import SECONDS, Number, python_option, timeout_option
+from opcheck.progress import Progress
+from opcheck.report import Report
+
+_SURVEY, _CALL, _MODEL, _PROGRAM = "the survey", "--call", "--onnx", "a program"
+_APPLIES_TO = {
+    **dict.fromkeys(("kernel", "dtype", "isa", "density", "size"), (_SURVEY,)),
+    **dict.fromkeys(("input", "dim"), (_MODEL,)),
+    **dict.fromkeys(("timeout", "no_locate"), (_CALL, _MODEL, _PROGRAM)),
+    "python": (_CALL, _MODEL),
+}
+
+
+class _Assignment(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not generic.
+    def __init__(self, name: str, value_type: Any) -> None:
+        self.name = name
+        self._value_type = value_type
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        key, _, text = str(value).partition("=")
+        if not key or not text:
+            self.fail(f"{value!r} is not {self.name}.", param, ctx)
+        return key, self._value_type.convert(text, param, ctx)
+
+
+def _refuse_stray_options(targets: list[str]) -> None:
+    if len(targets) > 1:
+        raise click.UsageError(f"give one workload, not {' and '.join(targets)}")
+    target, context = (targets or [_SURVEY])[0], click.get_current_context()
+    for name, kinds in _APPLIES_TO.items():
+        if (
+            target not in kinds
+            and context.get_parameter_source(name) is ParameterSource.COMMANDLINE
+        ):
+            option = "--" + name.replace("_", "-")
+            raise click.UsageError(f"{option} goes with {' or '.join(kinds)}, not with {target}")
+
+
+@click.command("bench-denormals", options_metavar="[OPTIONS] [--]")
+@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[PROGRAM [ARG]...]")
+@click.option("--call", metavar="FILE_OR_MODULE:NAME", help="A Python callable with no arguments.")
+@click.option("--onnx", type=click.Path(path_type=Path), metavar="MODEL", help="An ONNX model.")
+@click.option(
+    "--input",
+    type=_Assignment("NAME=FILE.npy", click.Path(path_type=Path)),
+    metavar="NAME=FILE.npy",
+    multiple=True,
+    help="An input of the model.  [default: seeded values]",
+)
+@click.option(
+    "--dim",
+    type=_Assignment("NAME=N", click.IntRange(min=1)),
+    multiple=True,
+    help="A symbolic dimension of the model.  [default: 1]",
+)
+@click.option("--no-locate", is_flag=True, help="Skip the sampled pass that finds the lines.")
+@click.option("--budget", type=SECONDS, metavar="SECONDS", help="Time to spend on measuring.")
+@timeout_option(300, "Time limit for one run, call or import.")
+@python_option
+@click.option("--kernel", multiple=True, metavar="KERNEL", help="Survey only this kernel.")
+@click.option("--dtype", multiple=True, metavar="DTYPE", help="Survey only this type.")
+@click.option("--isa", multiple=True, metavar="ISA", help="Survey this instruction set.")
+@click.option(
+    "--density",
+    type=Number(0, 1),
+    multiple=True,
+    metavar="FRACTION",
+    help="Survey with this share of subnormal operands.",
+)
+@click.option("--size", type=click.IntRange(min=1), metavar="N", help="Survey with N elements.")
+@checking
+def command(
+    *,
+    program: tuple[str, ...],
+    call: str | None,
+    onnx: Path | None,
+    input: tuple[tuple[str, Path], ...],
+    dim: tuple[tuple[str, int], ...],
+    no_locate: bool,
+    budget: float | None,
+    timeout: float,
+    python: str | None,
+    kernel: tuple[str, ...],
+    dtype: tuple[str, ...],
+    isa: tuple[str, ...],
+    density: tuple[float, ...],
+    size: int | None,
+    progress: Progress,
+) -> Report:
+    """Measure what subnormals cost, with flushing on and off.
+
+    Given your workload, it says whether that is slow here, which lines compute with subnormals,
+    whether flushing them is safe, and which threads flush. The workload runs many times. With
+    none, it surveys this CPU with built-in kernels.
+
+    \b
+    Examples:
+      opcheck bench-denormals --call train.py:step
+      opcheck bench-denormals --onnx model.onnx --dim batch=8
+      opcheck bench-denormals -- ./reverb input.wav
+      opcheck bench-denormals --kernel div --dtype float32
+    """
+    given = {_CALL: call, _MODEL: onnx, _PROGRAM: program or None}
+    targets = [kind for kind, value in given.items() if value is not None]
+    _refuse_stray_options(targets)
+    if not targets:
+        from opcheck.denormals.survey import survey
+
+        return survey(
+            kernels=kernel,
+            dtypes=dtype,
+            isas=isa,
+            densities=density,
+            size=size,
+            budget=budget,
+            progress=progress,
+        )
+    from opcheck.denormals.workloads import bench
+
+    settings = bench.Settings(
+        budget=budget, timeout=timeout, locate=not no_locate, python=python, progress=progress
+    )
+    if call is not None:
+        return bench.bench_call(call, settings)
+    if onnx is not None:
+        return bench.bench_model(onnx, dict(input), dict(dim), settings)
+    return bench.bench_program(program, settings)

@@ -1,0 +1,1 @@
+"""bench-denormals on the user's own callable, program or ONNX model."""

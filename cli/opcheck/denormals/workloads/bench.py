@@ -1,0 +1,109 @@
+"""bench-denormals for each kind of workload."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opcheck.denormals.workloads.calls import Call
+from opcheck.denormals.workloads.judging import exposure, flushing, modes, speed
+from opcheck.denormals.workloads.judging.answers import Answer
+from opcheck.denormals.workloads.preload import find_library
+from opcheck.denormals.workloads.programs import Program, read_input
+from opcheck.denormals.workloads.sessions import Workload
+from opcheck.denormals.workloads.study import measure
+from opcheck.errors import MissingExtraError, OpcheckError
+from opcheck.process import find_interpreter
+from opcheck.progress import Progress
+from opcheck.report import Report, Unchecked, coverage
+from opcheck.report.findings import display_path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    budget: float | None
+    timeout: float
+    locate: bool
+    python: str | None
+    progress: Progress
+
+
+def answer_questions(workload: Workload, settings: Settings) -> list[Answer]:
+    study = measure(workload, settings.budget, settings.locate, settings.progress)
+    subject = workload.subject
+    return [
+        speed.judge(subject, study),
+        exposure.judge(subject, study),
+        flushing.judge(subject, study, is_program=workload.is_program),
+        modes.judge(subject, study),
+    ]
+
+
+def to_report(subject: str, answers: Sequence[Answer], notices: Sequence[str] = ()) -> Report:
+    limits = [limit for answer in answers for limit in answer.limits]
+    unchecked = tuple(item for answer in answers for item in answer.unchecked)
+    tables = [table for answer in answers for table in answer.tables]
+    # A baseline must not drop the entries of a question that was not asked.
+    is_whole = not unchecked and all(topic != "exposure" for topic, _ in limits)
+    return Report(
+        command="bench-denormals",
+        findings=tuple(finding for answer in answers for finding in answer.findings),
+        tables=(*tables, *([coverage(limits)] if limits else [])),
+        unchecked=unchecked,
+        checked=(subject,) if is_whole else (),
+        notices=tuple(notices),
+        conclusion=" ".join(answer.sentence for answer in answers if answer.sentence),
+    )
+
+
+def bench_call(spec: str, settings: Settings) -> Report:
+    source, _, name = spec.rpartition(":")
+    subject = f"{display_path(source)}:{name}" if os.path.isfile(source) else spec
+    python = find_interpreter(settings.python)
+    call = Call(subject, {"call": spec}, python, find_library(), settings.timeout)
+    return to_report(subject, answer_questions(call, settings))
+
+
+def bench_program(argv: Sequence[str], settings: Settings) -> Report:
+    library, stdin = find_library(), read_input()
+    program = Program(tuple(argv), library, settings.timeout, stdin or b"")
+    notices = ["Nothing came from stdin, so the program's input is empty."] * (stdin is None)
+    return to_report(program.subject, answer_questions(program, settings), notices)
+
+
+def bench_model(
+    path: Path, files: Mapping[str, Path], dims: Mapping[str, int], settings: Settings
+) -> Report:
+    library, python = find_library(), find_interpreter(settings.python)
+    needed = ("onnx", "onnxruntime") if python == sys.executable else ("onnx",)
+    if not all(map(importlib.util.find_spec, needed)):
+        raise MissingExtraError("--onnx", "onnx")
+    from opcheck.denormals.workloads import feeds, graphs
+
+    subject, model = display_path(path), graphs.read_model(path)
+    inputs, assumed = feeds.plan_feeds(model.graph, files, dims)
+    stored = graphs.stored_subnormals(model, path)
+    call = Call(subject, graphs.target(path, inputs), python, library, settings.timeout)
+    answers = answer_questions(call, settings)
+    graph = Answer(findings=graphs.weight_findings(subject, stored))
+    if settings.locate:
+        try:
+            with settings.progress("Following the graph", None):
+                computed = graphs.computed_subnormals(model, call)
+        except OpcheckError as error:
+            graph.unchecked.append(Unchecked(f"{subject}: nodes", str(error)))
+        else:
+            if nodes := graphs.first_nodes(model.graph, stored, computed):
+                graph.tables.append(graphs.nodes_table(nodes))
+                answers = [
+                    replace(answer, findings=[graphs.with_nodes(f, nodes) for f in answer.findings])
+                    for answer in answers
+                ]
+    notices = []
+    if seeded := [feed.name for feed in inputs if feed.file is None]:
+        notices.append(f"Seeded values stand in for {', '.join(seeded)}: --input gives real ones.")
+    if assumed:
+        notices.append(f"Taken to be 1: {', '.join(assumed)}. --dim sets a named dimension.")
+    return to_report(subject, [*answers, graph], notices)

@@ -1,0 +1,110 @@
+"""`--call` and `--onnx`: a worker for each mode, so that each starts from the same state."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opcheck.denormals.workloads.log import Trace
+from opcheck.denormals.workloads.preload import Preload
+from opcheck.denormals.workloads.results import Part, Result
+from opcheck.denormals.workloads.sessions import IEEE, Session, WorkloadFailedError, timed_out
+from opcheck.errors import OpcheckError
+from opcheck.guest.channel import Message
+from opcheck.kernels.modes import MODES
+from opcheck.kernels.threads import KEEP
+from opcheck.process import Worker, WorkerLostError
+
+
+@dataclass(frozen=True)
+class Call:
+    subject: str
+    target: Mapping[str, Any]
+    """What the guest is to load."""
+    python: str
+    library: Path
+    timeout: float
+    is_program = False
+
+    @property
+    def is_model(self) -> bool:
+        return "call" not in self.target
+
+    @property
+    def has_half_modes(self) -> bool:
+        return not self.is_model
+
+    @contextmanager
+    def open(self, mode: str, *, trapping: bool = False) -> Iterator[Session]:
+        with (
+            Preload(self.library) as preload,
+            Worker("workloads.runner", python=self.python, env=preload.environment) as worker,
+        ):
+            yield _Calls(self, mode, trapping, preload, worker)
+
+
+class _Calls:
+    def __init__(
+        self, call: Call, mode: str, trapping: bool, preload: Preload, worker: Worker
+    ) -> None:
+        self._call = call
+        self._mode = mode
+        self._preload = preload
+        self._worker = worker
+        self._schedule: list[int] = []
+        # Imports run in IEEE mode everywhere: flushing would zero the data that they build.
+        self._ask("load", target=call.target, flush=mode != IEEE)
+        self._start = preload.position()
+        # The IEEE runs keep any mode that the import set: that is how the code is shipped.
+        bits = KEEP if mode == IEEE or call.is_model else MODES[mode]
+        if not self._ask("census", mode=bits, begin=True, trap=trapping).body["preloaded"]:
+            raise OpcheckError(
+                f"{call.python} did not load opcheck's library: it must be dynamically linked"
+            )
+
+    def _ask(self, verb: str, **arguments: Any) -> Message:
+        call = self._call
+        try:
+            reply = self._worker.ask([verb, arguments], timeout=call.timeout)
+        except WorkerLostError as lost:
+            if lost.timed_out:
+                raise timed_out(call.subject, self._mode, call.timeout) from None
+            how = f"ended its process: {lost}"
+            raise WorkloadFailedError(call.subject, self._mode, how, self._schedule) from None
+        if "refusal" in reply.body:
+            raise OpcheckError(reply.body["refusal"])
+        if "failure" in reply.body:
+            raise WorkloadFailedError(
+                call.subject, self._mode, reply.body["failure"], self._schedule
+            )
+        return reply
+
+    def run(self, calls: int) -> float:
+        self._schedule.append(calls)
+        return max(1, int(self._ask("run", calls=calls).body["nanoseconds"])) / 1e9
+
+    def result(self) -> Result:
+        reply = self._ask("result")
+        parts: dict[str, Part] = {}
+        opaque = []
+        for leaf, data in zip(reply.body["leaves"], reply.blobs, strict=True):
+            if "opaque" in leaf:
+                opaque.append(leaf["opaque"])
+            elif "stream" in leaf:
+                parts[leaf["name"]] = bytes(data)
+            else:
+                parts[leaf["name"]] = np.frombuffer(data, leaf["dtype"]).reshape(leaf["shape"])
+        return Result(parts, tuple(dict.fromkeys(opaque)))
+
+    def traces(self) -> list[Trace]:
+        return [self._preload.read(self._start)]
+
+    def finish(self) -> list[Trace]:
+        self._ask("census", mode=KEEP, begin=False, trap=False)
+        return self.traces()
+
+    def unseen_share(self) -> float:
+        return 0.0

@@ -1,0 +1,176 @@
+"""Reads what the preload library logged. native/preload/preload.h lists the records."""
+
+import bisect
+import enum
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+MODE_BITS, READ_SUBNORMAL, UNDERFLOWED = 3, 4, 8
+_CAN_TICK, _CAN_TRAP = 1, 2
+_NOT_SAMPLED = 2**64 - 1
+
+
+class Kind(enum.IntEnum):
+    HELLO = 1
+    MAP = 2
+    NAME = 3
+    TICK = 4
+    EXIT = 5
+    CENSUS = 6
+    TRAP = 7
+
+
+@dataclass(frozen=True)
+class Address:
+    library: str
+    """Its path, or "" for code that no file holds."""
+    offset: int
+    """In that file."""
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    path: str
+    line: int
+
+
+Thread = tuple[int, int]
+"""The number of a process in its log, and a thread id."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    kind: Kind
+    thread: Thread
+    name: str
+    state: int
+    code: Address
+    cpu_seconds: float
+
+    @property
+    def mode(self) -> int:
+        return self.state & MODE_BITS
+
+
+@dataclass(frozen=True)
+class Trap:
+    thread: Thread
+    delay: float | None
+    """Seconds from a tick to this trap; None if no tick armed it."""
+    cost: float
+    """What the delay would be with no work in between."""
+    native: tuple[Address, ...]
+    python: tuple[SourceLine, ...]
+    """Both stacks are innermost first."""
+    borrowed: bool
+    """The Python stack is the main thread's, since this thread has none."""
+
+
+@dataclass
+class Trace:
+    """What happened in one process tree."""
+
+    processes: int = 0
+    can_tick: bool = True
+    can_trap: bool = True
+    overflowed: bool = False
+    libraries: set[str] = field(default_factory=set)
+    samples: list[Sample] = field(default_factory=list)
+    traps: list[Trap] = field(default_factory=list)
+
+    def of_kind(self, kind: Kind) -> list[Sample]:
+        return [sample for sample in self.samples if sample.kind == kind]
+
+
+def _records(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+    """(position in words, kind, process, body). Kind 0 is a record that was never finished."""
+    position = 0
+    while (position + 1) * 8 <= len(data):
+        (head,) = struct.unpack_from("=Q", data, position * 8)
+        length = max(1, head >> 8 & 0xFFFFFF)
+        if (position + length) * 8 > len(data):
+            return
+        yield position, head & 0xFF, head >> 32, data[(position + 1) * 8 : (position + length) * 8]
+        position += length
+
+
+class _Memory:
+    """The executable mappings of one process."""
+
+    def __init__(self) -> None:
+        self._maps: list[tuple[int, int, int, str]] = []
+
+    def add(self, start: int, end: int, offset: int, path: str) -> None:
+        bisect.insort(self._maps, (start, end, offset, path))
+
+    def find(self, pc: int) -> Address:
+        if index := bisect.bisect_right(self._maps, pc, key=lambda entry: entry[0]):
+            start, end, offset, path = self._maps[index - 1]
+            if pc < end and path:
+                return Address(path, pc - start + offset)
+        return Address("", pc)
+
+
+def _trap(process: int, body: bytes, memory: _Memory, names: dict[int, str]) -> Trap:
+    tid, delay, cost, borrowed, depth, *frames = struct.unpack(f"={len(body) // 8}Q", body)
+    return Trap(
+        thread=(process, tid),
+        delay=None if delay == _NOT_SAMPLED else delay / 1e9,
+        cost=cost / 1e9,
+        native=tuple(memory.find(pc) for pc in frames[:depth]),
+        python=tuple(
+            SourceLine(names[frame >> 32], frame & 0xFFFFFFFF)
+            for frame in frames[depth:]
+            if frame >> 32 in names
+        ),
+        borrowed=bool(borrowed),
+    )
+
+
+_LEAST_BYTES = {Kind.HELLO: 8, Kind.MAP: 24, Kind.NAME: 8, Kind.TRAP: 48}
+_SAMPLE = struct.Struct("=4Q16s")
+
+
+def parse(data: bytes, since: int = 0) -> Trace:
+    """The trace in `data`, without the samples and traps before word `since`.
+
+    The program could write anywhere in its log, so no content is an error.
+    """
+    trace = Trace()
+    memories: dict[int, _Memory] = {}
+    names: dict[int, str] = {}
+    events = []
+    # Mappings and names come first: one thread may use what another is still logging.
+    for position, number, process, body in _records(data):
+        if not Kind.HELLO <= number <= Kind.TRAP:
+            continue
+        kind, memory = Kind(number), memories.setdefault(process, _Memory())
+        if len(body) < _LEAST_BYTES.get(kind, _SAMPLE.size):
+            continue
+        (first,) = struct.unpack_from("=Q", body)
+        if kind == Kind.HELLO:
+            trace.processes += 1
+            trace.can_tick &= bool(first & _CAN_TICK)
+            trace.can_trap &= bool(first & _CAN_TRAP)
+        elif kind == Kind.MAP:
+            start, end, offset = struct.unpack_from("=3Q", body)
+            path = os.fsdecode(body[24:].partition(b"\0")[0])
+            memory.add(start, end, offset, path)
+            trace.libraries.add(path)
+        elif kind == Kind.NAME:
+            points = struct.unpack_from(f"={len(body) // 4 - 2}I", body, 8)
+            names[first] = "".join(chr(point) for point in points if 0 < point < 0x110000)
+        elif position >= since:
+            events.append((kind, process, body))
+    for kind, process, body in events:
+        if kind == Kind.TRAP:
+            if (trap := _trap(process, body, memories[process], names)).native:
+                trace.traps.append(trap)
+            continue
+        tid, state, pc, cpu, name = _SAMPLE.unpack_from(body)
+        name = name.partition(b"\0")[0].decode(errors="replace")
+        code = memories[process].find(pc)
+        trace.samples.append(Sample(kind, (process, tid), name, state, code, cpu / 1e9))
+    return trace

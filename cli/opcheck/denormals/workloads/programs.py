@@ -1,0 +1,131 @@
+"""`-- PROGRAM ARG...`: a new process tree for each run."""
+
+import os
+import resource
+import select
+import shlex
+import shutil
+import stat
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from opcheck import process
+from opcheck.denormals.workloads.log import Thread, Trace
+from opcheck.denormals.workloads.preload import Preload
+from opcheck.denormals.workloads.results import Result
+from opcheck.denormals.workloads.sessions import Session, WorkloadFailedError, timed_out
+from opcheck.errors import OpcheckError
+from opcheck.kernels.modes import MODES
+
+_MOST_INPUT_BYTES = 2**30
+_PIPE_PATIENCE_SECONDS = 1.0
+# Start-up, before the library loads, and the last moments before an _exit are never seen.
+_UNSEEN_SECONDS_A_RUN, _UNSEEN_SECONDS_A_PROCESS = 0.01, 0.004
+
+
+def read_input() -> bytes | None:
+    """Our stdin, to give to every run. None if it is a pipe with nothing in it yet."""
+    try:
+        kind = os.fstat(0).st_mode
+        if not (stat.S_ISREG(kind) or stat.S_ISFIFO(kind)):
+            return b""
+        if not select.select([0], [], [], _PIPE_PATIENCE_SECONDS)[0]:
+            return None
+        data = bytearray()
+        while chunk := os.read(0, 2**20):
+            data += chunk
+            if len(data) > _MOST_INPUT_BYTES:
+                raise OpcheckError("stdin holds over 1 GiB, too much to give to every run")
+    except OSError:
+        return b""
+    return bytes(data)
+
+
+def _why_not_loaded(program: str) -> str:
+    with suppress(OSError, ELFError), open(shutil.which(program) or program, "rb") as file:
+        if os.fstat(file.fileno()).st_mode & (stat.S_ISUID | stat.S_ISGID):
+            return "it is set-uid or set-gid, so the loader ignores LD_PRELOAD"
+        elf = ELFFile(file)
+        if not any(elf.iter_segments("PT_INTERP")):
+            return "it is statically linked; link it dynamically"
+        if elf.elfclass == 32:
+            return "it is a 32-bit program"
+    return "it must be dynamically linked, for this CPU and this C library"
+
+
+def _last_words(stderr: bytes) -> str:
+    line = stderr[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
+    return f": {line[:300]}" if line else ""
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: tuple[str, ...]
+    library: Path
+    timeout: float
+    stdin: bytes = b""
+    is_program = True
+    has_half_modes = True
+
+    @property
+    def subject(self) -> str:
+        return shlex.join(self.argv)
+
+    def open(self, mode: str, *, trapping: bool = False) -> AbstractContextManager[Session]:
+        return nullcontext(_Runs(self, mode, trapping))
+
+
+class _Runs:
+    def __init__(self, program: Program, mode: str, trapping: bool) -> None:
+        self._program = program
+        self._mode = mode
+        self._trapping = trapping
+        self._traces: list[Trace] = []
+        self._stdout = b""
+        self._used_seconds = self._seen_seconds = 0.0
+
+    def run(self, calls: int) -> float:
+        return sum(self._run_once() for _ in range(calls))
+
+    def _run_once(self) -> float:
+        program = self._program
+        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        with Preload(program.library, MODES[self._mode], trapping=self._trapping) as preload:
+            done = process.run(
+                program.argv, timeout=program.timeout, env=preload.environment, stdin=program.stdin
+            )
+            trace = preload.read()
+        if not trace.processes:
+            name = program.argv[0]
+            raise OpcheckError(f"{name} did not load opcheck's library: {_why_not_loaded(name)}")
+        if done.timed_out:
+            raise timed_out(program.subject, self._mode, program.timeout)
+        if done.status:
+            how = process.describe_exit(done.status) + _last_words(done.stderr)
+            raise WorkloadFailedError(program.subject, self._mode, how)
+        self._used_seconds += resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        self._seen_seconds += _seconds_accounted_for(trace)
+        self._traces.append(trace)
+        self._stdout = done.stdout
+        return done.seconds
+
+    def result(self) -> Result:
+        return Result({"stdout": self._stdout} if self._stdout else {})
+
+    def traces(self) -> list[Trace]:
+        return self._traces
+
+    finish = traces
+
+    def unseen_share(self) -> float:
+        return max(0.0, 1 - self._seen_seconds / self._used_seconds) if self._used_seconds else 0.0
+
+
+def _seconds_accounted_for(trace: Trace) -> float:
+    clocks: dict[Thread, float] = {sample.thread: sample.cpu_seconds for sample in trace.samples}
+    slack = _UNSEEN_SECONDS_A_RUN + _UNSEEN_SECONDS_A_PROCESS * trace.processes
+    return sum(clocks.values()) + slack

@@ -1,0 +1,140 @@
+"""Takes every measurement of one workload, within a budget."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opcheck.denormals.ratios import Outcome, Ratio
+from opcheck.denormals.workloads.log import Trace
+from opcheck.denormals.workloads.results import Result
+from opcheck.denormals.workloads.safety import Comparison, compare
+from opcheck.denormals.workloads.sampling import Profile, sample
+from opcheck.denormals.workloads.sessions import FLUSHED, IEEE, Workload, WorkloadFailedError
+from opcheck.denormals.workloads.sites import Site, find_sites
+from opcheck.denormals.workloads.timing import Experiment, Limit, experiment, replay
+from opcheck.errors import OpcheckError
+from opcheck.kernels.modes import distinct_modes
+from opcheck.progress import Progress
+
+DEFAULT_BUDGET, LONGEST_DEFAULT = 20.0, 120.0
+_TIMING_PART = 0.6
+_MOST_REPEATS, _REPEAT_SECONDS = 4, 1.5
+_HALF_MODES = ("ftz", "daz")
+
+
+@dataclass
+class Study:
+    timed: Experiment | None = None
+    """None if the workload fails once it is flushed."""
+    flush_failure: str | None = None
+    halves: dict[str, Ratio] = field(default_factory=dict)
+    """FTZ alone and DAZ alone, which are tried only where IEEE is slower."""
+    result: Result = field(default_factory=lambda: Result({}))
+    comparison: Comparison = field(default_factory=Comparison)
+    compared_after: int = 1
+    """How many calls in, the results were compared."""
+    sampled: list[Trace] = field(default_factory=list)
+    sites: list[Site] | None = None
+    """None if they were not looked for, or could not be."""
+    sampling_failure: str | None = None
+
+    @property
+    def as_shipped(self) -> list[Trace]:
+        """The runs in which opcheck forced no mode."""
+        return [*self.sampled, *(self.timed.runs[IEEE].traces if self.timed else [])]
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [*self.as_shipped, *(self.timed.runs[FLUSHED].traces if self.timed else [])]
+
+    @property
+    def can_trap(self) -> bool:
+        return all(trace.can_trap and trace.can_tick for trace in self.traces)
+
+    @property
+    def exposure(self) -> float:
+        """The share of the CPU time in code that is busy with subnormals."""
+        traps = (trap for trace in self.sampled for trap in trace.traps)
+        return min(1.0, Profile.of(self.sampled).share(traps).value)
+
+
+def _compare_results(study: Study, timed: Experiment, workload: Workload) -> None:
+    ieee, flushed = timed.runs[IEEE], timed.runs[FLUSHED]
+    points = [(ieee.first, flushed.first, timed.schedule[:1])]
+    if ieee.last and flushed.last and len(timed.schedule) > 1:
+        points.append(([ieee.last], [flushed.last], timed.schedule))
+    for before, after, schedule in points:
+        if all(before[0].same_bits(other) for other in (*before[1:], *after)):
+            continue
+        found = compare(before, after)
+        if study.comparison.changed and not found.matters:
+            continue
+        # One run in each mode cannot tell flushing from chance.
+        start = time.monotonic()
+        while found.changed and len(before) <= _MOST_REPEATS:
+            if len(before) > 1 and time.monotonic() - start > _REPEAT_SECONDS:
+                break
+            before.append(replay(workload, IEEE, schedule))
+            after.append(replay(workload, FLUSHED, schedule))
+            found = compare(before, after)
+        study.comparison, study.compared_after = found, sum(schedule)
+        if found.matters or found.unstable:
+            return
+
+
+def _time(study: Study, workload: Workload, limit: Limit, progress: Progress) -> None:
+    try:
+        timed = experiment(workload, (IEEE, FLUSHED), limit, progress)
+        with progress("Comparing results", None):
+            _compare_results(study, timed, workload)
+    except WorkloadFailedError as failure:
+        if failure.mode == IEEE:
+            raise
+        # It may only be that no second run works, or that it fails now and then.
+        replay(workload, IEEE, [1])
+        try:
+            replay(workload, FLUSHED, failure.schedule)
+        except WorkloadFailedError:
+            study.flush_failure = failure.how
+            return
+        raise
+    study.timed, study.result = timed, timed.runs[IEEE].first[0]
+
+
+def _locate(study: Study, workload: Workload, seconds: float, progress: Progress) -> None:
+    calls = sum(study.timed.schedule) if study.timed and not workload.is_program else 1
+    try:
+        study.sampled = sample(workload, calls, seconds, progress)
+    except OpcheckError as error:
+        study.sampling_failure = str(error)
+        return
+    if study.can_trap:
+        with progress("Reading symbols", None):
+            study.sites = find_sites(study.sampled)
+
+
+def _time_halves(workload: Workload, seconds: float, progress: Progress) -> dict[str, Ratio]:
+    modes: Sequence[str] = [mode for mode in _HALF_MODES if mode in distinct_modes()]
+    if not modes or not workload.has_half_modes:
+        return {}
+    try:
+        timed = experiment(workload, (*modes, FLUSHED), Limit(seconds, seconds), progress)
+    except WorkloadFailedError:
+        return {}
+    return {mode: timed.ratio(mode) for mode in modes}
+
+
+def measure(workload: Workload, budget: float | None, locate: bool, progress: Progress) -> Study:
+    study = Study()
+    seconds = budget or DEFAULT_BUDGET
+    usual = seconds * (_TIMING_PART if locate else 1)
+    _time(study, workload, Limit(usual, usual if budget else LONGEST_DEFAULT), progress)
+    left = seconds - min(usual, study.timed.seconds if study.timed else 0)
+    if locate and study.can_trap:
+        start = time.monotonic()
+        _locate(study, workload, left, progress)
+        left -= time.monotonic() - start
+    slower = study.timed and study.timed.ratio(IEEE).outcome == Outcome.SLOWER
+    if study.timed and slower and left > study.timed.seconds:
+        study.halves = _time_halves(workload, min(left, 2 * study.timed.seconds), progress)
+    return study

@@ -1,0 +1,150 @@
+"""Which threads flush? Pure functions of the samples."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from opcheck.denormals.workloads.log import Kind, Sample, Thread, Trace
+from opcheck.denormals.workloads.sampling import Profile
+from opcheck.denormals.workloads.sites import is_interpreter
+from opcheck.denormals.workloads.waiting import working_ticks
+
+# Where threads wait and allocate. No kernel lives here.
+_RUNTIME = re.compile(r"\[|ld-|lib(c|pthread|tbb|stdc\+\+|opcheck_preload)[-.]")
+_LEAST_SAMPLES = 3
+_REGION_BITS = 14
+# Signal handlers start in IEEE mode whatever the thread was in, so a stray sample proves nothing.
+_LEAST_SHARE = 0.02
+_ENOUGH_TICKS = 20
+
+
+def _is_work(sample: Sample) -> bool:
+    library = sample.code.library
+    return not (_RUNTIME.match(os.path.basename(library)) or is_interpreter(library))
+
+
+def _ticks(traces: Iterable[Trace]) -> list[Sample]:
+    return [sample for trace in traces for sample in working_ticks(trace)]
+
+
+@dataclass(frozen=True)
+class Departure:
+    """Samples that were not in the mode that the run was given."""
+
+    share: float
+    found: int
+    """The mode that most were in."""
+    library: str
+    """Where most were, or "" if they were only seen as threads ended."""
+
+
+def departure(traces: Sequence[Trace], mode: int) -> Departure | None:
+    samples, least = _ticks(traces), _LEAST_SAMPLES
+    if len(samples) < _ENOUGH_TICKS:
+        samples, least = [sample for trace in traces for sample in trace.samples], 1
+    astray = [sample for sample in samples if sample.mode != mode]
+    if len(astray) < max(least, _LEAST_SHARE * len(samples)):
+        return None
+    ((found, _),) = Counter(sample.mode for sample in astray).most_common(1)
+    libraries = Counter(s.code.library for s in astray if s.code.library and _is_work(s))
+    return Departure(
+        len(astray) / len(samples), found, max(libraries, key=libraries.__getitem__, default="")
+    )
+
+
+@dataclass(frozen=True)
+class Change:
+    before: int
+    after: int
+    threads: int
+
+
+def left_changed(trace: Trace) -> Change | None:
+    """Threads that were there before the first call, and in another mode after the last."""
+    history: dict[Thread, list[int]] = {}
+    for sample in trace.of_kind(Kind.CENSUS):
+        history.setdefault(sample.thread, []).append(sample.mode)
+    changes = Counter((modes[0], modes[-1]) for modes in history.values() if modes[0] != modes[-1])
+    if not changes:
+        return None
+    (before, after), _ = changes.most_common(1)[0]
+    return Change(before, after, changes.total())
+
+
+def mode_after_import(trace: Trace) -> int:
+    """Of the calling thread, which is the first to answer a census."""
+    return next((sample.mode for sample in trace.of_kind(Kind.CENSUS)), 0)
+
+
+@dataclass(frozen=True)
+class ThreadUse:
+    thread: Thread
+    name: str
+    share: float
+    """Of all samples."""
+    flushing: float
+    """The share of its own samples, outside the runtime if it has any, that flush."""
+    library: str
+
+
+def thread_uses(trace: Trace) -> list[ThreadUse]:
+    ticks = _ticks([trace])
+    by_thread: dict[Thread, list[Sample]] = {}
+    for sample in ticks:
+        by_thread.setdefault(sample.thread, []).append(sample)
+    uses = []
+    for thread, samples in sorted(by_thread.items()):
+        work = list(filter(_is_work, samples)) or samples
+        ((library, _),) = Counter(sample.code.library for sample in work).most_common(1)
+        flushing = sum(sample.mode != 0 for sample in work) / len(work)
+        uses.append(
+            ThreadUse(thread, samples[-1].name, len(samples) / len(ticks), flushing, library)
+        )
+    return uses
+
+
+@dataclass(frozen=True)
+class Mixture:
+    trace: Trace
+    flushing: frozenset[Thread]
+    others: frozenset[Thread]
+    library: str
+
+
+def _split(samples: Iterable[Sample]) -> tuple[set[Thread], set[Thread]]:
+    """The threads that flush in these samples, and those that never do."""
+    counts = Counter((sample.thread, sample.mode != 0) for sample in samples)
+    often = [key for key, count in counts.items() if count >= _LEAST_SAMPLES]
+    flushing = {thread for thread, flushes in often if flushes}
+    return flushing, {thread for thread, _ in often if not counts[thread, True]}
+
+
+def _mixture(trace: Trace) -> Mixture | None:
+    """Different modes alone are no fault: XLA's pool flushes while Python's thread only waits.
+    They must share one kernel, or a thread that is left out must be busy with subnormals."""
+    ticks = _ticks([trace])
+    regions: dict[tuple[int, str, int], list[Sample]] = {}
+    for sample in filter(_is_work, ticks):
+        key = sample.thread[0], sample.code.library, sample.code.offset >> _REGION_BITS
+        regions.setdefault(key, []).append(sample)
+    for (_, library, _), samples in sorted(regions.items(), key=lambda item: -len(item[1])):
+        flushing, others = _split(samples)
+        if flushing and others:
+            return Mixture(trace, frozenset(flushing), frozenset(others), library)
+    flushing, others = _split(ticks)
+    profile = Profile.of([trace])
+    for process in sorted({process for process, _ in flushing}):
+        traps = [
+            trap for trap in trace.traps if trap.thread in others and trap.thread[0] == process
+        ]
+        if not profile.share(traps).is_rare:
+            ((library, _),) = Counter(trap.native[0].library for trap in traps).most_common(1)
+            beside = frozenset(thread for thread in flushing if thread[0] == process)
+            return Mixture(trace, beside, frozenset(trap.thread for trap in traps), library)
+    return None
+
+
+def mixture(traces: Iterable[Trace]) -> Mixture | None:
+    return next(filter(None, map(_mixture, traces)), None)

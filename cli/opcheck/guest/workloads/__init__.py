@@ -1,0 +1,1 @@
+"""Runs the user's callable or ONNX model for bench-denormals."""

@@ -1,0 +1,99 @@
+"""Loads a workload, then calls it in timed batches, all in one flush mode."""
+
+import ctypes
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ..channel import Channel
+from ..loading import LoadError, load_callable
+from .values import flatten
+
+
+def _census(mode: int, *, begin: bool, trap: bool = False) -> bool:
+    """Has the preload library set and log the state of every thread."""
+    function = getattr(ctypes.CDLL(None), "opcheck_preload_census", None)
+    if function is None:
+        return False
+    function.argtypes = [ctypes.c_int, ctypes.c_bool, ctypes.c_bool]
+    function.restype = ctypes.c_bool
+    return bool(function(mode, begin, trap))
+
+
+def _waiter() -> Callable[[Any], object]:
+    """JAX returns before it has computed, and MLX computes only when asked."""
+    if "jax" in sys.modules:
+        return sys.modules["jax"].block_until_ready  # type: ignore[no-any-return]
+    if "mlx.core" in sys.modules:
+        return sys.modules["mlx.core"].eval  # type: ignore[no-any-return]
+    return id
+
+
+def _load(target: dict[str, Any], flush: bool) -> Callable[[], Any]:
+    if "call" not in target:
+        from .models import load_model
+
+        return load_model(target, flush)
+    import inspect
+
+    function = load_callable(target["call"])
+    deferred = (
+        inspect.iscoroutinefunction,
+        inspect.isgeneratorfunction,
+        inspect.isasyncgenfunction,
+    )
+    if any(test(function) for test in deferred):
+        raise LoadError(
+            f"calling {target['call']} would run none of it: it is a generator or a coroutine"
+        )
+    return function
+
+
+def _describe(error: BaseException) -> str:
+    text = f"raised {type(error).__name__}: {error}"
+    here = os.path.dirname(__file__)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if here not in f.filename]
+    own = [frame for frame in frames if "-packages" not in frame.filename] or frames
+    return f"{text} (at {own[-1].filename}:{own[-1].lineno})" if own else text
+
+
+class _Runner:
+    def __init__(self) -> None:
+        self.function: Callable[[], Any] = tuple
+        self.result: Any = None
+
+    def load(self, target: dict[str, Any], flush: bool) -> dict[str, Any]:
+        self.function = _load(target, flush)
+        return {}
+
+    def census(self, mode: int, begin: bool, trap: bool) -> dict[str, Any]:
+        return {"preloaded": _census(mode, begin=begin, trap=trap)}
+
+    def run(self, calls: int) -> dict[str, Any]:
+        function, wait = self.function, _waiter()
+        start = time.perf_counter_ns()
+        for _ in range(calls):
+            self.result = None
+            self.result = function()
+            wait(self.result)
+        # Whole nanoseconds: this thread's floats are the subject of the experiment.
+        return {"nanoseconds": time.perf_counter_ns() - start}
+
+
+def serve(channel: Channel) -> None:
+    runner = _Runner()
+    for message in channel:
+        verb, arguments = message.body
+        try:
+            if verb == "result":
+                leaves = list(flatten(runner.result))
+                channel.send({"leaves": [leaf for leaf, _ in leaves]}, [data for _, data in leaves])
+            else:
+                channel.send(getattr(runner, verb)(**arguments))
+        except LoadError as error:
+            channel.send({"refusal": str(error)})
+        except BaseException as error:
+            channel.send({"failure": _describe(error)})

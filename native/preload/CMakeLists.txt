@@ -1,0 +1,19 @@
+find_package(Threads REQUIRED)
+
+# Loaded into the program under test, with LD_PRELOAD.
+add_library(opcheck_preload MODULE log.c maps.c python.c signals.c threads.c traps.c)
+# initfirst: the mode must be set before another library's constructor starts a pool.
+# now: a signal handler cannot afford lazy binding.
+# static-libgcc: the unwinder is our own copy, and shares no lock with C++ exceptions.
+target_link_options(opcheck_preload PRIVATE LINKER:-z,initfirst LINKER:-z,now -static-libgcc)
+
+# Loaded into the caller of flush_denormals(threads="all") and assert_no_denormals().
+add_library(opcheck_visit MODULE visit.c)
+
+foreach(target opcheck_preload opcheck_visit)
+  target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+  target_include_directories(${target} PRIVATE ../include)
+  target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
+  install(TARGETS ${target} LIBRARY DESTINATION opcheck)
+endforeach()

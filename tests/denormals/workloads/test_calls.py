@@ -1,0 +1,148 @@
+import pytest
+
+from harness import ENVIRONMENTS, check
+
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def bench(cases):
+    def run(spec, *options, budget=0.8):
+        return check("bench-denormals", "--call", spec, "--budget", budget, *options, cwd=cases)
+
+    return run
+
+
+def exposed_lines(run):
+    return {f["location"]["line"] for f in run.alarms() if f["rule"] == "denormal-exposure"}
+
+
+def test_clean(bench):
+    run = bench("workloads.py:clean")
+    assert (run.status, run.findings()) == (0, [])
+
+
+def test_divides_subnormals(bench, marked, traps):
+    run = bench("workloads:divides_subnormals")
+    assert run.status == 1
+    assert exposed_lines(run) == {marked("workloads.py", "expect: denormal-exposure")}
+    finding = run.findings("denormal-exposure")[0]
+    assert "numpy" in finding["evidence"]["library"]
+    assert "opcheck.flush_denormals()" in finding["fix"]
+    assert [f["severity"] for f in run.findings("flush-changes-result")] == ["note"]
+
+
+def test_needs_subnormals(bench):
+    run = bench("workloads.py:needs_subnormals", "--no-locate")
+    (finding,) = run.findings("flush-changes-result")
+    assert finding["severity"] == "warning"
+    assert finding["evidence"]["new_nan"] == finding["evidence"]["total"] == 1 << 16
+    assert run.findings("denormal-exposure") == []
+
+
+@slow
+def test_each_mode_has_its_own_state(bench, marked, traps):
+    run = bench("callables.py:keeps_state")
+    assert exposed_lines(run) == {marked("callables.py", "# in place")}
+    assert run.findings("flush-changes-result")[0]["evidence"]["want"] > 0
+
+
+@slow
+def test_every_mode_makes_the_same_calls(bench):
+    assert bench("callables.py:counts_calls").findings() == []
+
+
+@slow
+def test_a_result_that_changes_only_after_some_calls(bench):
+    run = bench("callables.py:decays_late", "--no-locate", budget=0.5)
+    assert [f["severity"] for f in run.findings("flush-changes-result")] == ["warning"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "reason"), [("unseeded", "differs from itself"), ("returns_nothing", "no values")]
+)
+def test_results_that_cannot_be_judged(bench, name, reason):
+    run = bench(f"callables.py:{name}")
+    assert (run.status, run.findings()) == (0, [])
+    assert any(reason in row["reason"] for row in run.table("coverage"))
+
+
+@slow
+def test_an_exception_that_only_flushing_causes(bench):
+    (finding,) = bench("callables.py:divides_by_subnormal").findings("flush-changes-result")
+    assert "ZeroDivisionError" in finding["message"]
+
+
+def test_a_mode_left_changed(bench):
+    (finding,) = bench("callables.py:leaves_flushing_on", "--no-locate").findings("mode-changed")
+    assert finding["severity"] == "warning"
+    assert finding["evidence"] == {"before": "ieee", "after": "ftz+daz"}
+
+
+@slow
+def test_a_mode_undone(bench):
+    (finding,) = bench("callables.py:turns_flushing_off").findings("mode-changed")
+    assert "undoes the mode" in finding["message"]
+
+
+@slow
+def test_a_python_pool_left_out_and_its_repair(bench, marked, traps):
+    run = bench("callables.py:flushes_one_thread", budget=2)
+    assert 'threads="all"' in run.findings("mixed-thread-modes")[0]["fix"]
+    assert exposed_lines(run) == {marked("callables.py", "# in the pool")}
+    assert bench("callables.py:flushes_all_threads", budget=2).alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("callables.py:raises", "raised ValueError: no good (at "),
+        ("workloads.py:claen", "did you mean clean?"),
+        ("missing.py:f", "no such file"),
+        ("os:abort", "SIGABRT"),
+        pytest.param("callables.py:generator", "generator", marks=slow),
+        pytest.param("math:sqrt", "TypeError", marks=slow),
+    ],
+)
+def test_refusals(bench, spec, cause):
+    bench(spec).assert_refused(cause)
+
+
+@slow
+def test_a_call_that_hangs(bench):
+    bench("callables.py:hangs", "--timeout", 2).assert_refused("did not finish in 2 s")
+
+
+@pytest.mark.needs("paddle2")
+def test_another_environment(bench, marked, traps):
+    run = bench("workloads.py:divides_subnormals", "--python", ENVIRONMENTS["paddle2"])
+    assert exposed_lines(run) == {marked("workloads.py", "expect: denormal-exposure")}
+
+
+@pytest.mark.needs("torch")
+def test_adam_with_decayed_state(bench, marked, traps):
+    run = bench("with_torch.py:train", budget=2)
+    assert exposed_lines(run) == {marked("with_torch.py", "# adam")}
+    finding = run.findings("denormal-exposure")[0]
+    assert finding["location"]["path"] == "with_torch.py"
+    assert "torch" in finding["evidence"]["library"]
+    assert "torch.set_flush_denormal(True)" in finding["fix"]
+    assert run.findings("mixed-thread-modes") == run.findings("mode-changed") == []
+
+
+@pytest.mark.needs("torch")
+def test_set_flush_denormal_misses_a_running_pool(bench):
+    run = bench("with_torch.py:flushes_too_late", budget=3)
+    (finding,) = run.findings("mixed-thread-modes")
+    assert finding["evidence"]["flushing"] == 1
+    assert "before the first torch operation" in finding["fix"]
+    assert run.findings("mode-changed")[0]["evidence"]["after"] == "ftz+daz"
+
+
+@pytest.mark.needs("jax")
+def test_a_pool_that_flushes_by_design_is_no_alarm(bench, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import jax\nx = jax.numpy.ones((300, 300))\nstep = lambda: jax.nn.softmax(x @ x)\n"
+    )
+    assert bench(f"{tmp_path}/model.py:step", budget=2).alarms() == []

@@ -1,0 +1,133 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from harness import ROOT, Run, check, opcheck
+
+
+def bench(*argv, options=("--budget", "0.7"), **keywords):
+    return check("bench-denormals", *options, "--", *argv, **keywords)
+
+
+def rules(run):
+    return {finding["rule"] for finding in run.alarms()} - {"denormal-slowdown"}
+
+
+def test_the_marks_in_decay(build, marked, cases, traps):
+    run = bench(build("decay.c"), cwd=cases)
+    assert run.status == 1
+    (finding,) = run.findings("denormal-exposure")
+    assert finding["severity"] == "warning"
+    assert finding["location"]["path"] == "decay.c"
+    assert finding["location"]["line"] == marked("decay.c", "expect: denormal-exposure")
+    assert "1e-43f" in finding["snippet"]
+    assert finding["evidence"]["symbol"] == "ring_down"
+    assert finding["evidence"]["library"].endswith("decay")
+    assert "OPCHECK_FLUSH_SCOPE" in finding["fix"]
+    assert [f["severity"] for f in run.findings("flush-changes-result")] == ["note"]
+    rows = run.table("slowdown")
+    assert {"ieee", "ftz+daz"} <= {row["mode"] for row in rows}
+    assert {"kernel", "dtype", "isa", "density", "slowdown", "low", "high"} <= rows[0].keys()
+
+
+def test_the_example_and_its_repair(build, traps):
+    faulty, repaired = (
+        bench(build(ROOT / "examples" / "denormals" / name)) for name in ("faulty.c", "repaired.c")
+    )
+    assert (faulty.status, rules(faulty)) == (1, {"denormal-exposure"})
+    assert (repaired.status, repaired.alarms()) == (0, [])
+    assert "turns flushing on" in repaired.findings("mode-changed")[0]["message"]
+
+
+def test_a_program_that_undoes_the_mode_is_not_called_no_slower(build):
+    run = bench(build("habits.c"), "undoes")
+    (finding,) = run.findings("mode-changed")
+    assert finding["severity"] == "warning"
+    assert finding["evidence"]["mode"] == "ieee"
+    assert "slowdown" not in [table["name"] for table in run.report["tables"]]
+
+
+def test_a_pool_that_started_before_the_flush(build):
+    run = bench(build("habits.c"), "late_flush")
+    (finding,) = run.findings("mixed-thread-modes")
+    assert (finding["evidence"]["flushing"], finding["evidence"]["ieee"]) == (1, 1)
+    assert sorted(row["flushing %"] for row in run.table("threads")) == [0, 100]
+
+
+@pytest.mark.slow
+def test_a_pool_that_started_after_the_flush(build):
+    assert bench(build("habits.c"), "early_flush").alarms() == []
+
+
+def test_a_printed_time_does_not_hide_the_result_beside_it(build):
+    run = bench(build("habits.c"), "timed", options=["--no-locate", "--budget", "2"])
+    (finding,) = run.alarms()
+    assert finding["rule"] == "flush-changes-result"
+    assert (finding["evidence"]["differing"], finding["evidence"]["got"]) == (1, 0)
+    assert any("differs from itself" in row["reason"] for row in run.table("coverage"))
+
+
+def test_a_program_that_fails_only_when_flushed(build):
+    run = bench(build("habits.c"), "needs")
+    (finding,) = run.findings("flush-changes-result")
+    assert finding["severity"] == "warning"
+    assert "exited with status 3" in finding["message"]
+
+
+def test_a_program_that_works_only_once_is_not_blamed_on_flushing(tmp_path):
+    bench("mkdir", tmp_path / "once").assert_refused("exited with status 1")
+
+
+def test_every_run_gets_stdin():
+    run = bench("grep", "-q", "needle", stdin="hay\nneedle\n")
+    assert (run.status, run.findings()) == (0, [])
+
+
+def test_a_silent_pipe_on_stdin_is_not_waited_for():
+    reader, writer = os.pipe()
+    argv = [sys.executable, "-m", "opcheck", "bench-denormals", "--budget", "0.2", "--", "cat"]
+    with open(reader), open(writer, "w"):
+        done = subprocess.run(argv, stdin=reader, capture_output=True, text=True, timeout=120)
+    assert "Nothing came from stdin" in Run(done.returncode, done.stdout, done.stderr).stdout
+
+
+def test_a_static_program(build):
+    bench(build("habits.c", "-static"), "needs").assert_refused("statically linked")
+
+
+def test_a_static_child_is_unchecked_not_clean(build):
+    run = bench("sh", "-c", '"$0" rare; true', build("habits.c", "-static"))
+    assert run.status == 2
+    assert any("did not load" in item["reason"] for item in run.report["unchecked"])
+
+
+def test_too_few_runs_and_no_sampling_is_unchecked():
+    run = bench("sleep", "0.1", options=["--no-locate", "--budget", "0.1"])
+    assert run.status == 2
+    assert "raise --budget" in run.report["unchecked"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--", "no-such-program"], "cannot run no-such-program"),
+        (["--", "sh", "-c", "echo out of cheese >&2; exit 4"], "status 4: out of cheese"),
+        (["--timeout", "0.2", "--", "sleep", "60"], "did not finish in 0.2 s"),
+        (["--call", "a:b", "--", "true"], "give one workload"),
+        (["--kernel", "div", "--", "true"], "--kernel goes with the survey"),
+        (["--dim", "n=3"], "--dim goes with --onnx"),
+        (["--onnx", "m.onnx", "--dim", "n"], "is not NAME=N"),
+        (["--density", "nan"], "not a number"),
+    ],
+)
+def test_refusals(arguments, cause):
+    opcheck("bench-denormals", *arguments).assert_refused(cause)
+
+
+def test_without_a_workload_it_surveys():
+    options = "--kernel div --dtype f32 --density 0.5 --size 256 --budget 0.2"
+    run = check("bench-denormals", *options.split())
+    assert run.status == 0
+    assert {(row["dtype"], row["density"]) for row in run.table("slowdown")} == {("float32", 0.5)}

@@ -1,0 +1,125 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import ENVIRONMENTS
+from opcheck.denormals.workloads.judging.cxx import short_symbol
+from opcheck.denormals.workloads.log import SourceLine
+from opcheck.denormals.workloads.sites import find_sites
+
+pytestmark = pytest.mark.usefixtures("traps")
+
+
+@pytest.fixture
+def sites(sampled):
+    def found(*argv):
+        done, trace = sampled(*argv)
+        assert done.status == 0, done.stderr
+        return find_sites([trace])
+
+    return found
+
+
+@pytest.fixture
+def line(cases, marked):
+    return lambda source, text: SourceLine(str(cases / source), marked(source, text))
+
+
+@pytest.mark.parametrize("flags", [(), ("-gdwarf-4", "-no-pie"), ("-gz", "-O0")])
+def test_a_static_function_and_its_line(sites, build, line, flags):
+    site = sites(build("habits.c", *flags), "plain")[0]
+    assert (site.place.symbol, site.place.line) == ("scale", line("habits.c", "scales"))
+    assert not site.is_rare
+
+
+def test_a_library_is_named_with_the_line_that_called_it(sites, build, line):
+    site = sites(build("habits.c"), "libm")[0]
+    assert "libm" in site.place.library
+    assert site.place.line == line("habits.c", "calls libm")
+
+
+@pytest.mark.needs("c++")
+@pytest.mark.parametrize("level", ["-O2", pytest.param("-O0", marks=pytest.mark.slow)])
+def test_code_from_a_system_header_gets_the_users_line(sites, build, line, level):
+    site = sites(build("inlined.cc", level, compiler="c++"))[0]
+    assert site.place.line == line("inlined.cc", "// here")
+    assert site.source.path.endswith("stl_numeric.h")
+    assert short_symbol(site.place.symbol) in ("dsp::energy", "std::inner_product")
+
+
+def test_a_stripped_program_has_only_its_name(sites, build):
+    program = build("habits.c", "-s")
+    place = sites(program, "plain")[0].place
+    assert (place.library, place.symbol, place.line) == (str(program), None, None)
+
+
+@pytest.mark.needs("objcopy")
+def test_debug_information_in_another_file(sites, build, line, tmp_path):
+    program, debug = shutil.copy(build("habits.c"), tmp_path), tmp_path / "habits.debug"
+    subprocess.run(["objcopy", "--only-keep-debug", program, debug], check=True)
+    subprocess.run(["objcopy", "-S", f"--add-gnu-debuglink={debug}", program], check=True)
+    place = sites(program, "plain")[0].place
+    assert (place.symbol, place.line) == ("scale", line("habits.c", "scales"))
+
+
+def test_a_site_that_takes_nearly_every_trap_can_still_be_rare(sites, build, line):
+    (site,) = sites(build("habits.c"), "rare")
+    assert site.place.line == line("habits.c", "seldom")
+    assert len(site.traps) > site.share.ticks / 2
+    assert site.is_rare
+
+
+def test_underflow_to_zero_is_no_site(sites, build):
+    assert sites(build("habits.c"), "to_zero") == []
+
+
+def test_what_the_program_flushes_is_no_site(sites, build):
+    assert sites(build("habits.c"), "guarded") == []
+
+
+def interpreters():
+    found = [shutil.which(f"python3.{minor}") for minor in range(10, 15)]
+    found += [str(path) for path in ENVIRONMENTS.values() if path.exists()]
+    works = [
+        p for p in found if p and not subprocess.run([p, "-V"], capture_output=True).returncode
+    ]
+    return [sys.executable, *(pytest.param(path, marks=pytest.mark.slow) for path in works)]
+
+
+@pytest.mark.parametrize("python", interpreters())
+def test_the_python_line(sites, tmp_path, python):
+    script = tmp_path / "é 模型.py"
+    script.write_text(
+        "import statistics, time\n"
+        "def mean(x):\n"
+        "    return statistics.fmean(x)\n"
+        "while time.process_time() < 0.25:\n"
+        "    mean([5e-320] * 20000)\n"
+    )
+    site = sites(python, script)[0]
+    assert site.place.line == SourceLine(str(script), 3)
+    assert Path(site.through.path).name == "statistics.py"
+
+
+@pytest.mark.parametrize(
+    ("symbol", "short"),
+    [
+        ("ring_down", "ring_down"),
+        ("float dsp::energy<float>(std::vector<float> const&)", "dsp::energy"),
+        (
+            "at::native::(anonymous namespace)::sqrt_kernel(It&) [clone .isra.0]",
+            "at::native::sqrt_kernel",
+        ),
+        ("void Filter<3>::operator()(float*) const", "Filter::operator"),
+        ("run(int)::{lambda(long)#1}::operator()(long) const", "run"),
+        (
+            "void ref<void (int)>::call<Loop<at::div_kernel<3>(It&)::{lambda()#1}> >(long)",
+            "at::div_kernel",
+        ),
+    ],
+)
+def test_short_symbols(symbol, short):
+    assert short_symbol(symbol) == short

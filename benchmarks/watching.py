@@ -20,7 +20,7 @@ x, y = torch.randn(128, 32), torch.randn(128, 1)
 model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
 optimizer = torch.optim.Adam(model.parameters(), lr=1e-3)
 total = 0.0
-for step in range(3000):
+for step in range(2000):
     error = model((x - x.mean(dim=0)) / (x.std(dim=0) + 1e-5)) - y
     loss = (error * error).mean() + 1e-4 * model[0].weight.norm()
     optimizer.zero_grad()
@@ -34,7 +34,7 @@ random = np.random.default_rng(0)
 data = random.normal(size=(20_000, 32)).astype(np.float32)
 mixing = random.normal(size=(32, 32)).astype(np.float32)
 total = np.zeros(32, np.float32)
-for step in range(300):
+for step in range(600):
     scaled = (data - data.mean(axis=0)) / (data.std(axis=0) + 1e-6)
     features = np.maximum(scaled @ mixing, 0)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-6

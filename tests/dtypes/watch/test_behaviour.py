@@ -229,6 +229,7 @@ def test_a_syntax_error_reads_the_same(tmp_path, source):
     assert "SyntaxError" in assert_same(tmp_path, "program.py").stderr
 
 
+@pytest.mark.slow
 def test_code_sent_to_a_child_by_value_is_watched_there(tmp_path):
     program = write(
         tmp_path,
@@ -244,6 +245,7 @@ def test_code_sent_to_a_child_by_value_is_watched_there(tmp_path):
     assert_marks(assert_same(tmp_path, "program.py"), program)
 
 
+@pytest.mark.slow
 def test_a_child_on_an_old_python_runs_and_is_listed(tmp_path):
     old = other_python("3.8")
     write(tmp_path, f"import subprocess; subprocess.run([{old!r}, '-c', 'print(1)'])")
@@ -298,7 +300,9 @@ def test_numpy_reuses_temporaries_and_warns_at_the_same_line(tmp_path):
     assert_marks(run, program)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method", ["spawn", *(pytest.param(m, marks=pytest.mark.slow) for m in ("fork", "forkserver"))]
+)
 def test_pool_workers_and_child_interpreters_are_watched(tmp_path, method):
     program = write(
         tmp_path,

@@ -68,6 +68,7 @@ REDUCTIONS = """
     np.nansum(np.where([True, False, True], x, np.float16("nan")), axis=0)  # drift
     np.sum(list(x), axis=0)  # drift
     sum(x)  # drift
+    sum(list(x))  # drift
     x.cumsum(axis=0)  # drift
     np.cumsum(x)  # drift
     average_of(x, axis=0, dtype="float16")  # drift
@@ -175,6 +176,7 @@ def test_findings_carry_their_evidence(tmp_path):
     assert narrowed["evidence"].items() >= {"op": "+=", "want": 2**24 + 1, "got": 2**24}.items()
 
 
+@pytest.mark.slow
 def test_each_suggested_change_cures_its_drift(tmp_path):
     cases = {
         'np.full((20_000, 2), 0.1, "float16"){}.sum(axis=0, {})': "pass dtype=np.float32",
@@ -208,12 +210,14 @@ def test_a_call_that_is_not_understood_is_counted_and_not_judged(tmp_path):
         np.linalg.norm(x, 2)
         np.cumsum(x, axis=0, out=x)
         np.sum(*iter([x, 0]))
+        sum([x, x[0]])
+        np.mean(type("Table", (), {"__array__": lambda self, dtype=None, copy=None: x})())
         """,
     )
     run = watch(tmp_path, "program.py")
     assert (run.status, run.findings()) == (0, [])
     assert limits(run)["program.py:3"] == "sum not judged (1 call): where= is not understood"
-    assert sorted(limits(run)) == [f"program.py:{line}" for line in range(3, 9)]
+    assert list(limits(run)) == [f"program.py:{line}" for line in range(3, 11)]
 
 
 def test_a_busy_line_is_checked_less_and_again_when_its_input_changes(tmp_path):

@@ -93,6 +93,7 @@ def test_a_program_that_was_not_watched_is_not_clean(tmp_path, command, words):
     assert run.status == 2 and words in reasons(run)
 
 
+@pytest.mark.slow
 def test_a_script_that_a_runner_compiles_itself_is_listed(tmp_path):
     write(tmp_path, "import library")
     library = write(tmp_path, ARRAYS, "library.py")
@@ -167,6 +168,7 @@ def test_sources_as_people_save_them(tmp_path, start, encoding, newline):
     assert finding["snippet"] == 'é = Array("float32") + Array("float64")  # mix'
 
 
+@pytest.mark.slow
 def test_pytest_passes_and_fails_the_same_and_no_taps_are_cached(tmp_path):
     library = write(tmp_path, MIX, "library.py")
     tests = write(

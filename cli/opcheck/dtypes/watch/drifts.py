@@ -64,14 +64,13 @@ def cure(drift: Drift) -> str:
     wide = _wider(drift)
     if wide is None:
         return "centre or rescale the data first; there is no wider dtype to turn to"
-    library = "numpy" if drift.library == "builtins" else drift.library
-    argument = f"dtype={spelt(library, wide)}"
-    if drift.library == "builtins":
-        return f"use the array's own sum over axis 0, in {wide}"
+    library = drift.library
+    if library == "builtins":
+        return f"use the library's sum over axis 0, with a dtype of {wide}"
     if drift.has_dtype:
         change = f"change the dtype to {spelt(library, wide)}"
     elif _takes_dtype(drift):
-        change = f"pass {argument}"
+        change = f"pass dtype={spelt(library, wide)}"
     else:
         change = f"cast the input first, with {cast(library, wide)}"
     needs_x64 = library == "jax" and wide in ("float64", "int64", "complex128")

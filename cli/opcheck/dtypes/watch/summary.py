@@ -18,7 +18,7 @@ from opcheck.report.findings import display_path
 
 _LONGEST_COMMAND = 60
 _FILES_AT_A_GLANCE = 8
-_CAPTION = "lines: those that computed with arrays. judged: reduction calls that were checked."
+_CAPTION = "Lines that computed with arrays, and reduction calls that were checked."
 
 
 def summarise(

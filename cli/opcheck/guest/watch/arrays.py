@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from .formats import FORMATS
@@ -165,7 +166,7 @@ def library_of(value: Any) -> Library | None:
     key = id(type(value))
     if key not in _libraries:
         _references[key] = weakref.ref(type(value), lambda _, pop=_libraries.pop: pop(key, None))  # type: ignore[misc]
-        _libraries[key] = _classify(type(value))
+        _libraries[key] = _classify(value)
     return _libraries[key]
 
 
@@ -173,15 +174,22 @@ def package_of(kind: type) -> str:
     return str(vars(type)["__module__"].__get__(kind)).partition(".")[0]
 
 
-def _classify(kind: type) -> Library | None:
-    bases = vars(type)["__mro__"].__get__(kind)
-    for base in bases:
+def has_attribute(value: Any, name: str) -> bool:
+    """Whether its class defines `name`. Unlike hasattr, this runs none of the program's code."""
+    return any(name in vars(base) for base in _bases(type(value)))
+
+
+def _bases(kind: type) -> tuple[type, ...]:
+    return tuple(vars(type)["__mro__"].__get__(kind))
+
+
+def _classify(value: Any) -> Library | None:
+    for base in _bases(type(value)):
         if known := _BASES.get((package_of(base), base.__name__)):
             return known
-    names = {name for base in bases for name in vars(base)}
-    package = package_of(kind)
+    package, has = package_of(type(value)), partial(has_attribute, value)
     # DLPack tells an array in memory from a table or a lazy graph. Older versions lack it.
-    in_memory = "__dlpack__" in names or (package in DIALECTS and "__array__" in names)
-    if in_memory and names >= {"dtype", "shape"}:
+    in_memory = has("__dlpack__") or (package in DIALECTS and has("__array__"))
+    if in_memory and has("dtype") and has("shape"):
         return Library(package)
     return None

@@ -6,7 +6,15 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
-from .arrays import NUMPY, NUMPY_SCALAR, Library, NotJudgedError, library_of, package_of
+from .arrays import (
+    NUMPY,
+    NUMPY_SCALAR,
+    Library,
+    NotJudgedError,
+    has_attribute,
+    library_of,
+    package_of,
+)
 from .signatures import ARRAY_API, DIALECTS, KEYWORDS, OPERATIONS, Dialect
 
 SPELLINGS = frozenset(name.rpartition(".")[2] for name in OPERATIONS)
@@ -23,7 +31,7 @@ class Call:
     owner: str
     """The library whose function it is, which need not be the array's."""
     array: Any
-    """An array, a list of numpy's, or None if it is hidden in an iterator."""
+    """An array, a list of numpy's, something like a table, or None if hidden in an iterator."""
     library: Library
     positional: list[Any]
     keywords: dict[str, Any]
@@ -72,21 +80,23 @@ def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> 
             keywords[part] = value
     named = next((key for key in keywords if KEYWORDS.get(key) == "x"), "")
     array = positional.pop(0) if positional else keywords.pop(named, None)
-    library = library_of(array)
-    if type(array) in (list, tuple) and array and module != "builtins":
-        library = NUMPY if library_of(array[0]) in (NUMPY, NUMPY_SCALAR) else None
-    elif library is NUMPY_SCALAR:
-        return None
-    elif array is None and keywords.keys() & {"*", "**"}:
-        library = NUMPY
+    library = _library_of_input(array, keywords, is_builtin=module == "builtins")
     if library is None:
         return None
-    owner = (
-        library.name
-        if is_method or type(callee) is MethodDescriptorType
-        else _owner(module, library)
-    )
+    is_method = is_method or type(callee) is MethodDescriptorType
+    owner = library.name if is_method else _owner(module, library)
     return Call(name, owner, array, library, positional, keywords) if owner else None
+
+
+def _library_of_input(array: Any, keywords: dict[str, Any], *, is_builtin: bool) -> Library | None:
+    """None for plain numbers. numpy stands in where the call must at least be counted."""
+    if library := library_of(array):
+        return None if library is NUMPY_SCALAR else library
+    if type(array) in (list, tuple):
+        first = library_of(array[0]) if array else None
+        return NUMPY if first is NUMPY or (first is NUMPY_SCALAR and not is_builtin) else None
+    is_hidden = array is None and keywords.keys() & {"*", "**"}
+    return NUMPY if not is_builtin and (is_hidden or has_attribute(array, "__array__")) else None
 
 
 def _wraps_another_package(callee: Any) -> bool:
@@ -111,7 +121,7 @@ def _owner(module: Any, library: Library) -> str | None:
 def interpret(call: Call, rank: int) -> Request:
     """Raises NotJudgedError for a call whose meaning is not certain."""
     dialect = DIALECTS.get(call.owner, ARRAY_API)
-    if dialect is ARRAY_API and not hasattr(type(call.array), "__array_namespace__"):
+    if dialect is ARRAY_API and not has_attribute(call.array, "__array_namespace__"):
         raise NotJudgedError(f"the conventions of {call.owner} are not known")
     op = OPERATIONS[call.name]
     given = _bind(call, op, dialect)

@@ -5,7 +5,7 @@ from functools import partial
 from math import prod
 from typing import Any
 
-from .arrays import NUMPY, NotJudgedError, library_of
+from .arrays import NUMPY, NUMPY_SCALAR, NotJudgedError, library_of
 from .calls import HIDDEN, Call, Request, interpret
 from .formats import FORMATS
 from .journal import journal
@@ -20,11 +20,12 @@ def before(site: Site, call: Call) -> Callable[[Site, Any], None] | None:
     """Returns what to do with the result, if this call is to be judged."""
     if not site.has_arrays:
         site.saw_arrays()
-    if call.array is None:
-        _count_not_judged(site, call, HIDDEN)
-        return None
     if type(call.array) in (list, tuple):
         dtype, shape = NUMPY.dtype(call.array[0]), (len(call.array), *call.array[0].shape)
+    elif library_of(call.array) is None:
+        foreign = f"a {type(call.array).__name__} may have rules of its own"
+        _count_not_judged(site, call, HIDDEN if call.array is None else foreign)
+        return None
     else:
         dtype, shape = call.library.dtype(call.array), call.library.shape(call.array)
     options = tuple(map(_option, (*call.positional, *call.keywords.values())))
@@ -61,8 +62,11 @@ def _read(array: Any) -> tuple[Any, str]:
     import numpy
 
     if type(array) in (list, tuple):
-        if any(library_of(item) is NUMPY and type(item) is not numpy.ndarray for item in array):
-            raise NotJudgedError("its list holds arrays that may have rules of their own")
+        plain = (numpy.ndarray, int, float)
+        if not all(type(item) in plain or library_of(item) is NUMPY_SCALAR for item in array):
+            raise NotJudgedError("its list holds more than numpy's plain arrays and numbers")
+        if len({numpy.shape(item) for item in array}) > 1:
+            raise NotJudgedError("its list holds arrays of several shapes")
         array = numpy.asarray(array)
     library = library_of(array)
     if library is None:

@@ -14,7 +14,7 @@ from .journal import journal
 
 SCALAR_CALLS = 1000
 """An expression that sees no array in this many runs is no longer watched."""
-FIRST_CALLS = 4
+FIRST_CALLS = 8
 """These are all checked. After them, the gap between checks grows by half each time."""
 EXACT_SHAPES = 16
 """Past this many shapes at a site, a size is new only if it is in a new quarter of an octave."""

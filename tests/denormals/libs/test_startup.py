@@ -1,15 +1,24 @@
 """The static verdict, against what really happens when each library is loaded."""
 
 import platform
+import random
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from opcheck.denormals.libs.elf import Image
-from opcheck.denormals.libs.startup import Flush, examine
+from opcheck.denormals.libs.elf import SPAN
+from opcheck.denormals.libs.image import Image
+from opcheck.denormals.libs.startup import Cause, Flush, Undecided, examine
+from opcheck.denormals.libs.tracing import aarch64, x86_64
+from opcheck.denormals.libs.tracing.bits import UNKNOWN
+from opcheck.denormals.libs.tracing.reach import Code
+from opcheck.denormals.libs.tracing.space import Space
+from opcheck.denormals.libs.tracing.state import Mode, State
+from opcheck.errors import OpcheckError
 
 HERE = Path(__file__).parent
 CASES = re.findall(r"if defined ((?:FIRES|SILENT)_\w+)", (HERE / "constructors.c").read_text())
@@ -73,3 +82,119 @@ def test_stripped_libraries_are_judged_as_they_behave(compiler, flags, tmp_path)
         if not (isinstance(verdict, Flush) if fires else verdict is None)
     }
     assert wrong == {}
+
+
+def build(folder, *options, compiler="gcc", source=HERE / "constructors.c", name="lib.so"):
+    command = [compiler, "-w", "-shared", "-fPIC", source, "-o", folder / name, *options, "-lm"]
+    subprocess.run(command, check=True)
+    return folder / name
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param(CROSS, marks=emulated)])
+def test_the_compilers_constructor_is_told_from_a_hand_written_one(compiler, tmp_path):
+    # From gcc 13 on, -Ofast no longer adds it to shared libraries: name the object outright.
+    startup = subprocess.check_output([compiler, "-print-file-name=crtfastmath.o"], text=True)
+
+    def cause(*options):
+        return examine([Image(build(tmp_path, "-O2", *options, compiler=compiler))]).cause
+
+    assert cause(startup.strip()) is Cause.FAST_MATH
+    assert cause(startup.strip(), "-s") is Cause.LIKELY_FAST_MATH
+    assert cause("-DFIRES_DIRECT") is Cause.CONSTRUCTOR
+    assert cause("-DFIRES_DEEP", "-s") is Cause.CONSTRUCTOR
+
+
+def test_the_chain_of_helpers_and_the_condition_are_reported(tmp_path):
+    deep = examine([Image(build(tmp_path, "-DFIRES_DEEP", name="a.so"))])
+    assert deep.chain == ("start", "first", "second", "third", "flush")
+    assert (deep.modes, deep.always) == (("ftz", "daz"), True)
+    assert not examine([Image(build(tmp_path, "-DFIRES_AFTER_A_CHECK", name="b.so"))]).always
+
+
+@pytest.mark.parametrize(
+    "option", ["-Wl,-init,exported_flush", "-Wl,-z,pack-relative-relocs,-z,noseparate-code"]
+)
+def test_other_ways_of_linking(option, tmp_path):
+    case = "-DNONE" if "init" in option else "-DFIRES_POINTER_TABLE"
+    library = build(tmp_path, "-O2", "-s", case, option)
+    assert really_flush([library], NATIVE, tmp_path) == [True]
+    assert isinstance(examine([Image(library)]), Flush)
+
+
+def test_a_library_without_section_headers(tmp_path):
+    library = build(tmp_path, "-O2", "-DFIRES_DEEP")
+    content = bytearray(library.read_bytes())
+    content[0x28:0x30], content[0x3C:0x40] = bytes(8), bytes(4)
+    library.write_bytes(content)
+    assert isinstance(examine([Image(library)]), Flush)
+
+
+def test_a_mode_read_from_outside_is_undecided(tmp_path):
+    source = tmp_path / "outside.c"
+    source.write_text(f'#include "{HERE}/constructors.c"\nSTART {{ set(rand()); }}\n')
+    assert isinstance(examine([Image(build(tmp_path, source=source))]), Undecided)
+
+
+OBJECTS = {
+    "struct S { S() { flush(); } } global;": True,
+    "struct B { virtual void run() {} }; struct D : B { void run() { flush(); } } d;"
+    "APART int go(B *b) { b->run(); return 1; } int done = go(&d);": True,
+    "std::once_flag once; int done = (std::call_once(once, [] { flush(); }), 1);": True,
+    "struct Guard { unsigned saved = get(); Guard() { flush(); } ~Guard() { set(saved); } };"
+    'std::string warm() { Guard g; if (rand() < 0) throw 1; return std::string(99, 65) + "x"; }'
+    "std::string text = warm();": False,
+}
+
+
+@slow
+@pytest.mark.needs("g++")
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_static_objects_in_cpp(level, tmp_path):
+    libraries = []
+    for index, code in enumerate(OBJECTS):
+        source = tmp_path / f"{index}.cc"
+        source.write_text(f'#include <mutex>\n#include "{HERE}/constructors.c"\n{code}\n')
+        libraries.append(
+            build(tmp_path, level, "-s", compiler="g++", source=source, name=f"{index}")
+        )
+    expected = list(OBJECTS.values())
+    assert really_flush(libraries, NATIVE, tmp_path) == expected
+    assert [examine([Image(library)]) is not None for library in libraries] == expected
+
+
+def test_damaged_libraries_are_judged_or_refused(tmp_path):
+    original = build(tmp_path, "-O1", "-s", "-DFIRES_DEEP", "-Wl,-z,noseparate-code").read_bytes()
+    used = [index for index, byte in enumerate(original) if byte]
+    draw, outcomes = random.Random(1), Counter()
+    for index in range(250):
+        content = bytearray(original)
+        for _ in range(draw.choice([1, 4, 20])):
+            content[draw.choice(used) - draw.randrange(4)] = draw.choice(
+                [0, 255, draw.randrange(256)]
+            )
+        (path := tmp_path / f"{index}.so").write_bytes(content)
+        try:
+            outcomes[type(examine([Image(path)]))] += 1
+        except OpcheckError:
+            outcomes[OpcheckError] += 1
+    assert outcomes[Flush] and outcomes[OpcheckError]
+
+
+class Noise(Space):
+    def __init__(self):
+        super().__init__([])
+        self.content = random.Random(2).randbytes(1 << 16)
+
+    def code(self, address, size):
+        return self.content[address - SPAN : address - SPAN + size] if address >= SPAN else b""
+
+
+@pytest.mark.parametrize(("machine", "stride"), [(x86_64.MACHINE, 3), (aarch64.MACHINE, 4)])
+def test_any_instruction_can_be_stepped(machine, stride):
+    space, mnemonics = Noise(), set()
+    code, state = Code(space, machine), State(space, Mode(UNKNOWN), {}, {})
+    for address in range(SPAN, SPAN + len(space.content), stride):
+        if instruction := code.instruction(address):
+            machine.step(state, instruction)
+            mnemonics.add(instruction.mnemonic)
+    assert len(mnemonics) > 200

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opcheck.denormals import inputs
-from opcheck.denormals.libs.elf import Image
+from opcheck.denormals.libs.image import Image
 from opcheck.errors import OpcheckError
 
 _OPEN_IMAGES = 128

@@ -113,7 +113,7 @@ def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: Path) -> P
         head = source.read(len(_ELF))
         if head != _ELF and not _LIBRARY_NAME.search(name.name):
             return None
-        if name.is_absolute() or ".." in name.parts:
+        if not inputs.stays_inside(member.filename) or ".." in name.parts:
             raise OpcheckError("its path leads outside the wheel")
         try:
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -138,7 +138,7 @@ def unpacked(wheel: Source) -> Iterator[Listing]:
                 if _METADATA.fullmatch(member.filename):
                     with inputs.reading(), archive.open(member) as metadata:
                         package = packages.parse_metadata(metadata.read(_METADATA_BYTES))
-                elif member.is_dir() or member.filename.endswith(_NEVER_LIBRARIES):
+                elif member.filename.endswith(("/", *_NEVER_LIBRARIES)):
                     continue
                 elif path := _extract(archive, member, Path(root)):
                     listing.add(path, label, claimed=bool(_LIBRARY_NAME.search(path.name)))

@@ -4,10 +4,11 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opcheck.denormals.libs.elf import Image
+from opcheck.denormals.libs.elf import SPAN
+from opcheck.denormals.libs.image import Image
 from opcheck.denormals.libs.tracing import aarch64, x86_64
 from opcheck.denormals.libs.tracing.reach import can_set_mode
-from opcheck.denormals.libs.tracing.space import SPAN, Space
+from opcheck.denormals.libs.tracing.space import Space
 from opcheck.denormals.libs.tracing.state import Site
 from opcheck.denormals.libs.tracing.tracer import STEP_LIMIT, TooLongError, Tracer
 from opcheck.errors import OpcheckError

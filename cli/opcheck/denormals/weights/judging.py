@@ -1,16 +1,17 @@
 """From counts to findings and tables."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from opcheck.denormals.weights.rules import SUBNORMAL_WEIGHTS
 from opcheck.denormals.weights.tensors import Count
-from opcheck.report import Finding, Row, Severity, Table
+from opcheck.report import Bars, Finding, Row, Severity, Table
 
 Counts = Mapping[str, Sequence[Count]]
 """By file."""
 
-_TINY = "tiny: normal, but so small that the product of two is subnormal in their own type."
+_TINY = "tiny: normal, but the product of two is subnormal in their own type."
+_WORST = 5
 
 
 def is_widened(count: Count) -> bool:
@@ -66,44 +67,54 @@ def _numbers(count: Count) -> Row:
     }
 
 
+def _short_names(files: Collection[str]) -> dict[str, str]:
+    """Without the folders that all share, which in a model hub's cache fill a line."""
+    levels = zip(*(file.split("/")[:-1] for file in files), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return {file: "/".join(file.split("/")[shared:]) for file in files}
+
+
 def findings(counts: Counts) -> tuple[Finding, ...]:
     found = []
-    for file, tensors in counts.items():
+    for file, short in _short_names(counts).items():
         for widened in (False, True):
-            alike = [count for count in tensors if count.subnormal and is_widened(count) == widened]
+            alike = [c for c in counts[file] if c.subnormal and is_widened(c) == widened]
             noun = "subnormal float16 value" if widened else "subnormal value"
             values = quantity(sum(count.subnormal for count in alike), noun)
-            group = f"{file} has {values}, in {quantity(len(alike), 'tensor')}"
+            group = f"{short} has {values}, in {quantity(len(alike), 'tensor')}"
             found += [(count.subnormal, _finding(file, count, group)) for count in alike]
     return tuple(finding for _, finding in sorted(found, key=lambda pair: -pair[0]))
 
 
-def tables(counts: Counts) -> tuple[Table, Table]:
-    totals: list[Row] = []
-    for file, tensors in counts.items():
-        by_dtype = defaultdict(list)
-        for count in tensors:
-            by_dtype[count.dtype].append(count)
-        totals += [
-            {
-                "file": file,
-                "dtype": dtype,
-                "tensors": len(alike),
-                "values": sum(count.size for count in alike),
-                "subnormal": sum(count.subnormal for count in alike),
-                "tiny": sum(count.tiny for count in alike),
-            }
-            for dtype, alike in by_dtype.items()
-        ]
-    each = tuple(
-        {"file": file, **_numbers(count), "subnormal": count.subnormal}
-        for file, tensors in counts.items()
-        for count in tensors
-    )
+def _totals(file: str, tensors: Sequence[Count]) -> Iterator[Row]:
+    for dtype in dict.fromkeys(count.dtype for count in tensors):
+        alike = [count for count in tensors if count.dtype == dtype]
+        yield {
+            "file": file,
+            "dtype": dtype,
+            "tensors": len(alike),
+            "values": sum(count.size for count in alike),
+            "subnormal": sum(count.subnormal for count in alike),
+            "tiny": sum(count.tiny for count in alike),
+        }
+
+
+def tables(counts: Counts) -> tuple[Table, ...]:
+    names = _short_names(counts)
+    totals = [row for file, short in names.items() for row in _totals(short, counts[file])]
     totals.sort(key=lambda row: not row["subnormal"])
+    each = [(file, count) for file, tensors in counts.items() for count in tensors]
+    costly = [count for _, count in each if count.subnormal and not is_widened(count)]
+    worst: list[Row] = [
+        {"tensor": c.name, "percent": 100 * c.subnormal / c.size, "subnormal": c.subnormal}
+        for c in sorted(costly, key=lambda count: -count.subnormal)[:_WORST]
+    ]
+    bars = Bars(labels=("tensor",), value="percent", unit="%", after=("subnormal",))
+    rows = tuple({"file": file, **_numbers(c), "subnormal": c.subnormal} for file, c in each)
     return (
         Table("files", "Floating-point weights", tuple(totals), caption=_TINY),
-        Table("tensors", "Each tensor", each, detail=True),
+        Table("worst", "The tensors with the most subnormals", tuple(worst), bars),
+        Table("tensors", "Each tensor", rows, detail=True),
     )
 
 

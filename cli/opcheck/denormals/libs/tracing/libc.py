@@ -17,6 +17,9 @@ KEEP_FLUSH_BITS = frozenset(
 CALLBACKS = {"pthread_once": 1, "call_once": 1, "GOMP_parallel": 0, "__kmpc_fork_call": 2}
 """These call the function in this argument, on the calling thread."""
 
+ONCE_PROXY = "__once_proxy"
+"""libstdc++'s std::call_once runs this, which calls a function left in thread-local storage."""
+
 RETURN_NULL = frozenset({"getenv", "secure_getenv"})
 """The verdict is for a plain environment: flushing that a variable must ask for is no fault."""
 

@@ -7,10 +7,12 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import capstone
 
-from opcheck.denormals.libs.elf import Image
+from opcheck.denormals.libs.image import Image
 from opcheck.denormals.libs.tracing import libc
 from opcheck.denormals.libs.tracing.bits import UNKNOWN
 from opcheck.denormals.libs.tracing.machine import Action, Instruction, Machine, Reference
@@ -18,6 +20,7 @@ from opcheck.denormals.libs.tracing.space import Space
 from opcheck.denormals.libs.tracing.state import Mode, State
 
 _BLOCK = 256
+_CAN_SET_MODE: WeakKeyDictionary[Image, bool] = WeakKeyDictionary()
 _OPERAND = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")
 
 
@@ -43,13 +46,13 @@ def _sets_mode(machine: Machine, function: bytes) -> bool:
 
 def can_set_mode(image: Image, machine: Machine) -> bool:
     """False for most libraries, which then need no further work."""
-    if any(image.mentions(name) for name in libc.MODE_WRITERS):
-        return True
-    extents = map(image.extent, image.find_in_code(machine.mode_pattern))
-    return any(
-        not exact or _sets_mode(machine, image.read(extent.start, len(extent)))
-        for extent, exact in extents
-    )
+    if image not in _CAN_SET_MODE:
+        extents = map(image.extent, image.find_in_code(machine.mode_pattern))
+        _CAN_SET_MODE[image] = any(map(image.mentions, libc.MODE_WRITERS)) or any(
+            not exact or _sets_mode(machine, image.read(extent.start, len(extent)))
+            for extent, exact in extents
+        )
+    return _CAN_SET_MODE[image]
 
 
 class Code:
@@ -103,8 +106,27 @@ class Code:
             nodes.update(callee for callee in callees if callee not in self._leads)
         while leading:
             node = leading.pop()
-            self._leads[node] = True
-            leading += callers.pop(node, [])
+            if not self._leads[node] and self._may_return(node):
+                self._leads[node] = True
+                leading += callers[node]
+
+    def _may_return(self, node: int) -> bool:
+        """What a fatal error's handler does to the mode is of no account."""
+        extent, exact = self._extent(node)
+        state = State(self._space, Mode(UNKNOWN), {}, {}, stale=True)
+        address = node
+        while exact and address in extent and (instruction := self.instruction(address)):
+            address = instruction.end
+            effect = self._machine.step(replace(state, registers={}, words={}), instruction)
+            if effect and effect.action is Action.RETURN:
+                return True
+            if (
+                effect
+                and effect.action is Action.JUMP
+                and (effect.operand.value or 0) not in extent
+            ):
+                return True
+        return not exact or address in extent
 
     def _survey(self, node: int) -> tuple[bool, set[int]]:
         """Whether the code at `node` writes the mode itself, and where it goes on to."""

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from opcheck.denormals.libs.elf import Image, Pointer
+from opcheck.denormals.libs.elf import SPAN
+from opcheck.denormals.libs.image import Image, Pointer
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, exactly
 
-SPAN = 1 << 40
-"""Each image gets this much room. Nothing lies in the first such span, so numbers never look like
-addresses."""
+# Each image gets a span. Nothing lies in the first, so that numbers never look like addresses.
 STACK = SPAN << 15
 """The stack is the span below this address."""
 _IMPORTS = SPAN << 16
@@ -27,7 +26,7 @@ class Space:
 
     def bind(self, pointer: Pointer, base: int) -> int | None:
         if pointer.address is not None:
-            address = base + pointer.address
+            address = base + pointer.address % SPAN
             if pointer.symbol:
                 self._names[address] = pointer.symbol
             return address
@@ -41,7 +40,7 @@ class Space:
     def _look_up(self, symbol: str) -> int:
         for index, image in enumerate(self.images[1:], start=2):
             if symbol in image.exports:
-                return index * SPAN + image.exports[symbol]
+                return index * SPAN + image.exports[symbol] % SPAN
         return _IMPORTS + 4096 * len(self._addresses)
 
     def name(self, address: int) -> str | None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from opcheck.denormals.libs.elf import SPAN
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, either, insert, shift
-from opcheck.denormals.libs.tracing.space import SPAN, STACK, Space
+from opcheck.denormals.libs.tracing.space import STACK, Space
 
 Site = tuple[int, ...]
 """The functions entered, outermost first, each followed by the address reached in it."""
@@ -50,6 +51,8 @@ class State:
     """The aligned 8-byte words that were written."""
     stale: bool = False
     """Code that was not followed may have written the library's variables."""
+    handed_over: int | None = None
+    """The last function whose address went to an unknown place, such as thread-local storage."""
 
     def copy(self) -> "State":
         return replace(self, registers=dict(self.registers), words=dict(self.words))
@@ -74,6 +77,8 @@ class State:
 
     def store(self, address: Bits, size: int, value: Bits) -> None:
         if (start := address.value) is None:
+            if value.value is not None and self.space.code(value.value, 1):
+                self.handed_over = value.value
             return
         for word in range(start - start % _WORD, start + size, _WORD):
             low, high = max(start, word), min(start + size, word + _WORD)
@@ -112,4 +117,5 @@ class State:
         for address, _ in self.words.items() ^ other.words.items():
             words[address] = join(self._word(address), other._word(address)).cut(64)
         mode = self.mode.merge(other.mode)
-        return State(self.space, mode, registers, words, self.stale or other.stale)
+        stale, handed_over = self.stale or other.stale, self.handed_over or other.handed_over
+        return State(self.space, mode, registers, words, stale, handed_over)

@@ -14,11 +14,11 @@ from opcheck.denormals.libs.tracing.state import Mode, Site, State
 
 STEP_LIMIT = 300_000
 """Instructions traced for one library."""
-_GLANCE_STEPS = 400
+_GLANCE_STEPS = 1_000
 """Instructions spent on a function that cannot write the mode, but may compute a value for it."""
 _GLANCE_TOTAL = 20_000
 _IDLE_STEPS = 5_000
-"""A function that once took this long without writing the mode is not traced again."""
+"""A function that has taken this long without changing the mode is not traced again."""
 _UNROLL = 8
 _DEPTH = 40
 _ARGUMENT_BYTES = 64
@@ -72,7 +72,8 @@ class Tracer:
         self._steps = 0
         self._limit = STEP_LIMIT
         self._glanced = 0
-        self._writes = 0
+        self._changes = 0
+        self._idle: Counter[int] = Counter()
         self._too_long: set[int] = set()
         self.lost: list[int] = []
         """Where a path that may lead to a write of the mode could not be followed."""
@@ -97,6 +98,9 @@ class Tracer:
             callback = state[self._machine.arguments[libc.CALLBACKS[name]]].value
             state = self._skip(state, local=False)
             return self._call(state, callback, site)
+        if name == libc.ONCE_PROXY:
+            callback, state.handed_over = state.handed_over, None
+            return self._call(state, callback, site)
         if (modelled := self._call_libc(state, name, site)) is not None:
             return modelled
         if not self._space.code(target, 1):
@@ -107,10 +111,12 @@ class Tracer:
             return self._skip(state, local=True)
         if not self._code.leads_to_mode(target):
             return self._glance(state, target, site)
-        steps, writes = self._steps, self._writes
+        steps, changes = self._steps, self._changes
         result = self._enter(state, target, site)
-        if self._writes == writes and self._steps - steps > _IDLE_STEPS:
-            self._too_long.add(target)
+        if self._changes == changes:
+            self._idle[target] += self._steps - steps
+            if self._idle[target] > _IDLE_STEPS:
+                self._too_long.add(target)
         return result
 
     def _call_libc(self, state: State, name: str, site: Site) -> State | None:
@@ -125,7 +131,7 @@ class Tracer:
         return state
 
     def _set_mode(self, state: State, value: Bits, site: Site) -> None:
-        self._writes += 1
+        self._changes += bool((value.ones ^ state.mode.register.ones) & self._flush_bits)
         state.mode = state.mode.written(value.cut(32), self._flush_bits, site)
 
     def _preserved(self, state: State) -> dict[str, Bits]:

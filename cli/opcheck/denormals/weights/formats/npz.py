@@ -25,7 +25,7 @@ def scan(path: Path) -> list[Entry]:
     entries: list[Entry] = []
     with inputs.open_archive(path) as archive:
         for member in archive.infolist():
-            if member.is_dir():
+            if member.filename.endswith("/"):
                 continue
             with archive.open(member) as stream:
                 tensor, _ = _header(stream, member)

@@ -1,0 +1,148 @@
+import venv
+import zipfile
+
+import numpy as np
+import pytest
+from checkpoints import counts, refusal, rows, scan, values
+
+from opcheck.denormals.weights.formats import pytorch
+
+needs_torch = pytest.mark.needs("torch")
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"), [(None, "needs torch"), ("2.5.1", "use 2.6 or later")]
+)
+def test_no_torch_or_an_unsafe_one(tmp_path, version, cause):
+    venv.create(tmp_path / "env", symlinks=True)
+    if version:
+        (packages,) = tmp_path.glob("env/lib/*/site-packages")
+        (packages / "torch.py").write_text(f"__version__ = {version!r}\n")
+    (tmp_path / "m.pt").write_bytes(b"\x80\x02\x8a\x0a" + pytorch.LEGACY_MAGIC)
+    np.save(tmp_path / "w.npy", values())
+    report = scan(tmp_path / "m.pt", tmp_path / "w.npy", python=str(tmp_path / "env"))
+    assert cause in refusal(report)
+    assert counts(report) == {"w": 3}
+
+
+def checkpoint(*, flushed):
+    import ml_dtypes
+    import torch
+
+    def tensor(dtype=np.float32):
+        return torch.from_numpy(values(dtype, flushed=flushed))
+
+    tied, wide = tensor(), torch.ones(600, 1000)
+    wide[::100, ::500] = 0.0 if flushed else 1e-40
+    brain = values(ml_dtypes.bfloat16, flushed=flushed).view(np.int16)
+    model = {
+        "parameter": torch.nn.Parameter(tensor().reshape(3, 4)),
+        "tied": tied,
+        "slice": tied[1:5],
+        "broadcast": tensor().expand(10**9, 12),
+        "columns": wide.T[::2],
+        "half": tensor(np.float16),
+        "brain": torch.from_numpy(brain).view(torch.bfloat16),
+        "complex": tensor(np.float64).view(torch.complex128).conj(),
+        "scalar": tensor()[1].clone(),
+        "empty": torch.ones(0, 3),
+        "sparse": torch.sparse_coo_tensor(torch.arange(12)[None], tensor(), (99,)),
+        "steps": torch.arange(3),
+    }
+    return {"model": model, "optimizer": {"state": {0: {"exp_avg": [tensor()]}}}, "epoch": 7}
+
+
+EXPECTED = {
+    **{f"model.{name}": 3 for name in ("parameter", "tied", "half", "brain", "complex", "sparse")},
+    **{"model.slice": 2, "model.broadcast": 3 * 10**9, "model.columns": 12, "model.scalar": 1},
+    "optimizer.state.0.exp_avg.0": 3,
+}
+
+
+def stored_bytes(tensor):
+    import torch
+
+    storage = (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
+    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy().tobytes()
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["zip", "mapped", "legacy"])
+def test_a_nested_checkpoint_is_counted_and_flushed(tmp_path, monkeypatch, kind):
+    import torch
+
+    if kind == "mapped":
+        monkeypatch.setattr(pytorch, "MAP_ABOVE", 0)
+    path, out = tmp_path / "last.ckpt", tmp_path / "out.ckpt"
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:1")
+        torch.save(checkpoint(flushed=False), path, _use_new_zipfile_serialization=kind != "legacy")
+    before = path.read_bytes()
+    report = scan(path, flush_to=out)
+    assert (counts(report), report.unchecked) == (EXPECTED, ())
+    assert path.read_bytes() == before
+    assert out.read_bytes()[:2] == before[:2]
+    assert b"cuda:1" in out.read_bytes()
+
+    copy, expected = torch.load(out, "cpu", weights_only=True), checkpoint(flushed=True)
+    for name, want in expected["model"].items():
+        got = copy["model"][name]
+        assert (type(got), got.dtype, got.shape) == (type(want), want.dtype, want.shape)
+        assert stored_bytes(got) == stored_bytes(want), name
+    assert copy["model"]["slice"].data_ptr() == copy["model"]["tied"][1:].data_ptr()
+    (moment,) = copy["optimizer"]["state"][0]["exp_avg"]
+    assert (stored_bytes(moment), copy["epoch"]) == (values(flushed=True).tobytes(), 7)
+
+
+class Marks:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+@needs_torch
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_bad_checkpoints_are_refused_and_no_pickle_runs(tmp_path, monkeypatch):
+    import torch
+
+    monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")
+    monkeypatch.setattr(pytorch, "MAP_ABOVE", 0)
+    loop = [torch.from_numpy(values())]
+    loop.append(loop)
+    good = {
+        "loop": loop,
+        "fp8": torch.ones(2).to(torch.float8_e4m3fn),
+        "meta": torch.ones(2, device="meta"),
+    }
+    torch.save(good, tmp_path / "good.bin")
+    with (
+        zipfile.ZipFile(tmp_path / "good.bin") as plain,
+        zipfile.ZipFile(tmp_path / "rezipped.pt", "w", zipfile.ZIP_DEFLATED) as packed,
+    ):
+        for name in plain.namelist():
+            packed.writestr(name, plain.read(name))
+    torch.save(Marks(tmp_path / "ran"), tmp_path / "code.pt")
+    torch.save(Marks(tmp_path / "ran"), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(torch.ones(999), tmp_path / "cut-old.pt", _use_new_zipfile_serialization=False)
+    torch.save(torch.ones(1 << 16).as_strided((1 << 15, 1 << 15), (1, 1)), tmp_path / "view.pt")
+    torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), tmp_path / "script.pt")
+    (tmp_path / "cut-old.pt").write_bytes((tmp_path / "cut-old.pt").read_bytes()[:-9])
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "good.bin").read_bytes()[:-99])
+
+    monkeypatch.chdir(tmp_path)
+    report = scan(tmp_path)
+    found = {entry.subject: entry.reason for entry in report.unchecked}
+    expected = {
+        **{"code.pt": "io.open", "old.pt": "io.open", "script.pt": "TorchScript"},
+        **{"cut.pt": "truncated", "cut-old.pt": "truncated", "view.pt: view": "far fewer"},
+    }
+    assert found.keys() == expected.keys()
+    assert all(cause in found[name] for name, cause in expected.items()), found
+    assert not (tmp_path / "ran").exists()
+    assert [finding.evidence["count"] for finding in report.findings] == [3, 3]
+    assert {row["subject"].split()[-1] for row in rows(report, "coverage")} == {"fp8", "meta"}

@@ -1,0 +1,184 @@
+"""opcheck scan-weights: folders, copies and exit codes."""
+
+import io
+import os
+import random
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from checkpoints import LFS_POINTER, counts, refusal, rows, safetensors_bytes, scan, values
+
+from harness import ROOT, check, opcheck
+from opcheck.errors import OpcheckError
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("model/encoder", "model/.git"):
+        os.makedirs(folder)
+    Path("model/model.safetensors").write_bytes(safetensors_bytes({"w": ("F32", values())}))
+    np.save("model/encoder/bias.npy", values())
+    np.save("model/.git/hidden.npy", values())
+    Path("model/config.json").write_text("{}")
+    Path("model/model.gguf").write_bytes(b"GGUF")
+    return Path("model")
+
+
+def tree(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_the_example_and_its_repair(tmp_path):
+    example = ROOT / "examples" / "scans" / "moving_average.py"
+    subprocess.run([sys.executable, example, tmp_path / "stats.npz"], check=True)
+    run = opcheck("scan-weights", "stats.npz", "--flush-to", "flushed.npz", cwd=tmp_path)
+    assert run.status == 1
+    assert "1 of 3 float32 values in running_mean is subnormal (33.3%)" in " ".join(
+        run.stdout.split()
+    )
+    assert opcheck("scan-weights", "flushed.npz", cwd=tmp_path).status == 0
+
+
+def test_float16_alone_is_a_note_and_passes(tmp_path):
+    np.save(tmp_path / "w.npy", values(np.float16))
+    run = check("scan-weights", tmp_path / "w.npy")
+    assert (run.status, [finding["severity"] for finding in run.findings()]) == (0, ["note"])
+
+
+def test_bad_files_are_named_and_the_others_scanned(model):
+    for suffix in ("safetensors", "onnx", "bin", "npz"):
+        (model / f"lfs.{suffix}").write_bytes(LFS_POINTER)
+    (model / "empty.pt").touch()
+    (model / "gone.npy").symlink_to("nowhere")
+    (model / "loop").symlink_to("..")
+    os.mkfifo(model / "pipe.npy")
+    os.mkdir("nothing")
+    run = check("scan-weights", model, "absent", "nothing", model / "config.json")
+    found = {Path(entry["subject"]).name: entry["reason"] for entry in run.report["unchecked"]}
+    expected = {f"lfs.{suffix}": "git lfs pull" for suffix in ("safetensors", "onnx", "bin", "npz")}
+    expected |= {"empty.pt": "empty", "gone.npy": "does not exist", "pipe.npy": "not a regular"}
+    expected |= {"absent": "no such file", "nothing": "holds no", "config.json": "not a safet"}
+    assert found.keys() == expected.keys()
+    assert all(cause in found[name] for name, cause in expected.items()), found
+    assert (run.status, len(run.findings()), run.stderr) == (2, 2, "")
+
+
+def test_a_folder_is_copied_whole(model):
+    before = tree(model)
+    report = scan(model, flush_to=Path("out"))
+    assert counts(report) == {"w": 3, "bias": 3}
+    assert [row["subject"] for row in rows(report, "coverage")] == ["model/model.gguf"]
+    copy = tree(Path("out"))
+    assert tree(model) == before
+    assert copy.keys() == before.keys() - {".git/hidden.npy"}
+    assert copy["config.json"] == b"{}"
+    assert not scan(Path("out")).findings
+    assert sorted(os.listdir()) == ["model", "out"]
+
+
+def test_several_inputs_go_into_a_folder_without_the_unreadable(model):
+    Path("bad.npy").write_bytes(b"\x93NUMPY")
+    os.mkdir("out")
+    report = scan(
+        model / "encoder", model / "model.safetensors", Path("bad.npy"), flush_to=Path("out")
+    )
+    assert tree(Path("out")).keys() == {"encoder/bias.npy", "model.safetensors"}
+    assert "leaves out" in report.notices[-1]
+
+
+def test_one_file_goes_into_a_folder_that_exists(model):
+    scan(model / "encoder/bias.npy", flush_to=Path("."))
+    assert np.load("bias.npy").tobytes() == values(flushed=True).tobytes()
+
+
+def test_an_unreadable_input_leaves_no_copy(model):
+    Path("bad.npy").write_bytes(b"\x93NUMPY")
+    assert refusal(scan(Path("bad.npy"), flush_to=Path("out.npy")))
+    assert sorted(os.listdir()) == ["bad.npy", "model"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "out", "cause"),
+    [
+        (["model/model.safetensors"], "model/../model/model.safetensors", "overwrite its input"),
+        (["model/model.safetensors"], "model", "overwrite its input"),
+        (["model/model.safetensors"], "soft", "overwrite its input"),
+        (["model/model.safetensors"], "hard", "overwrite its input"),
+        (["model/model.safetensors"], "absent/out", "does not exist"),
+        (["model"], "model", "overwrite its input"),
+        (["model"], "model/out", "inside its input"),
+        (["model/encoder"], "model", "new or empty"),
+        (["model/encoder/bias.npy", "bias.npy"], "out", "2 inputs would be copied to bias.npy"),
+    ],
+)
+def test_bad_destinations_change_nothing(model, paths, out, cause):
+    os.symlink("model/model.safetensors", "soft")
+    os.link("model/model.safetensors", "hard")
+    np.save("bias.npy", values())
+    before = tree(Path())
+    with pytest.raises(OpcheckError, match=cause):
+        scan(*map(Path, paths), flush_to=Path(out))
+    assert tree(Path()) == before
+
+
+def test_a_write_that_fails_midway_keeps_the_old_file(tmp_path):
+    np.save(tmp_path / "w.npy", np.tile(values(), 1000))
+    (tmp_path / "out.npy").write_text("old")
+    done = subprocess.run(
+        [sys.executable, "-Bm", "opcheck", "scan-weights", "w.npy", "--flush-to", "out.npy"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)),
+    )
+    assert (done.returncode, "cannot write out.npy: File too large" in done.stderr) == (2, True)
+    assert sorted(os.listdir(tmp_path)) == ["out.npy", "w.npy"]
+    assert (tmp_path / "out.npy").read_text() == "old"
+
+
+def saved(save):
+    save(stream := io.BytesIO(), values())
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "original"),
+    [
+        ("w.npy", saved(np.save)),
+        ("w.npz", saved(np.savez)),
+        ("w.npz", saved(np.savez_compressed)),
+        ("w.safetensors", safetensors_bytes({"w": ("F32", values()), "v": ("F64", np.ones(2))})),
+        ("w.index.json", b'{"weight_map": {"w": "good.npy"}}'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_files_are_read_or_refused(tmp_path, name, original):
+    np.save(tmp_path / "good.npy", values())
+    draw, outcomes = random.Random(4), set()
+    for _ in range(300):
+        content = bytearray(original)
+        content[draw.randrange(len(content))] = draw.choice([0, 255, 57, draw.randrange(256)])
+        (tmp_path / name).write_bytes(
+            content[: draw.choice([None, None, None, draw.randrange(99)])]
+        )
+        outcomes.add(bool(scan(tmp_path / name).unchecked))
+    assert outcomes == {True, False}
+
+
+@pytest.mark.slow
+@pytest.mark.needs("huggingface_hub", "safetensors")
+def test_resnet18_has_fourteen_subnormals_and_its_copy_none(tmp_path):
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    path = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", cache_dir=tmp_path / "hub")
+    run = check("scan-weights", path, "--flush-to", tmp_path / "out.safetensors")
+    assert sum(finding["evidence"]["count"] for finding in run.findings()) == 14
+    assert check("scan-weights", tmp_path / "out.safetensors").status == 0
+    before, after = load_file(path), load_file(tmp_path / "out.safetensors")
+    assert sum((before[name] != after[name]).sum() for name in before) == 14

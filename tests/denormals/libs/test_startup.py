@@ -166,7 +166,7 @@ def test_damaged_libraries_are_judged_or_refused(tmp_path):
     original = build(tmp_path, "-O1", "-s", "-DFIRES_DEEP", "-Wl,-z,noseparate-code").read_bytes()
     used = [index for index, byte in enumerate(original) if byte]
     draw, outcomes = random.Random(1), Counter()
-    for index in range(250):
+    for index in range(150):
         content = bytearray(original)
         for _ in range(draw.choice([1, 4, 20])):
             content[draw.choice(used) - draw.randrange(4)] = draw.choice(

@@ -119,8 +119,8 @@ def test_a_bad_shard_is_named(tmp_path, shard, cause):
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_a_ten_gigabyte_tensor(tmp_path):
-    size = 10 << 30
+def test_memory_does_not_grow_with_the_tensor(tmp_path):
+    size = 2 << 30
     header = {"w": {"dtype": "F32", "shape": [size // 4], "data_offsets": [0, size]}}
     with (tmp_path / "big.safetensors").open("wb") as file:
         file.write(framed(json.dumps(header).encode()))

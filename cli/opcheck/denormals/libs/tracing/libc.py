@@ -23,6 +23,9 @@ ONCE_PROXY = "__once_proxy"
 RETURN_NULL = frozenset({"getenv", "secure_getenv"})
 """The verdict is for a plain environment: flushing that a variable must ask for is no fault."""
 
+MODELLED = {*MODE_READERS, *MODE_WRITERS, *KEEP_FLUSH_BITS, *CALLBACKS, ONCE_PROXY, *RETURN_NULL}
+"""All of these are taken to return zero."""
+
 NEVER_RETURN = re.compile(
     r"abort|_?exit|_Exit|quick_exit|pthread_exit|_*(sig)?longjmp(_chk)?|errx?|__assert_fail"
     r"|__stack_chk_fail|__cxa_(re)?throw.*|__cxa_bad_.*|_Unwind_Resume|_ZSt9terminatev"

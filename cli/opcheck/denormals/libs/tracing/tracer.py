@@ -94,15 +94,8 @@ class Tracer:
         name = self._space.name(target) or ""
         if libc.NEVER_RETURN.fullmatch(name):
             return None
-        if name in libc.CALLBACKS:
-            callback = state[self._machine.arguments[libc.CALLBACKS[name]]].value
-            state = self._skip(state, local=False)
-            return self._call(state, callback, site)
-        if name == libc.ONCE_PROXY:
-            callback, state.handed_over = state.handed_over, None
-            return self._call(state, callback, site)
-        if (modelled := self._call_libc(state, name, site)) is not None:
-            return modelled
+        if name in libc.MODELLED:
+            return self._call_libc(state, name, site)
         if not self._space.code(target, 1):
             return self._skip(state, local=False)
         if target in site[::2] or len(site) > 2 * _DEPTH:
@@ -124,8 +117,14 @@ class Tracer:
             libc.save_mode(state, self._machine, name)
         elif name in libc.MODE_WRITERS:
             self._set_mode(state, libc.mode_given(state, self._machine, name), site)
-        elif name not in libc.RETURN_NULL | libc.KEEP_FLUSH_BITS:
-            return None
+        elif name in libc.CALLBACKS or name == libc.ONCE_PROXY:
+            if name == libc.ONCE_PROXY:
+                callback, state.handed_over = state.handed_over, None
+            else:
+                callback = state[self._machine.arguments[libc.CALLBACKS[name]]].value
+            if (after := self._call(self._skip(state, local=False), callback, site)) is None:
+                return None
+            state = after
         state.registers = self._preserved(state)
         state[self._machine.result] = exactly(0)
         return state

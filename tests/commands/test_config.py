@@ -83,6 +83,13 @@ def test_paths_start_from_the_config_file(check, monkeypatch):
     assert check("a.cc")[1]["paths"] == ("a.cc",)
 
 
+def test_a_target_on_the_command_line_replaces_the_configs(check):
+    write('[build-check]\npaths = ["src"]\ncall = "ops:f"\nstd = "c11"')
+    by_call, by_path = check("--call", "ops:g")[1], check("a.cc")[1]
+    assert (by_call["paths"], by_call["call"], by_call["std"]) == ((), "ops:g", "c11")
+    assert (by_path["paths"], by_path["call"]) == (("a.cc",), None)
+
+
 def test_a_flag_for_the_format_or_the_output_wins_over_both(check):
     write('format = "junit"\noutput = "out.xml"')
     assert check("--format", "json")[0].report["schema"] == 1

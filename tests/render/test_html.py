@@ -3,10 +3,11 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
-from samples import EVERYTHING, HOSTILE, filled_with, rendered
+from samples import EVERYTHING, HOSTILE, LINES, filled_with, rendered, report
 
 from harness import Run
 
@@ -51,6 +52,19 @@ def test_hostile_text_makes_no_elements():
         return [tag for tag, _ in elements(rendered(filled_with(text), "html"))]
 
     assert tags(HOSTILE) == tags("plain text")
+
+
+@needs_extra
+def test_a_grid_of_series_is_drawn_in_panels():
+    rows = tuple(
+        {"method": f"{dtype} {method}", "n": 2, "error": 0.5}
+        for dtype in ("half", "single")
+        for method in "abcd"
+    )
+    page = rendered(report(tables=(replace(LINES, rows=rows),)), "html")
+    assert re.findall(r'<li class="s\d[^>]*>(\w+)', page) == list("abcd")
+    assert ">half</text>" in page
+    assert ">single</text>" in page
 
 
 def test_a_missing_extra_is_named_before_the_run(tmp_path):

@@ -77,6 +77,7 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         if baseline and output and os.path.realpath(baseline) == os.path.realpath(output):
             raise OpcheckError(f"--output would overwrite the baseline {baseline}")
         accepted = BaselineOption.open(baseline, update_baseline)
+        options |= config.overruled(click.get_current_context())
         try:
             with terminal.progress_bars() as progress:
                 report = check(progress=progress, **options)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from opcheck import commands, names
 from opcheck.errors import OpcheckError
@@ -30,6 +31,9 @@ SHARED = (
 
 # With this in a config file, no run could ever fail.
 _FLAG_ONLY = "update-baseline"
+
+# The parameters that say what to check. A flag for one sets aside the config's value for all.
+_TARGETS = ("paths", "targets", "call", "onnx", "program", "modules", "shape")
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,15 @@ def defaults(config: Config, ctx: click.Context, running: str) -> dict[str, Any]
     return shared | specific
 
 
+def overruled(ctx: click.Context) -> dict[str, Any]:
+    """Empty values for the config's targets, if the command line names its own."""
+    sources = {name: ctx.get_parameter_source(name) for name in _TARGETS if ctx.params.get(name)}
+    configured = [name for name in sources if sources[name] is ParameterSource.DEFAULT_MAP]
+    if len(configured) == len(sources):
+        return {}
+    return {name: () if isinstance(ctx.params[name], tuple) else None for name in configured}
+
+
 def _spellings(parameter: click.Parameter) -> list[str]:
     """Its key first: the long flag without its dashes, or the argument's name."""
     flags = [flag[2:] for flag in parameter.opts if flag.startswith("--")]
@@ -153,6 +166,8 @@ def _setting(
     if any("\0" in str(item) for item in items):
         raise OpcheckError(f"{where} holds a NUL character")
     texts = [_located(config, parameter, str(item)) for item in items]
+    if parameter.name == "program" and texts and "/" in texts[0]:
+        texts[0] = os.path.abspath(config.path.parent / texts[0])
     # A path is checked only if it is used: it may be missing where a flag replaces it.
     if not isinstance(parameter.type, click.Path):
         try:
@@ -177,4 +192,7 @@ def _located(config: Config, parameter: click.Parameter, text: str) -> str:
     file, colon, name = text.rpartition(":")
     if flag == "call" and colon and os.path.isfile(from_here(file)):
         return f"{from_here(file)}:{name}"
+    name, equals, file = text.partition("=")
+    if flag == "input" and equals:
+        return f"{name}={from_here(file)}"
     return text

@@ -1,6 +1,7 @@
 """A table as rows of finished cells, which text, Markdown and HTML then lay out."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from opcheck.render.wording import number, scientific, show, visible
 from opcheck.report import Bars, Lines, Matrix, Row, Table, Value
 
 HEATS = ("error", "warning", "note", "ok")
+
+_QUANTITY = re.compile(r"[-+<>~]?\d[\d,.]*(e[-+]?\d+)?[%×]?|")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,11 @@ class Grid:
     """How many leading columns say which row this is."""
     legend: str = ""
     """What the cells hold, where the column titles are values."""
+
+    @property
+    def heats(self) -> list[str]:
+        used = {cell.heat for column in self.columns for cell in column.cells}
+        return [heat for heat in HEATS if heat in used]
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:
@@ -63,7 +71,11 @@ def plain_grid(rows: Sequence[Row]) -> Grid:
 
 
 def _numeric(values: Iterable[Value]) -> bool:
-    return all(value is None or number(value) is not None for value in values)
+    """Whether they are numbers, counting those that a family has already written out."""
+    return all(
+        value is None or number(value) is not None or _QUANTITY.fullmatch(str(value))
+        for value in values
+    )
 
 
 def _column(rows: Sequence[Row], name: str) -> Column:
@@ -82,7 +94,14 @@ def _style(values: Sequence[Value]) -> Callable[[Value], str]:
     else:
         decimals = 3 if min(sizes) < 0.05 else 2 if min(sizes) < 10 else 1
         spell = f"{{:.{decimals}f}}".format
-    return lambda value: spell(value) if isinstance(value, float) and value else show(value)
+    long = any(type(value) is int and abs(value) >= 100_000 for value in values)
+
+    def style(value: Value) -> str:
+        if isinstance(value, float) and value:
+            return spell(value)
+        return f"{value:,}" if long and type(value) is int else show(value)
+
+    return style
 
 
 def measure(value: Value) -> str:
@@ -111,7 +130,7 @@ def _bars(rows: Sequence[Row], bars: Bars) -> Grid:
 
 
 def _by_x(rows: Sequence[Row], x: str) -> Sequence[Row]:
-    if not _numeric(row.get(x) for row in rows):
+    if any(number(row.get(x)) is None for row in rows):
         return rows
     return sorted(rows, key=lambda row: number(row.get(x)) or 0)
 

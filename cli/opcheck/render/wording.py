@@ -152,8 +152,9 @@ def lists_reasons(table: Table) -> bool:
 
 
 def measurements(report: Report) -> list[Table]:
-    """The tables that come before the findings."""
-    return [table for table in report.tables if not lists_reasons(table)]
+    """The tables that come before the findings, with the detailed ones last."""
+    tables = [table for table in report.tables if not lists_reasons(table)]
+    return sorted(tables, key=lambda table: table.detail)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,12 @@ _MARKERS = "osD^vPX"
 _INK = "#010203"
 """Stands for the page's own text colour, which depends on its theme."""
 _METADATA = ("Creator", "Date", "Format", "Type")
+_MAX_PANELS = 4
 _MAX_TICKS = 9
 _MAX_SIZE = 1e150
 """Beyond this, and below its inverse, laying out an axis overflows."""
+
+Series = dict[str, list[tuple[float, float]]]
 
 
 def _position(value: Value, logarithmic: bool) -> float:
@@ -41,21 +44,27 @@ def plot(rows: Sequence[Row], chart: Lines, name: str) -> tuple[str, tuple[str, 
     named = any(map(math.isnan, places.values()))
     if named:
         places = {key: float(index) for index, key in enumerate(places)}
-    series: dict[str, list[tuple[float, float]]] = {}
+    series: Series = {}
     for row in rows:
         point = places[repr(row.get(chart.x))], _position(row.get(chart.y), chart.log_y)
         series.setdefault(show(row.get(chart.series)), []).append(point)
 
+    panels = _panels(series)
+    legend = list(dict.fromkeys(label for panel in panels.values() for label in panel))
+
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of glyphs that its font lacks; the browser draws them.
         _set_style(name)
-        figure = Figure(figsize=(5.6, 3.1), layout="constrained")
-        axes = figure.add_subplot(xlabel=title_of(chart.x), ylabel=title_of(chart.y))
-        for index, points in enumerate(series.values()):
-            lap, turn = divmod(index, len(COLORS))
-            xs, ys = zip(*sorted(points, key=lambda point: point[0]), strict=True)
-            dashes = _DASHES[lap % len(_DASHES)]
-            axes.plot(xs, ys, color=COLORS[turn], marker=_MARKERS[turn], linestyle=dashes)
+        figure = Figure(figsize=(5.6, 1.3 + 1.8 * len(panels)), layout="constrained")
+        column = figure.subplots(len(panels), sharex=True, sharey=True, squeeze=False)[:, 0]
+        for axes, (title, panel) in zip(column, panels.items(), strict=True):
+            axes.set(title=title, ylabel=title_of(chart.y))
+            for label, points in panel.items():
+                lap, turn = divmod(legend.index(label), len(COLORS))
+                xs, ys = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+                dashes = _DASHES[lap % len(_DASHES)]
+                axes.plot(xs, ys, color=COLORS[turn], marker=_MARKERS[turn], linestyle=dashes)
+        axes.set_xlabel(title_of(chart.x))
         if chart.log_x and not named:
             _use_log(axes, "x", list(places.values()))
         if chart.log_y:
@@ -63,7 +72,18 @@ def plot(rows: Sequence[Row], chart: Lines, name: str) -> tuple[str, tuple[str, 
         _label_axes(axes, [(places[repr(tick)], tick) for tick in ticks], chart.log_x or named)
         out = io.StringIO()
         figure.savefig(out, format="svg", transparent=True, metadata=dict.fromkeys(_METADATA))
-    return _inline(out.getvalue(), name), tuple(series)
+    return _inline(out.getvalue(), name), tuple(legend)
+
+
+def _panels(series: Series) -> dict[str, Series]:
+    """Too many lines for the colours are split by their first word, if that makes a grid."""
+    panels: dict[str, Series] = {}
+    for name, points in series.items():
+        title, _, label = name.partition(" ")
+        panels.setdefault(title, {})[label] = points
+    labels = {label for panel in panels.values() for label in panel}
+    is_grid = 1 < len(labels) <= len(COLORS) < len(series) and len(panels) <= _MAX_PANELS
+    return panels if is_grid else {"": series}
 
 
 def _set_style(name: str) -> None:
@@ -72,6 +92,7 @@ def _set_style(name: str) -> None:
     matplotlib.rc("text", parse_math=False, color=_INK)
     matplotlib.rc("font", size=9)
     matplotlib.rc("axes", edgecolor=_INK, labelcolor=_INK, grid=True, linewidth=0.6)
+    matplotlib.rc("axes", titlesize=9, titleweight="bold", titlelocation="left")
     matplotlib.rc("axes.spines", top=False, right=False)
     matplotlib.rc("xtick", color=_INK)
     matplotlib.rc("ytick", color=_INK)

@@ -55,8 +55,9 @@ def write_table(page: Page, table: Table) -> None:
         _write_rows(page, band, _GAP if _span(band) <= room else 1)
     if hidden:
         page.more(counted(hidden, "more row"), _INDENT)
-    heats = {cell.heat for row in shown for cell in row}
-    notes.append("  ".join(f"{mark} {heat}" for heat, mark in _MARKS.items() if heat in heats))
+    notes.append(
+        "  ".join(f"{mark} {heat}" for heat, mark in _MARKS.items() if heat in whole.heats)
+    )
     for note in filter(None, notes):
         page.paragraph(note, "dim", (" " * _INDENT, ""))
 

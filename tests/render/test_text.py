@@ -123,7 +123,7 @@ def test_wide_cells_fold_and_lose_nothing():
     row = {"tensor": "x" * 200, "count": 123456, "why": "word " * 40}
     output = text(report(tables=(Table("t", "T", (row,)),)))
     assert widest(output) <= 80
-    assert (output.count("x"), output.count("word"), output.count("123456")) == (200, 40, 1)
+    assert (output.count("x"), output.count("word"), output.count("123,456")) == (200, 40, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,135 @@
+"""The types on both sides of an operation, under the names that the source uses."""
+
+import re
+
+from opcheck.sizes.analysis.traces import Event, Frame
+from opcheck.sizes.analysis.twins import instructions
+from opcheck.sizes.ir.debug import IntegerType
+from opcheck.sizes.ir.instructions import ARITHMETIC, Instruction
+from opcheck.sizes.sources import Sources
+
+_TYPE = r"[A-Za-z_][\w:\s]*(?:<[^()]*>)?[\w:\s]*"
+_CASTS = (
+    re.compile(rf"_cast\s*<\s*({_TYPE})>\s*\(\s*$"),
+    re.compile(rf"\(\s*({_TYPE})\)[\s(]*$"),
+    re.compile(r"([A-Za-z_][\w:]*)\s*[({]\s*$"),
+)
+_CAST_MACRO = re.compile(rf"\w+\s*\(\s*({_TYPE}),")
+_UNSIGNED = re.compile(r"unsigned|(?:^|::)(?:size_t|size_type|uint\w*_t)$")
+_SIGNED = re.compile(r"(?:^|::| )(?:int|long|ssize_t|ptrdiff_t|int\w*_t|difference_type|streamsize)$")
+_FIXED = re.compile(r"(?:std::)?(?:u?int32_t|int|unsigned|unsigned int)")
+_SUGAR = {"long long": "int64_t", "unsigned long long": "uint64_t"}
+_SUGAR_64 = {"long": "int64_t", "unsigned long": "size_t"}
+_POINTER_SIZED = {"int": "ptrdiff_t", "unsigned int": "size_t"}
+
+
+def has_fixed_width(integer: IntegerType) -> bool:
+    return _FIXED.fullmatch(integer.name) is not None
+
+
+class Spelling:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+
+    def conversion(self, event: Event) -> tuple[IntegerType, IntegerType]:
+        frame, cut = event.frame, event.instruction
+        if recorded := frame.function.module.conversion(cut.detail):
+            return recorded
+        source = self.type_of(frame, cut.operands[0]) or IntegerType("a 64-bit integer", None)
+        destination = self._written(event) or self._consumer(frame, cut)
+        return source, destination or IntegerType("a narrower integer", None)
+
+    def restore(self, name: str, event: Event, *, pointer_sized: bool = False) -> str:
+        """Templates see only the underlying type. Give it the name it most likely had."""
+        name = re.sub(r"\b(?:const|volatile) ", "", name).replace("__size_t", "size_t")
+        name = name.replace("__ptrdiff_t", "ptrdiff_t")
+        if pointer_sized and event.frame.function.module.pointer_bits == 32:
+            return _POINTER_SIZED.get(name, name)
+        sugar = _SUGAR | (_SUGAR_64 if event.frame.function.module.pointer_bits == 64 else {})
+        path = event.frame.own_place(event.instruction).path
+        if name in sugar and not pointer_sized and not self._sources.spells(path, name):
+            return sugar[name]
+        return name
+
+    def _written(self, event: Event) -> IntegerType | None:
+        """The position of a cast is that of its operand, so the type stands just before it."""
+        before, after = self._sources.around(event.frame.place(event.instruction))
+        matches = [*(pattern.search(before[-200:]) for pattern in _CASTS), _CAST_MACRO.match(after)]
+        for index, match in enumerate(matches):
+            if match:
+                name = " ".join(match[1].split())
+                signed = self._signedness(event.frame, name)
+                # The last two forms are also those of a call.
+                if signed is not None or (index < 2 and name not in ("void", "return")):
+                    known = self._consumer(event.frame, event.instruction)
+                    fallback = known.signed if known else None
+                    return IntegerType(name, fallback if signed is None else signed)
+        return None
+
+    def _signedness(self, frame: Frame, name: str) -> bool | None:
+        if _UNSIGNED.search(name):
+            return False
+        if _SIGNED.search(name):
+            return True
+        debug = frame.function.module.debug
+        parameters = debug.items(debug.fields(frame.function.subprogram).get("templateParams", ""))
+        own = (debug.integer(debug.fields(p).get("type", "")) for p in parameters if debug.name(p) == name)
+        found = {integer for integer in own if integer} or debug.integers_named(name.rpartition(":")[2])
+        signs = {integer.signed for integer in found}
+        return signs.pop() if len(signs) == 1 else None
+
+    def _consumer(self, frame: Frame, producer: Instruction) -> IntegerType | None:
+        """The type of what takes the result."""
+        function = frame.function
+        debug = function.module.debug
+        for user in instructions(function):
+            if producer.name not in user.operands:
+                continue
+            if user.op == "ret" or (user.op == "store" and user.operands[1] == "%retval"):
+                return debug.integer(next(iter(debug.signature(function.subprogram)), ""))
+            if user.op == "store":
+                return self._pointee(frame, user.operands[1])
+            if user.op == "alloca":
+                return IntegerType("size_t", signed=False)
+            if user.op == "call" and (callee := function.module.functions.get(user.detail)):
+                types = debug.signature(callee.subprogram)[1:]
+                if len(types) == len(user.operands):
+                    return debug.integer(types[list(user.operands).index(producer.name)])
+        return None
+
+    def type_of(self, frame: Frame, operand: str, depth: int = 6) -> IntegerType | None:
+        module = frame.function.module
+        source = frame.function.body.definitions.get(operand)
+        if source is None or not depth:
+            return None
+        if source.op == "load":
+            return self._pointee(frame, source.operands[0])
+        if source.op == "trunc" and (recorded := module.conversion(source.detail)):
+            return recorded[1]
+        if source.op == "call" and (callee := module.functions.get(source.detail)):
+            result = next(iter(module.debug.signature(callee.subprogram)), "")
+            return _underlying(module.debug.integer(result), source.bits)
+        if source.op in ARITHMETIC or source.op == "phi":
+            found = (self.type_of(frame, text, depth - 1) for text in source.operands)
+            return next(filter(None, found), None)
+        return None
+
+    def _pointee(self, frame: Frame, pointer: str) -> IntegerType | None:
+        body, debug = frame.function.body, frame.function.module.debug
+        while pointer not in body.variables:
+            source = body.definitions.get(pointer)
+            if source is None or source.op not in ("load", "getelementptr"):
+                return self.type_of(frame, pointer) if source and source.op == "call" else None
+            if source.op == "getelementptr" and source.detail[0] == "%" and len(source.operands) == 3:
+                name = source.name[1:]
+                found = debug.integers_named(name) or debug.integers_named(name.rstrip("0123456789"))
+                return found.pop() if len(found) == 1 else None
+            pointer = source.operands[0]
+        return debug.integer(debug.fields(body.variables[pointer]).get("type", ""))
+
+
+def _underlying(integer: IntegerType | None, bits: int) -> IntegerType | None:
+    """A container's own names for its element say nothing to the reader."""
+    if integer and re.search(r"reference|value_type", integer.name):
+        return IntegerType(f"{'' if integer.signed else 'u'}int{bits}_t", integer.signed)
+    return integer

@@ -1,0 +1,124 @@
+"""One translation unit's functions and globals."""
+
+import functools
+import re
+from collections import Counter
+
+from opcheck.sizes.ir.control import Control, control_of
+from opcheck.sizes.ir.debug import Debug, IntegerType, unescape
+from opcheck.sizes.ir.instructions import (
+    NAME,
+    Body,
+    parse_body,
+    split_list,
+    typed_operands,
+    width,
+)
+
+_SYMBOL = re.compile(rf"@{NAME}")
+_GLOBAL = re.compile(rf"^(@{NAME}) = (.*)$", re.MULTILINE)
+_ORIGIN = re.compile(r"file: (!\d+)(?:, line: (\d+))?")
+_CALLED = re.compile(rf"(@{NAME})\(")
+_DESCRIPTOR = re.compile(r"i16 0, i16 (\d+), \[\d+ x i8\] c\"'([^']*)'")
+_FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
+_POINTER_BITS = re.compile(r'^target datalayout = ".*-p:(\d+):', re.MULTILINE)
+
+
+class Function:
+    def __init__(self, module: "Module", header: str, start: int, end: int) -> None:
+        self.module = module
+        self._header, self._start, self._end = header, start, end
+        symbol = _SYMBOL.search(header)
+        assert symbol is not None
+        self.symbol = symbol[0]
+        result = header[: symbol.start()].rstrip().rpartition(" ")[2]
+        self.bits = width(result)
+        """Of the result."""
+        self.computes_floats = result in _FLOATS or result.endswith(">")
+        self.internal = header.startswith(("define internal", "define private"))
+        self.is_exported = not self.internal and not header.startswith("define linkonce")
+        self._parameters_at = symbol.end() + 1
+        self.subprogram = header.partition(" !dbg ")[2].partition(" ")[0]
+        origin = _ORIGIN.search(module.debug.raw(self.subprogram)) if self.subprogram else None
+        self.path = module.debug.file(origin[1]) if origin else ""
+        self.line = int(origin[2] or 0) if origin else 0
+
+    @property
+    def text(self) -> str:
+        return self.module.text[self._start : self._end]
+
+    def mentions(self, text: str) -> bool:
+        return self.module.text.find(text, self._start, self._end) >= 0
+
+    @functools.cached_property
+    def name(self) -> str:
+        """As the source has it."""
+        return self.module.debug.qualified_name(self.subprogram)
+
+    @functools.cached_property
+    def is_instantiation(self) -> bool:
+        debug = self.module.debug
+        fields = debug.fields(self.subprogram)
+        return "templateParams" in fields or "<" in debug.name(fields.get("scope", ""))
+
+    @functools.cached_property
+    def parameters(self) -> list[tuple[str, int]]:
+        parts = [part for part in split_list(self._header[self._parameters_at :]) if part != "..."]
+        return list(zip(*typed_operands(parts), strict=True))
+
+    @functools.cached_property
+    def callees(self) -> list["Function"]:
+        symbols = dict.fromkeys(_CALLED.findall(self.module.text, self._start, self._end))
+        return [self.module.functions[s] for s in symbols if s in self.module.functions]
+
+    @functools.cached_property
+    def can_return(self) -> bool:
+        return self.mentions("\n  ret ")
+
+    @functools.cached_property
+    def body(self) -> Body:
+        return parse_body(self.text)
+
+    @functools.cached_property
+    def control(self) -> Control:
+        return control_of(self.body)
+
+
+class Module:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._metadata_at = max(text.rfind("\n!llvm.module.flags"), 0)
+        self.debug = Debug(text[self._metadata_at :])
+        layout = _POINTER_BITS.search(text, 0, 10_000)
+        self.pointer_bits = int(layout[1]) if layout else 64
+        self.functions: dict[str, Function] = {}
+        start = text.find("\ndefine ")
+        self._code_at = start if start >= 0 else self._metadata_at
+        while start >= 0:
+            opening = text.index("\n", start + 1)
+            end = text.index("\n}\n", opening)
+            function = Function(self, text[start + 1 : opening], opening, end)
+            self.functions[function.symbol] = function
+            start = text.find("\ndefine ", end)
+
+    @functools.cached_property
+    def globals(self) -> dict[str, str]:
+        """The text of each definition."""
+        return dict(_GLOBAL.findall(self.text, 0, self._code_at))
+
+    @functools.cached_property
+    def references(self) -> Counter[str]:
+        """How often each symbol is named, its own definition included."""
+        counts = Counter(_SYMBOL.findall(self.text, 0, self._metadata_at))
+        for keeper in ("@llvm.used", "@llvm.compiler.used"):
+            counts.subtract(_SYMBOL.findall(self.globals.get(keeper, "")))
+        return counts
+
+    def conversion(self, record: str) -> tuple[IntegerType, IntegerType] | None:
+        """The source and destination types in one of the sanitizer's records."""
+        types = [
+            IntegerType(unescape(found[2]), signed=int(found[1]) % 2 == 1)
+            for symbol in _SYMBOL.findall(self.globals.get(record, ""))
+            if (found := _DESCRIPTOR.search(self.globals.get(symbol, "")))
+        ]
+        return (types[0], types[1]) if len(types) == 2 else None

@@ -1,0 +1,56 @@
+"""The text of source files, read once."""
+
+import codecs
+import re
+from pathlib import Path
+
+from opcheck.sizes.records import Place
+
+_NEWLINE = re.compile(rb"\r\n|\n|\r")
+_NOT_CODE = re.compile(
+    rb"//(?:[^\r\n\\]|\\\r?\n?)*|/\*.*?\*/|R\"([^\s()\\]{0,16})\(.*?\)\1\""
+    rb"|\"(?:[^\"\\\r\n]|\\\r?.)*\"|(?<![0-9A-Fa-f])'(?:[^'\\\r\n]|\\.){1,8}'",
+    re.DOTALL,
+)
+_BLANK = bytes(byte if byte in b"\r\n" else 32 for byte in range(256))
+
+
+def split_lines(content: bytes) -> list[bytes]:
+    """At the line ends that clang counts, which are fewer than Python's."""
+    return _NEWLINE.split(content)
+
+
+def only_code(content: bytes) -> bytes:
+    """`content` with spaces in place of its comments and literals."""
+    return _NOT_CODE.sub(lambda found: found[0].translate(_BLANK), content)
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._contents: dict[str, bytes] = {}
+        self._lines: dict[str, list[bytes]] = {}
+
+    def content(self, path: str) -> bytes:
+        """Without its byte order mark. Empty if it cannot be read: clang reports that."""
+        if path not in self._contents:
+            try:
+                content = Path(path).read_bytes() if Path(path).is_file() else b""
+            except OSError:
+                content = b""
+            self._contents[path] = content.removeprefix(codecs.BOM_UTF8)
+        return self._contents[path]
+
+    def line(self, path: str, number: int) -> bytes:
+        if path not in self._lines:
+            self._lines[path] = split_lines(self.content(path))
+        lines = self._lines[path]
+        return lines[number - 1] if 0 < number <= len(lines) else b""
+
+    def around(self, place: Place) -> tuple[str, str]:
+        """The text that leads up to `place`, from the line before, and the rest of its line."""
+        line, at = self.line(place.path, place.line), max(place.column - 1, 0)
+        before = self.line(place.path, place.line - 1) + b"\n" + line[:at]
+        return before.decode(errors="replace"), line[at:].decode(errors="replace")
+
+    def spells(self, path: str, words: str) -> bool:
+        return re.search(rb"\b%s\b" % words.encode(), self.content(path)) is not None

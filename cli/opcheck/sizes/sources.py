@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from opcheck.sizes.records import Place
@@ -20,14 +21,15 @@ def split_lines(content: bytes) -> list[bytes]:
     return _NEWLINE.split(content)
 
 
-def only_code(content: bytes) -> bytes:
-    """`content` with spaces in place of its comments and literals."""
-    return _NOT_CODE.sub(lambda found: found[0].translate(_BLANK), content)
+def only_code(content: bytes, line_end: bytes = b"\n") -> bytes:
+    """`content` with spaces in place of its comments and literals, and `line_end` within them."""
+    return _NOT_CODE.sub(lambda found: found[0].translate(_BLANK).replace(b"\n", line_end), content)
 
 
 class Sources:
     def __init__(self) -> None:
         self._contents: dict[str, bytes] = {}
+        self._derived: dict[object, bytes] = {}
         self._lines: dict[str, list[bytes]] = {}
 
     def content(self, path: str) -> bytes:
@@ -39,6 +41,11 @@ class Sources:
                 content = b""
             self._contents[path] = content.removeprefix(codecs.BOM_UTF8)
         return self._contents[path]
+
+    def derived(self, path: str, change: Callable[[bytes], bytes]) -> bytes:
+        if (path, change) not in self._derived:
+            self._derived[path, change] = change(self.content(path))
+        return self._derived[path, change]
 
     def line(self, path: str, number: int) -> bytes:
         if path not in self._lines:

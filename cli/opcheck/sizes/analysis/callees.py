@@ -93,6 +93,16 @@ def may_write_integers(symbol: str) -> bool:
     return not symbol.startswith("@_Z") or _WRITABLE_INTEGER.search(symbol) is not None
 
 
+def multiplies(function: Function) -> bool:
+    """Whether it is std::multiplies, whose product is the user's own."""
+    return function.symbol.startswith("@_ZNKSt3__110multiplies")
+
+
+def never_returns(symbol: str) -> bool:
+    """For those whose declarations do not say so."""
+    return symbol in ("@_assert", "@_wassert")
+
+
 class Callees:
     def __init__(self, is_own: Callable[[str], bool]) -> None:
         self.is_own = is_own
@@ -129,11 +139,12 @@ class Callees:
         return self.weight(function) <= (CHECKER if may_check else SMALL)
 
     def narrows(self, function: Function) -> bool:
-        """Whether a library function, or one that it calls, cuts 64 bits to 32."""
+        """Whether a library function, or one that it calls, may lose bits of the user's values."""
         if function not in self._narrows:
             self._narrows[function] = False
             self._narrows[function] = not self.is_own(function.path) and (
                 (function.mentions("trunc i64") and _CUT.search(function.text) is not None)
+                or (multiplies(function) and function.bits == 32)
                 or any(self.narrows(callee) for callee in function.callees)
             )
         return self._narrows[function]

@@ -4,7 +4,6 @@ import re
 from typing import TYPE_CHECKING
 
 from opcheck.sizes.analysis import callees
-from opcheck.sizes.analysis.memory import root_of
 from opcheck.sizes.analysis.traces import Frame
 from opcheck.sizes.analysis.values import Value
 from opcheck.sizes.ir.instructions import OTHER, POINTER, Instruction
@@ -43,8 +42,12 @@ class Caller:
                     integers[index] = arguments[index] = marked
         callee = self._program.module.functions.get(call.detail)
         is_own = callee is not None and self._program.is_own(callee.path)
-        sink = None if is_own else callees.known_sink(self._symbol(frame, call), call.widths.count(POINTER))
-        if callee and not callee.can_return and not is_own:
+        sink = (
+            None
+            if is_own
+            else callees.known_sink(self._symbol(frame, call), call.widths.count(POINTER))
+        )
+        if (callee and not callee.can_return and not is_own) or callees.never_returns(call.detail):
             return None
         if callee and self._should_follow(frame, callee, integers, sink):
             inner = Frame(callee, is_own, frame, call, tuple(integers.values()), frame.depth + 1)
@@ -52,6 +55,8 @@ class Caller:
         if callee and is_own:
             self._program.note_call(callee, arguments, tracer.path)
         self._hand_over(frame, call, arguments, integers, sink)
+        if not frame.is_own:
+            self._hand_over_closures(frame, call, arguments)
         self._clobber(call, callee, arguments)
         if callee and not callee.can_return:
             return None
@@ -78,8 +83,18 @@ class Caller:
         if (frame.is_own or frame.caller) and self._fuel > 0 and known.narrows(callee):
             self._fuel -= len(callee.body.definitions)
             return True
+        if (
+            frame.caller
+            and self._fuel > 0
+            and "unwrap" in callee.symbol
+            and known.narrows(frame.entry().function)
+        ):
+            # libc++ turns iterators into pointers here: lose that, and the range has no identity.
+            return True
         wide = any(value.bits == 64 or value.op != "const" for value in integers.values())
-        return sink is None and known.is_worth_following(callee, has_integers=wide and frame.depth < 6)
+        return sink is None and known.is_worth_following(
+            callee, has_integers=wide and frame.depth < 6
+        )
 
     def _follow(self, frame: Frame, arguments: list[Value]) -> Value | None:
         self._program.followed.add(frame.function)
@@ -111,6 +126,14 @@ class Caller:
                 link = self._program.parameter_link(call.detail, index)
                 self._tracer.arrive(value, Sink.ARGUMENT, frame, call, name, link)
 
+    def _hand_over_closures(self, frame: Frame, call: Instruction, arguments: list[Value]) -> None:
+        """A library may wrap the reference that it was given in a lambda."""
+        cells = self._tracer.cells
+        for closure in (a for a in arguments if a.op == "local" and not a.detail):
+            for key in self._tracer.memory.held(cells, closure):
+                if cells[key].op == "local" and (captured := cells.get(cells[key].key)):
+                    self._tracer.arrive(captured, Sink.ARGUMENT, frame, call)
+
     def _clobber(self, call: Instruction, callee: Function | None, arguments: list[Value]) -> None:
         cells = self._tracer.cells
         for index, pointer in enumerate(arguments):
@@ -123,9 +146,6 @@ class Caller:
                 if callee and not self._program.may_write(callee, index):
                     continue
                 if not callee and not callees.may_write_integers(call.detail):
-                    continue
-            elif root_of(pointer).op == "param" and not callee:
-                if not callees.may_write_integers(call.detail) and index > 0:
                     continue
             self._tracer.memory.forget(cells, pointer)
 

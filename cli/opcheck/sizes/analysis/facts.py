@@ -41,7 +41,7 @@ class Facts:
         """The most that a product can be, by the sorted keys of its variable factors."""
         self.arrays: dict[Hashable, Interval] = other.arrays if other else {}
         """Bounds on every element."""
-        self.cache: dict[Value, Interval] = {}
+        self.cache: dict[tuple[Value, bool], Interval] = {}
 
 
 def split_product(values: Iterable[Value]) -> tuple[int, list[Value]]:
@@ -123,9 +123,9 @@ class Learner:
         if op in ("add", "sub") and least == most:
             shift = -least if op == "add" else least
             self.bound(a, intervals.wrap(low + shift, high + shift, bits))
-        elif op in ("add", "mul") and bits == 64 and 0 <= high < 1 << 62:
+        elif op in ("add", "mul") and bits >= 64 and 0 <= high < 1 << 62:
             # Sizes are not negative, and are not taken to wrap 64 bits.
-            if op == "mul":
+            if op == "mul" and not self._hides_wrap(value):
                 self._bound_product([value], high)
             for term in (a, b) if op == "add" else ():
                 self._at_most(term, high)
@@ -178,8 +178,18 @@ class Learner:
 
     def _stays_exact(self, result: Value, *, signed: bool) -> None:
         limit = (1 << result.bits - signed) - 1
-        if result.op == "mul":
+        if result.op == "mul" and not self._hides_wrap(result):
             self._bound_product(result.args, limit)
+
+    def _hides_wrap(self, product: Value) -> bool:
+        """Whether a factor is itself a product that may have wrapped."""
+        inner = (term for term in map(unextended, product.args) if term.op == "mul")
+        return any(
+            self._ranges.product(term.args, self.facts) >> 32
+            if term.bits == 32
+            else self._hides_wrap(term)
+            for term in inner
+        )
 
     def _bound_product(self, values: Sequence[Value], limit: int) -> None:
         coefficient, variables = split_product(values)
@@ -241,7 +251,11 @@ class Learner:
                     limit = max(ranges.product(variables, other) for other in possible)
                     if product not in known.products or limit < known.products[product][1]:
                         known.products = {**known.products, product: (variables, limit)}
-        shared = {a: b for a, b in possible[0].arrays.items() if all(f.arrays.get(a) == b for f in possible)}
+        shared = {
+            a: b
+            for a, b in possible[0].arrays.items()
+            if all(f.arrays.get(a) == b for f in possible)
+        }
         known.arrays = {**known.arrays, **shared}
         known.cache.clear()
 

@@ -11,7 +11,6 @@ from opcheck.sizes.records import Sink, Use
 
 _CARRYING = frozenset(("add", "sub", "mul", "zext", "sext", "trunc", "mark", "phi", "loop", "abs"))
 _CARRYING_FIRST = frozenset(("udiv", "sdiv", "shl", "lshr", "ashr"))
-_MAX_VALUES = 400
 _MAX_LINKS = 4
 
 
@@ -26,19 +25,23 @@ class Route:
 
 
 def arrivals(
-    start: Value, is_cleared: Callable[[Path], bool] | None = None
+    start: Value, is_cleared: Callable[[Path], bool] | None = None, limit: int = 400
 ) -> Iterator[tuple[Arrival, Route]]:
     """`is_cleared` says whether the value is known to be right on a path, which ends it there."""
     pending, seen = [(start, Route())], {start}
     for value, route in pending:
         for arrival in value.uses:
             yield arrival, route
-        if len(pending) > _MAX_VALUES:
+        if len(pending) > limit:
             continue
         for user in value.users:
             if user in seen or not _carries(user, value):
                 continue
-            if is_cleared and user.op in ("phi", "loop") and all(map(is_cleared, _paths(user, value))):
+            if (
+                is_cleared
+                and user.op in ("phi", "loop")
+                and all(map(is_cleared, _paths(user, value)))
+            ):
                 continue
             seen.add(user)
             pending.append((user, _onward(route, user)))
@@ -46,7 +49,7 @@ def arrivals(
 
 def _carries(user: Value, value: Value) -> bool:
     if user.op in _CARRYING:
-        return user.bits >= 32
+        return 32 <= user.bits <= 64
     if user.op == "and":
         # Rounding down to an alignment keeps a size; a mask of low bits does not.
         mask = user.args[user.args[0] is value]
@@ -135,8 +138,10 @@ class Flow:
         firsts: dict[tuple[Sink, str], tuple[Arrival, Route]] = {}
         for value in values:
             for arrival, route in arrivals(value):
-                if everything or arrival.sink is Sink.ALLOCATION or (
-                    arrival.link and arrival.sink is not Sink.STORE
+                if (
+                    everything
+                    or arrival.sink is Sink.ALLOCATION
+                    or (arrival.link and arrival.sink is not Sink.STORE)
                 ):
                     firsts.setdefault((arrival.sink, arrival.link), (arrival, route))
         return [self.use(*first, with_route=False) for first in firsts.values()]

@@ -57,7 +57,9 @@ def _members(debug: Debug, node: str) -> list[str]:
 
 
 def _offsets(debug: Debug, node: str) -> dict[str, int]:
-    return {debug.name(m): _bytes(debug, m, "offset") for m in _members(debug, node) if debug.name(m)}
+    return {
+        debug.name(m): _bytes(debug, m, "offset") for m in _members(debug, node) if debug.name(m)
+    }
 
 
 def _has_pointers(debug: Debug, node: str) -> bool:

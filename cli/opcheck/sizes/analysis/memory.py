@@ -21,7 +21,7 @@ def root_of(address: Value) -> Value:
 
 
 def steps_of(address: Value) -> tuple[Step, ...]:
-    return address.detail if address.op == "address" else ()  # type: ignore[no-any-return]
+    return address.detail if address.op == "address" else ()
 
 
 def is_variable(step: Step) -> bool:
@@ -58,7 +58,9 @@ class Memory:
             return known
         if address.op == "phi" and len(address.args) <= 4 and bits > 0:
             # std::min and its kin return a reference to one of their arguments.
-            return Value("phi", bits, [self.load(cells, a, bits) for a in address.args], address.detail)
+            return Value(
+                "phi", bits, [self.load(cells, a, bits) for a in address.args], address.detail
+            )
         token = known or cells.get(~root_of(address).key)
         key = self._numbering.key("load", bits, address.key, token.key if token else None)
         return Value("load", bits, (), address, key)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 
 from opcheck.sizes.analysis import intervals
 from opcheck.sizes.analysis.callees import source_name
+from opcheck.sizes.analysis.counters import steps
 from opcheck.sizes.analysis.facts import ContradictionError, Facts, Learner, split_product
+from opcheck.sizes.analysis.fields import Fields
 from opcheck.sizes.analysis.intervals import Interval
 from opcheck.sizes.analysis.memory import array_of, root_of
 from opcheck.sizes.analysis.program import Program
-from opcheck.sizes.analysis.values import Merge, Path, Value, plain
+from opcheck.sizes.analysis.values import Merge, Path, Value
 from opcheck.sizes.ir.instructions import ARITHMETIC, NAME
 from opcheck.sizes.ir.module import Function
 
@@ -29,27 +31,31 @@ class Ranges:
         self._settled: dict[object, Interval] = {}
         """Loop variables, parameters and results, which do not depend on who asks."""
         self._depth = 0
+        self._learning = False
+        """A loop's bounds rest on the conditions in it, so those must not wait for its bounds."""
+        self._fields = Fields(program)
 
     def facts(self, path: Path) -> Facts | None:
         """None if the path cannot be taken."""
-        steps = []
+        chain = []
         known: Path | None = path
         while known is not None and known not in self._facts:
-            steps.append(known)
+            chain.append(known)
             known = known.parent
         facts = self._facts[known] if known else Facts()
-        for step in reversed(steps):
+        for step in reversed(chain):
             if step not in self._facts:
-                # A loop's bounds depend on its own conditions: the facts so far stand in.
-                self._facts[step] = facts
+                self._facts[step] = facts  # Stands in, should recursion lead back here.
+                outer, self._learning = self._learning, True
                 self._facts[step] = facts and self._extend(facts, [step])
+                self._learning = outer
             facts = self._facts[step]
         return facts
 
-    def _extend(self, facts: Facts, steps: Sequence[Path]) -> Facts | None:
+    def _extend(self, facts: Facts, chain: Sequence[Path]) -> Facts | None:
         learner = Learner(self, facts)
         try:
-            for step in steps:
+            for step in chain:
                 learner.step(step)
         except ContradictionError:
             return None
@@ -60,12 +66,12 @@ class Ranges:
         facts = self.facts(path)
         if facts is None or claim(facts):
             return True
-        steps = path.since(None)
-        tests = [step for step in steps if isinstance(step.fact, Value)]
+        chain = path.since(None)
+        tests = [step for step in chain if isinstance(step.fact, Value)]
         facts = self._extend(facts, tests[-4 * _MAX_CASES :])
         if facts is None or claim(facts):
             return True
-        for merge in [step.fact for step in steps if isinstance(step.fact, Merge)][-_MAX_CASES:]:
+        for merge in [step.fact for step in chain if isinstance(step.fact, Merge)][-_MAX_CASES:]:
             cases = (self._extend(facts, arm.since(merge.base)) for arm in merge.arms)
             if len(merge.arms) <= _MAX_CASES and all(c is None or claim(c) for c in cases):
                 return True
@@ -74,7 +80,7 @@ class Ranges:
     def of(self, value: Value, facts: Facts) -> Interval:
         if value.op == "const":
             return value.detail, value.detail
-        interval = facts.cache.get(value)
+        interval = facts.cache.get((value, self._learning))
         if interval is not None:
             return interval
         if self._depth > _MAX_DEPTH:
@@ -84,7 +90,7 @@ class Ranges:
         self._depth -= 1
         if known := facts.bounds.get(value.key):
             interval = intervals.meet(interval, known[1], value.bits) or known[1]
-        facts.cache[value] = interval
+        facts.cache[value, self._learning] = interval
         return interval
 
     def hull(self, parts: Sequence[Interval], bits: int) -> Interval:
@@ -132,7 +138,9 @@ class Ranges:
             if op == "sext" and args[0].bits == 1:
                 return -inner[1], -inner[0]
             if op != "trunc":
-                inner = (intervals.unsigned if op == "zext" else intervals.signed)(inner, args[0].bits)
+                inner = (intervals.unsigned if op == "zext" else intervals.signed)(
+                    inner, args[0].bits
+                )
             return intervals.wrap(*inner, bits)
         if op == "mark" or (op == "loop" and len(args) == 1):
             return self.of(args[0], facts)
@@ -144,7 +152,9 @@ class Ranges:
             return self._comparison(value, facts)
         if op == "load":
             known = facts.arrays.get((bits, array_of(value.detail))) if facts.arrays else None
-            return known or self._table(value)
+            return known or self._field(value) or self._table(value)
+        if op == "loop" and self._learning:
+            return self._settled.get(value) or self._one_way(value)
         if op == "loop":
             return self._settle(value, bits, lambda: self._loop(value))
         if op == "param":
@@ -171,7 +181,9 @@ class Ranges:
         interval = intervals.arithmetic(op, left, right, bits, bool(value.detail))
         if op == "mul" and (facts.products or not value.detail):
             most = self.product(value.args, facts)
-            if most < (1 << bits - bool(value.detail)) and most < intervals.magnitude(interval, bits):
+            if most < (1 << bits - bool(value.detail)) and most < intervals.magnitude(
+                interval, bits
+            ):
                 nonnegative = min(left[0], right[0]) >= 0 or most >= 1 << bits - 1
                 return (0 if nonnegative else intervals.full(bits)[0]), most
         return interval
@@ -179,38 +191,58 @@ class Ranges:
     def _comparison(self, value: Value, facts: Facts) -> Interval:
         bits = value.args[0].bits
         a, b = (self.of(arg, facts) for arg in value.args)
-        if value.detail in ("eq", "ne"):
-            if a[0] == a[1] == b[0] == b[1] or intervals.meet(a, b, bits) is None:
-                truth = int((a == b) == (value.detail == "eq"))
-                return truth, truth
+        is_decided = a[0] == a[1] == b[0] == b[1] or intervals.meet(a, b, bits) is None
+        if value.detail in ("eq", "ne") and is_decided:
+            truth = int((a == b) == (value.detail == "eq"))
+            return truth, truth
         return 0, 1
 
     def _settle(self, key: object, bits: int, compute: Callable[[], Interval]) -> Interval:
         if key not in self._settled:
             self._settled[key] = intervals.full(bits)
+            outer, self._learning = self._learning, False
             self._settled[key] = compute()
+            self._learning = outer
         return self._settled[key]
 
     def _at(self, value: Value, path: Path) -> list[Interval]:
         facts = self.facts(path)
         return [self.of(value, Facts(facts))] if facts else []
 
-    def _loop(self, variable: Value) -> Interval:
-        cycle, bits = variable.detail, variable.bits
+    def _one_way(self, variable: Value) -> Interval:
+        """A variable that only moves one way keeps its first value as a bound."""
         first, *later = variable.args
-        start = self.hull(self._at(first, cycle.entry), bits)
-        # A variable that only moves one way keeps its first value as a bound.
-        directions = {direction for value in later for direction in _directions(value, variable)}
-        low, high = intervals.signed(start, bits)
-        guess = intervals.full(bits)
-        if directions <= {0, 1}:
-            guess = low, guess[1]
-        elif directions <= {0, -1}:
-            guess = guess[0], high
-        self._settled[variable] = guess
-        rounds = zip(later, cycle.back_edges, strict=True)
-        found = self.hull([start, *(r for v, path in rounds for r in self._at(v, path))], bits)
-        return intervals.meet(guess, found, bits) or guess
+        directions = {direction for value in later for direction in steps(value, variable)}
+        least, most = intervals.full(variable.bits)
+        if None in directions or {1, -1} <= directions:
+            return least, most
+        facts = self.facts(variable.detail.entry) or Facts()
+        low, high = intervals.signed(self.of(first, facts), variable.bits)
+        return (least, high) if -1 in directions else (low, most)
+
+    def _loop(self, variable: Value) -> Interval:
+        guess = self._settled[variable] = self._one_way(variable)
+        rounds = zip(
+            variable.args, [variable.detail.entry, *variable.detail.back_edges], strict=True
+        )
+        found = self.hull(
+            [r for value, path in rounds for r in self._at(value, path)], variable.bits
+        )
+        return intervals.meet(guess, found, variable.bits) or guess
+
+    def _field(self, load: Value) -> Interval | None:
+        """A private field holds only what its class stored, and checked before returning."""
+        if not load.origin or not (stores := self._fields.stores(load.origin[1])):
+            return None
+        if any(value.bits != load.bits for value, _ in stores):
+            return None
+
+        def compute() -> Interval:
+            return self.hull(
+                [r for value, path in stores for r in self._at(value, path)], load.bits
+            )
+
+        return self._settle((load.origin[1], load.bits), load.bits, compute)
 
     def _parameter(self, value: Value) -> Interval:
         function, index = value.detail
@@ -219,7 +251,9 @@ class Ranges:
             return intervals.full(value.bits)
         if any(index >= len(args) or args[index].bits != value.bits for args, _ in calls):
             return intervals.full(value.bits)
-        return self.hull([r for args, path in calls for r in self._at(args[index], path)], value.bits)
+        return self.hull(
+            [r for args, path in calls for r in self._at(args[index], path)], value.bits
+        )
 
     def _result(self, call: Value) -> Interval:
         symbol, function = call.detail
@@ -252,29 +286,3 @@ class Ranges:
             return min(0, *numbers), max(0, *numbers)
 
         return self._settle((symbol[0], load.bits), load.bits, compute)
-
-
-def _directions(value: Value, variable: Value, depth: int = 6) -> set[int | None]:
-    """The signs of the steps from `variable` to `value`; None for any other change."""
-    value = plain(value)
-    if value is variable:
-        return {0}
-    if depth and value.op == "phi":
-        return {d for arg in value.args for d in _directions(arg, variable, depth - 1)}
-    if depth and value.op in ("add", "sub") and (step := plain(value.args[1])).op == "const":
-        sign = 1 if (step.detail >= 0) == (value.op == "add") else -1
-        return {sign} | _directions(value.args[0], variable, depth - 1)
-    return {None}
-
-
-def is_counter(value: Value, depth: int = 3) -> bool:
-    """Whether it is a loop variable that moves in constant steps, give or take a constant."""
-    while (value := plain(value)).op in ("zext", "sext", "add", "sub"):
-        if len(value.args) == 2 and value.args[1].op != "const":
-            return False
-        value = value.args[0]
-    if value.op == "phi" and depth:
-        return all(arg.op == "const" or is_counter(arg, depth - 1) for arg in value.args) and any(
-            arg.op != "const" for arg in value.args
-        )
-    return value.op == "loop" and all(None not in _directions(v, value) for v in value.args[1:])

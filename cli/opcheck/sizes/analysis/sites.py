@@ -70,10 +70,14 @@ class Sites:
                 return None
         if self._program.twin(frame, cut):
             traits.add(Trait.EVERY_TARGET)
-            if not any(a.sink is Sink.ALLOCATION or a.link or r.handed for a, r in arrivals(event.value)):
+            if frame.is_own and not any(
+                a.sink is Sink.ALLOCATION or a.link or r.handed for a, r in arrivals(event.value)
+            ):
                 return None
         source, destination = self._spelling.conversion(event)
-        if self._subtract and self._program.twins.baseline is None and has_fixed_width(destination):
+        # Code that the baseline leaves out has no twin to ask.
+        is_literal = frame.is_own and not frame.function.is_instantiation
+        if self._subtract and is_literal and has_fixed_width(destination):
             traits.add(Trait.EVERY_TARGET)
         least, most = _limits(None if operation is Operation.TO_POINTER else destination.signed)
 
@@ -96,12 +100,11 @@ class Sites:
         else:
             breaking = max(low, 1 << 32 if high >= 1 << 32 else most + 1)
         origin = next((v.origin for v in ancestry(operand, frozenset(("mark",))) if v.origin), None)
-        entry = frame.entry().caller
         on_target = self._subtract and Trait.EVERY_TARGET not in traits
         return Site(
             operation=operation,
             place=frame.own_place(cut),
-            function=(frame if frame.is_own or entry is None else entry).function.name,
+            function=frame.own_function(),
             source=self._spelling.restore(source.name, event),
             destination=self._spelling.restore(destination.name, event, pointer_sized=on_target),
             operands=(breaking,),
@@ -120,12 +123,7 @@ class Sites:
         if cut.name.startswith("%idx"):
             return Operation.SUBSCRIPT if event.frame.is_own else None
         if cut.name.startswith("%conv"):
-            users = event.frame.function.body.definitions.values()
-            if event.frame.function.mentions(f"inttoptr i32 {cut.name} ") and any(
-                user.op == "inttoptr" and user.location == cut.location
-                for user in users
-                if cut.name in user.operands
-            ):
+            if event.frame.function.mentions(f"inttoptr i32 {cut.name} "):
                 return Operation.TO_POINTER
             return Operation.CAST
         is_array_length = any(a.sink is Sink.ALLOCATION for a, _ in arrivals(event.value))
@@ -192,7 +190,10 @@ class Sites:
     def _product(self, event: Event) -> Site | None:
         frame, product, value = event.frame, event.instruction, event.value
         if not product.name.startswith(("%mul", "%shl")) or not any(
-            arrival.sink in (Sink.ALLOCATION, Sink.RETURN) or arrival.link or route.widened or route.returned
+            arrival.sink in (Sink.ALLOCATION, Sink.RETURN)
+            or arrival.link
+            or route.widened
+            or route.returned
             for arrival, route in arrivals(value)
         ):
             return None
@@ -220,7 +221,9 @@ class Sites:
                 traits.add(Trait.SCRAMBLED)
         if twin is None or twin.bits == 32:
             traits.add(Trait.EVERY_TARGET)
-        limits = [self.ranges.product([v], facts, [s]) for v, s in zip(operands, signs, strict=True)]
+        limits = [
+            self.ranges.product([v], facts, [s]) for v, s in zip(operands, signs, strict=True)
+        ]
         example = _breaking_factors(limits, [plain(v).op == "const" for v in operands], most)
         named = self._spelling.type_of(frame, product.name)
         fallback = "int" if is_signed else "unsigned int"
@@ -229,8 +232,8 @@ class Sites:
         name = self._spelling.restore(name, event, pointer_sized=pointer_sized)
         return Site(
             operation=Operation.PRODUCT,
-            place=frame.place(product),
-            function=frame.function.name,
+            place=frame.own_place(product),
+            function=frame.own_function(),
             source=name,
             destination=name,
             operands=example,
@@ -261,7 +264,8 @@ class Sites:
         if twin and twin.bits == 32:
             return None
         if not any(arrival.sink in _SIZE_SINKS for arrival, _ in arrivals(event.value)) and not (
-            event.frame.function.mentions("inttoptr") and any(u.op != "and" for u in event.value.users)
+            event.frame.function.mentions("inttoptr")
+            and any(u.op != "and" for u in event.value.users)
         ):
             return None
         destination = self._spelling.conversion(event)[1].name

@@ -16,8 +16,14 @@ _CASTS = (
 )
 _CAST_MACRO = re.compile(rf"\w+\s*\(\s*({_TYPE}),")
 _UNSIGNED = re.compile(r"unsigned|(?:^|::)(?:size_t|size_type|uint\w*_t)$")
-_SIGNED = re.compile(r"(?:^|::| )(?:int|long|ssize_t|ptrdiff_t|int\w*_t|difference_type|streamsize)$")
+_SIGNED = re.compile(
+    r"(?:^|::| )(?:int|long|ssize_t|ptrdiff_t|int\w*_t|difference_type|streamsize)$"
+)
 _FIXED = re.compile(r"(?:std::)?(?:u?int32_t|int|unsigned|unsigned int)")
+_STANDARD = {
+    **dict.fromkeys(("__size_t", "size_type"), "size_t"),
+    **dict.fromkeys(("__ptrdiff_t", "difference_type"), "ptrdiff_t"),
+}
 _SUGAR = {"long long": "int64_t", "unsigned long long": "uint64_t"}
 _SUGAR_64 = {"long": "int64_t", "unsigned long": "size_t"}
 _POINTER_SIZED = {"int": "ptrdiff_t", "unsigned int": "size_t"}
@@ -34,15 +40,15 @@ class Spelling:
     def conversion(self, event: Event) -> tuple[IntegerType, IntegerType]:
         frame, cut = event.frame, event.instruction
         if recorded := frame.function.module.conversion(cut.detail):
-            return recorded
+            return _underlying(recorded[0], 64), recorded[1]
         source = self.type_of(frame, cut.operands[0]) or IntegerType("a 64-bit integer", None)
         destination = self._written(event) or self._consumer(frame, cut)
         return source, destination or IntegerType("a narrower integer", None)
 
     def restore(self, name: str, event: Event, *, pointer_sized: bool = False) -> str:
         """Templates see only the underlying type. Give it the name it most likely had."""
-        name = re.sub(r"\b(?:const|volatile) ", "", name).replace("__size_t", "size_t")
-        name = name.replace("__ptrdiff_t", "ptrdiff_t")
+        name = re.sub(r"\b(?:const|volatile) ", "", name)
+        name = _STANDARD.get(name, name)
         if pointer_sized and event.frame.function.module.pointer_bits == 32:
             return _POINTER_SIZED.get(name, name)
         sugar = _SUGAR | (_SUGAR_64 if event.frame.function.module.pointer_bits == 64 else {})
@@ -73,8 +79,14 @@ class Spelling:
             return True
         debug = frame.function.module.debug
         parameters = debug.items(debug.fields(frame.function.subprogram).get("templateParams", ""))
-        own = (debug.integer(debug.fields(p).get("type", "")) for p in parameters if debug.name(p) == name)
-        found = {integer for integer in own if integer} or debug.integers_named(name.rpartition(":")[2])
+        own = (
+            debug.integer(debug.fields(p).get("type", ""))
+            for p in parameters
+            if debug.name(p) == name
+        )
+        found = {integer for integer in own if integer} or debug.integers_named(
+            name.rpartition(":")[2]
+        )
         signs = {integer.signed for integer in found}
         return signs.pop() if len(signs) == 1 else None
 
@@ -108,7 +120,8 @@ class Spelling:
             return recorded[1]
         if source.op == "call" and (callee := module.functions.get(source.detail)):
             result = next(iter(module.debug.signature(callee.subprogram)), "")
-            return _underlying(module.debug.integer(result), source.bits)
+            integer = module.debug.integer(result)
+            return integer and _underlying(integer, source.bits if source.bits > 0 else 64)
         if source.op in ARITHMETIC or source.op == "phi":
             found = (self.type_of(frame, text, depth - 1) for text in source.operands)
             return next(filter(None, found), None)
@@ -120,16 +133,22 @@ class Spelling:
             source = body.definitions.get(pointer)
             if source is None or source.op not in ("load", "getelementptr"):
                 return self.type_of(frame, pointer) if source and source.op == "call" else None
-            if source.op == "getelementptr" and source.detail[0] == "%" and len(source.operands) == 3:
+            if (
+                source.op == "getelementptr"
+                and source.detail[0] == "%"
+                and len(source.operands) == 3
+            ):
                 name = source.name[1:]
-                found = debug.integers_named(name) or debug.integers_named(name.rstrip("0123456789"))
+                found = debug.integers_named(name) or debug.integers_named(
+                    name.rstrip("0123456789")
+                )
                 return found.pop() if len(found) == 1 else None
             pointer = source.operands[0]
         return debug.integer(debug.fields(body.variables[pointer]).get("type", ""))
 
 
-def _underlying(integer: IntegerType | None, bits: int) -> IntegerType | None:
+def _underlying(integer: IntegerType, bits: int) -> IntegerType:
     """A container's own names for its element say nothing to the reader."""
-    if integer and re.search(r"reference|value_type", integer.name):
+    if re.search(r"reference|value_type|\btype$|^_|decltype|<", integer.name):
         return IntegerType(f"{'' if integer.signed else 'u'}int{bits}_t", integer.signed)
     return integer

@@ -22,6 +22,8 @@ class Frame:
     depth: int = 0
     names: dict[str, Value] = field(default_factory=dict)
     variables: list[Value] = field(default_factory=list)
+    exit: Path | None = None
+    """The path on which it returns."""
 
     def place(self, instruction: Instruction) -> Place:
         debug = self.function.module.debug
@@ -36,6 +38,9 @@ class Frame:
         while frame.caller and not frame.caller.is_own:
             frame = frame.caller
         return frame
+
+    def own_function(self) -> str:
+        return (self if self.is_own else self.entry().caller or self).function.name
 
     def own_place(self, instruction: Instruction) -> Place:
         """The user's line that leads to `instruction`."""
@@ -79,3 +84,15 @@ class Trace:
     """The values that links lead to: parameters, what they refer to, call results and fields."""
     written: set[int] = field(default_factory=set)
     """Keys of the objects that it may change."""
+
+
+def field_at(function: Function, pointer: str) -> tuple[str, str] | None:
+    """The name and link of the field that `pointer` is the address of, or of an element of."""
+    definitions = function.body.definitions
+    while (source := definitions.get(pointer)) and source.op == "getelementptr":
+        if source.detail[0] == "%" and len(source.operands) == 3:
+            owner = source.detail.strip('%"').partition(".")[2].partition(".")[0]
+            name = f"{owner.rpartition('::')[2]}::{source.name[1:].rstrip('0123456789')}"
+            return name, f"field {owner} {source.operands[2]}"
+        pointer = source.operands[0]
+    return None

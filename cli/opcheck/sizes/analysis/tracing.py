@@ -3,9 +3,10 @@
 import re
 from typing import TYPE_CHECKING
 
+from opcheck.sizes.analysis.callees import multiplies
 from opcheck.sizes.analysis.calls import Caller
 from opcheck.sizes.analysis.memory import Cells, Memory, Step, choose, root_of, steps_of
-from opcheck.sizes.analysis.traces import Arrival, Event, Frame, Trace
+from opcheck.sizes.analysis.traces import Arrival, Event, Frame, Trace, field_at
 from opcheck.sizes.analysis.values import Cycle, Merge, Path, Value, merge_paths
 from opcheck.sizes.ir.control import Loop
 from opcheck.sizes.ir.instructions import ARITHMETIC, CASTS, OTHER, POINTER, Instruction
@@ -52,7 +53,13 @@ class Tracer:
             self.trace.sources.setdefault(link, []).append(value)
 
     def arrive(
-        self, value: Value, sink: Sink, frame: Frame, at: Instruction, name: str = "", link: str = ""
+        self,
+        value: Value,
+        sink: Sink,
+        frame: Frame,
+        at: Instruction,
+        name: str = "",
+        link: str = "",
     ) -> None:
         if value.bits >= 32 and value.op != "const":
             value.uses.append(Arrival(sink, frame, at, self.path, name, link))
@@ -67,7 +74,9 @@ class Tracer:
                 return value
             return Value("unknown", bits, key=self.numbering.key(value.key, bits))
         if text in _LITERALS or text.lstrip("-").isdigit():
-            return self.numbering.constant(_LITERALS[text] if text[0].isalpha() else int(text), bits)
+            return self.numbering.constant(
+                _LITERALS[text] if text[0].isalpha() else int(text), bits
+            )
         if "@" in text:
             return Value("global", bits, (), text, self.numbering.key(text))
         return Value("unknown", bits)
@@ -118,6 +127,7 @@ class Tracer:
             merge, self.path = merge_paths([path for _, path, _ in exits])
             self.cells = self.memory.merge([cells for _, _, cells in exits], merge)
             result = choose([value for value, _, _ in exits], merge)
+        frame.exit = self.path
         self.memory.release(self.cells, frame.variables)
         return result
 
@@ -209,7 +219,11 @@ class Tracer:
         elif op == "extractvalue":
             (pair,) = self.operands(frame, instruction)
             is_pair = pair.op == "pair"
-            value = pair.args[int(instruction.detail)] if is_pair else Value("unknown", instruction.bits)
+            value = (
+                pair.args[int(instruction.detail)]
+                if is_pair
+                else Value("unknown", instruction.bits)
+            )
         elif op == "phi" or not instruction.name:
             return True
         else:
@@ -220,7 +234,9 @@ class Tracer:
     def _load(self, frame: Frame, instruction: Instruction) -> Value:
         address = self.operand(frame, instruction.operands[0], POINTER)
         value = self.cells.get(address.key)
-        if value is not None and value.bits == instruction.bits:
+        if value is not None and (
+            value.bits == instruction.bits or (value.bits, instruction.bits) == (128, OTHER)
+        ):
             return value
         value = self.memory.load(self.cells, address, instruction.bits)
         if value.bits >= 32 and value.op == "load":
@@ -228,7 +244,7 @@ class Tracer:
                 self._cycle.elements.append(value)
             if address.key in self._references:
                 self.source(self._references[address.key], value)
-            if frame.is_own and (field := _field(frame, instruction.operands[0])):
+            if frame.is_own and (field := field_at(frame.function, instruction.operands[0])):
                 value.origin = field
                 self.source(field[1], value)
         return value
@@ -238,7 +254,8 @@ class Tracer:
         self.memory.store(self.cells, address, value)
         if value.bits >= 32 and not (address.op == "local" and address.detail):
             if frame.is_own:
-                name, link = _field(frame, instruction.operands[1]) or ("", "")
+                name, link = field_at(frame.function, instruction.operands[1]) or ("", "")
+                self.program.stores.setdefault(link, []).append((name, value, frame))
                 self.arrive(value, Sink.STORE, frame, instruction, name, link)
             else:
                 self.arrive(value, Sink.ARGUMENT, frame, instruction)
@@ -274,18 +291,7 @@ class Tracer:
         elif bits == 32 and (
             (op == "trunc" and args[0].bits == 64)
             or (frame.is_own and (op in ("mul", "ptrtoint") or op in _SHIFTS))
+            or (op == "mul" and frame.caller and multiplies(frame.function))
         ):
             self.trace.candidates.append(Event(frame, instruction, self.path, value))
         return value
-
-
-def _field(frame: Frame, pointer: str) -> tuple[str, str] | None:
-    """The name and link of the field that `pointer` is the address of, or of an element of."""
-    definitions = frame.function.body.definitions
-    while (source := definitions.get(pointer)) and source.op == "getelementptr":
-        if source.detail[0] == "%" and len(source.operands) == 3:
-            owner = source.detail.strip('%"').partition(".")[2].partition(".")[0]
-            name = f"{owner}::{source.name[1:].rstrip('0123456789')}"
-            return name, f"field {owner} {source.operands[2]}"
-        pointer = source.operands[0]
-    return None

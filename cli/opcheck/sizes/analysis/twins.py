@@ -12,7 +12,6 @@ from opcheck.sizes.ir.instructions import Instruction
 from opcheck.sizes.ir.module import Function, Module
 
 
-
 class Twins:
     def __init__(self, target: Module, baseline: Module | None) -> None:
         self._target = target

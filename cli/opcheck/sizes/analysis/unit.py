@@ -36,7 +36,11 @@ def analyse(
     return Analysis(
         sites=(*found.values(), *wrapped_constants(program)),
         links=sites.flow.links(roots, wanted),
-        small_results=tuple(f.symbol for f, (low, high) in results.items() if low > -(1 << 31) and high < 1 << 31),
-        layouts=tuple(layout_changes(module.debug, baseline.debug, program.is_own)) if baseline else (),
+        small_results=tuple(
+            f.symbol for f, (low, high) in results.items() if low > -(1 << 31) and high < 1 << 31
+        ),
+        layouts=tuple(layout_changes(module.debug, baseline.debug, program.is_own))
+        if baseline
+        else (),
         function_lines={path: tuple(sorted(numbers)) for path, numbers in lines.items()},
     )

@@ -113,7 +113,9 @@ class Debug:
     def integers_named(self, name: str) -> set[IntegerType]:
         """The integer types of every typedef, template parameter and field called `name`."""
         declared = (self.fields(node) for node in self._declarations.get(name, ()))
-        found = (self.integer(fields.get("baseType", fields.get("type", ""))) for fields in declared)
+        found = (
+            self.integer(fields.get("baseType", fields.get("type", ""))) for fields in declared
+        )
         return {integer for integer in found if integer}
 
     @functools.cached_property

@@ -1,12 +1,14 @@
 """Function bodies as blocks of instructions, reduced to what integers and addresses need."""
 
 import re
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 POINTER = -1
 OTHER = 0
 """Widths of what is not an integer."""
+_EXACT = 128
 
 ARITHMETIC = frozenset(
     ("add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor")
@@ -50,7 +52,7 @@ class Body:
 
 
 def split_list(text: str) -> list[str]:
-    """Split at the commas that are outside all brackets, up to a bracket that `text` never opened."""
+    """Split at the commas outside all brackets, up to a bracket that `text` never opened."""
     if not _NESTED.search(text):
         return [part for part in text.partition(")")[0].split(", ") if part]
     parts, depth, start, end = [], 0, 0, len(text)
@@ -191,9 +193,9 @@ def _parse_rare(op: str, name: str, rest: str, location: str) -> Instruction:
         values, labels = zip(*_ARM.findall(rest), strict=True)
         return Instruction(op, name, bits, values, [bits] * len(values), location, "", labels)
     if op == "select":
-        values, widths = typed_operands(split_list(rest))
+        choices, widths = typed_operands(split_list(rest))
         if widths[0] == 1:
-            return Instruction(op, name, widths[1], values, widths, location)
+            return Instruction(op, name, widths[1], choices, widths, location)
     if op == "switch":
         values, labels = zip(*_CASE.findall(rest), strict=True)
         widths = [width(rest.partition(" ")[0])] * len(values)
@@ -203,6 +205,8 @@ def _parse_rare(op: str, name: str, rest: str, location: str) -> Instruction:
         members = split_list(aggregate[2:].rpartition(" }")[0]) if aggregate[0] == "{" else []
         bits = width(members[int(index)]) if int(index) < len(members) else OTHER
         return Instruction(op, name, bits, [aggregate.rpartition(" ")[2]], [OTHER], location, index)
+    if op in ("sitofp", "uitofp", "fmul", "fcmp") and " double" in f" {rest}" and "<" not in rest:
+        return _parse_double(op, name, rest, location)
     if op == "landingpad":
         return Instruction(op, name, OTHER, (), (), location, "catch" * (" catch " in rest))
     if op in _JUMPS:
@@ -210,3 +214,25 @@ def _parse_rare(op: str, name: str, rest: str, location: str) -> Instruction:
     # fptosi and the like end in their type; fcmp gives a flag.
     bits = 1 if op == "fcmp" else width(rest.rpartition(" to ")[2])
     return Instruction("other", name, bits, (), (), location)
+
+
+def _parse_double(op: str, name: str, rest: str, location: str) -> Instruction:
+    """A product is often tested in double, so read that as arithmetic on very wide integers."""
+    words = rest.replace(",", "").split(" ")
+    if op.endswith("itofp"):
+        cast = "sext" if op == "sitofp" else "zext"
+        return Instruction(cast, name, _EXACT, [words[-3]], [width(words[-4])], location)
+    operands = [_whole_number(word) for word in words[-2:]]
+    if op == "fmul":
+        return Instruction("mul", name, _EXACT, operands, (_EXACT, _EXACT), location, "nsw")
+    if words[-4][1:] not in ("lt", "le", "gt", "ge"):
+        return Instruction("other", name, 1, (), (), location)
+    return Instruction("icmp", name, 1, operands, (_EXACT, _EXACT), location, "s" + words[-4][1:])
+
+
+def _whole_number(operand: str) -> str:
+    if not operand.lstrip("-")[0].isdigit():
+        return operand
+    is_hex = operand.startswith("0x")
+    number = struct.unpack(">d", int(operand, 16).to_bytes(8))[0] if is_hex else float(operand)
+    return str(int(number)) if abs(number) < 2.0**100 and number.is_integer() else "undef"

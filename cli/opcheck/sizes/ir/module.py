@@ -110,7 +110,7 @@ class Module:
     def references(self) -> Counter[str]:
         """How often each symbol is named, its own definition included."""
         counts = Counter(_SYMBOL.findall(self.text, 0, self._metadata_at))
-        for keeper in ("@llvm.used", "@llvm.compiler.used"):
+        for keeper in ("@llvm.used", "@llvm.compiler.used", "@llvm.global_dtors"):
             counts.subtract(_SYMBOL.findall(self.globals.get(keeper, "")))
         return counts
 

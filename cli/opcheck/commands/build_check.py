@@ -1,0 +1,138 @@
+"""opcheck build-check."""
+
+import re
+from pathlib import Path
+
+import click
+
+from opcheck import names
+from opcheck.commands.checking import checking
+from opcheck.commands.options import Name, timeout_option
+from opcheck.progress import Progress
+from opcheck.report import Report
+from opcheck.sizes.project.flags import STANDARD, Flags, include_folders
+from opcheck.sizes.targets import ALIASES, TARGETS
+
+EXAMPLES = """\b
+Examples:
+  opcheck build-check                      this project, for 32-bit x86
+  opcheck build-check ops/ -I include --arch armv7 --arch wasm32
+  opcheck build-check -p build --exclude third_party
+  opcheck build-check --shape 70000,70000 --axis 1
+"""
+
+
+def _standard(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
+    standard = (given or "").strip().lower().removeprefix("-std=")
+    if given is not None and not STANDARD.fullmatch(standard):
+        raise click.BadParameter(f"{given!r} is not a standard such as c11, c++17 or gnu++20.")
+    return standard
+
+
+def _macros(
+    ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...]:
+    for macro in given:
+        if not re.match(r"[^\W\d]\w*(?:[=(]|$)", macro):
+            raise click.BadParameter(f"{macro!r} is not NAME or NAME=VALUE.")
+    return tuple(f"-D{macro}" for macro in given)
+
+
+@click.command("build-check", epilog=EXAMPLES)
+@click.argument(
+    "paths", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[PATH]..."
+)
+@click.option(
+    "--arch",
+    type=Name("architecture", ALIASES),
+    multiple=True,
+    metavar="ARCH",
+    help=f"A target: {', '.join(TARGETS)}. Repeatable.  [default: x86]",
+)
+@click.option(
+    "-p",
+    "--compile-db",
+    type=click.Path(path_type=Path),
+    metavar="COMPILE_DB",
+    help="A compile_commands.json, or its folder.  [default: the project's, or its build/'s]",
+)
+@click.option(
+    "-I",
+    "--include",
+    type=click.Path(path_type=Path, exists=True, file_okay=False),
+    multiple=True,
+    metavar="DIR",
+    help="Look for headers here.",
+)
+@click.option(
+    "-D", "--define", multiple=True, callback=_macros, metavar="MACRO", help="Define a macro."
+)
+@click.option(
+    "--std", callback=_standard, metavar="STD", help="The language standard, such as c++20."
+)
+@click.option(
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help="Treat a path or a .gitignore pattern as a library: report nothing in it.",
+)
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 1024),
+    metavar="N",
+    help="Files to check at once.  [default: one a core]",
+)
+@timeout_option(300, "The time limit for each file.")
+@click.option("--shape", metavar="DIMS", help="Check whether a shape fits, such as 70000,70000.")
+@click.option("--axis", type=int, metavar="N", help="With --shape: the axis to split at.")
+@click.option(
+    "--dtype",
+    type=Name("dtype", names.DTYPES),
+    help="With --shape: the element type.  [default: float32]",
+)
+@checking
+def command(
+    *,
+    paths: tuple[Path, ...],
+    arch: tuple[str, ...],
+    compile_db: Path | None,
+    include: tuple[Path, ...],
+    define: tuple[str, ...],
+    std: str,
+    exclude: tuple[str, ...],
+    jobs: int | None,
+    timeout: float,
+    shape: str | None,
+    axis: int | None,
+    dtype: str | None,
+    progress: Progress,
+) -> Report:
+    """Find the size casts and products in C and C++ that break on 32-bit targets.
+
+    Checks files, folders or a compile database; with no PATH, the current folder. It needs no
+    cross-compiler, runs none of your code, and writes nothing into your project.
+    """
+    targets = [TARGETS[name] for name in dict.fromkeys(arch or ("x86",))]
+    source = click.get_current_context().get_parameter_source
+    typed = {
+        name
+        for name in ("paths", "compile_db", "axis", "dtype")
+        if source(name) is click.core.ParameterSource.COMMANDLINE
+    }
+    if shape is not None:
+        if (paths and "paths" in typed) or "compile_db" in typed:
+            raise click.UsageError("--shape checks a shape, not files: give one or the other.")
+        from opcheck.sizes.shapes import check_shape
+
+        return check_shape(shape, axis, dtype or "float32", targets)
+    if typed & {"axis", "dtype"}:
+        raise click.UsageError("--axis and --dtype go with --shape.")
+    from opcheck.sizes.check import check_project
+    from opcheck.sizes.project.plan import Request
+
+    folders = include_folders(("-I", str(folder)) for folder in include)
+    request = Request(
+        paths, compile_db, Flags(standard=std, folders=folders, macros=define), exclude
+    )
+    return check_project(request, targets, jobs, timeout, progress)

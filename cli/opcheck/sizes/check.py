@@ -1,0 +1,120 @@
+"""build-check on the user's files."""
+
+import bisect
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from opcheck.errors import OpcheckError
+from opcheck.progress import Progress
+from opcheck.report import Finding, Report, Row, Severity, Table, Unchecked, coverage
+from opcheck.report.findings import display_path
+from opcheck.sizes.findings import gather, unit_name
+from opcheck.sizes.project.plan import Plan, Request
+from opcheck.sizes.running import Result, Runner, available_cores
+from opcheck.sizes.sources import Sources
+from opcheck.sizes.targets import Target
+from opcheck.sizes.templates import templates_in
+
+
+def check_project(
+    request: Request,
+    targets: Sequence[Target],
+    jobs: int | None,
+    timeout: float,
+    progress: Progress,
+) -> Report:
+    sources = Sources()
+    plan = Plan(request, sources)
+    if plan.is_empty and not plan.limits:
+        return _check_nothing(request, targets)
+    results = Runner(plan, sources, targets, jobs or available_cores(), timeout).run(progress)
+    findings, silenced = gather(results, sources)
+    failed = [r for r in results if r.outcome.failure and not r.unit.is_optional]
+    incomplete = {unit_name(r.unit.path, r.target) for r in results if not r.outcome.analysis}
+    names = dict.fromkeys(unit_name(result.unit.path, result.target) for result in results)
+    limits = [*_limits(plan, results), *_uninstantiated(plan, results, sources)]
+    notices = [f"Flags come from {display_path(path)}." for path in plan.databases]
+    if silenced:
+        notices.append(f"Comments silence {silenced} finding{'s' * (silenced != 1)}.")
+    if not results and not plan.unchecked:
+        notices.append("There was no C or C++ file to check.")
+    return Report(
+        command="build-check",
+        findings=tuple(findings),
+        tables=(_summary(results, findings, targets), *[coverage(limits)] * bool(limits)),
+        unchecked=(*plan.unchecked, *_unchecked(failed, targets)),
+        checked=tuple(name for name in names if name not in incomplete),
+        notices=tuple(notices),
+    )
+
+
+def _check_nothing(request: Request, targets: Sequence[Target]) -> Report:
+    if request.paths or request.database or request.excludes:
+        where = ", ".join(map(str, request.paths)) or request.database or "this folder"
+        left = " that --exclude leaves" if request.excludes else ""
+        raise OpcheckError(f"no C or C++ files in {where}{left}")
+    from opcheck.sizes.shapes import check_builtin
+
+    return check_builtin(targets)
+
+
+def _unchecked(failed: Sequence[Result], targets: Sequence[Target]) -> Iterator[Unchecked]:
+    by_reason: dict[tuple[str, str], dict[str, None]] = {}
+    for result in failed:
+        by_reason.setdefault((result.unit.path, result.outcome.failure), {})[result.target.name] = (
+            None
+        )
+    for (path, reason), names in by_reason.items():
+        some = f" ({', '.join(names)})" if len(names) < len(targets) else ""
+        yield Unchecked(display_path(path) + some, reason)
+
+
+def _summary(
+    results: Sequence[Result], findings: Sequence[Finding], targets: Sequence[Target]
+) -> Table:
+    rows: list[Row] = []
+    for target in targets:
+        done = [r for r in results if r.target == target and not r.outcome.failure]
+        counts = Counter(f.severity for f in findings if f.evidence["arch"] == target.name)
+        rows.append(
+            {
+                "arch": target.name,
+                "baseline": target.baseline_name or "none",
+                "files": len({result.unit.path for result in done}),
+                "cached": len({result.unit.path for result in done if result.cached}),
+                **{f"{severity}s": counts[severity] for severity in Severity},
+            }
+        )
+    return Table("targets", "Files checked", tuple(rows))
+
+
+def _limits(plan: Plan, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
+    limits = list(plan.limits)
+    for result in results:
+        if result.outcome.limit:
+            limits.append((result.unit.path, f"{result.target.name}: {result.outcome.limit}"))
+        elif result.outcome.failure and result.unit.is_optional:
+            limits.append(
+                (result.unit.path, "the build does not include it, and it does not compile alone")
+            )
+    return ((display_path(path), reason) for path, reason in dict.fromkeys(limits))
+
+
+def _uninstantiated(
+    plan: Plan, results: Sequence[Result], sources: Sources
+) -> Iterator[tuple[str, str]]:
+    compiled: dict[str, set[int]] = {}
+    for result in results:
+        if analysis := result.outcome.analysis:
+            for path in filter(plan.scope.is_own, result.outcome.includes):
+                compiled.setdefault(path, set()).update(analysis.function_lines.get(path, ()))
+    for path, starts in sorted(compiled.items()):
+        ordered = sorted(starts)
+        idle = [
+            str(first)
+            for first, last in templates_in(sources.content(path))
+            if bisect.bisect_left(ordered, first) == bisect.bisect_right(ordered, last)
+        ]
+        if idle:
+            lines = f"line{'s' * (len(idle) > 1)} {', '.join(idle)}"
+            yield display_path(path), f"uninstantiated templates are not checked: {lines}"

@@ -1,0 +1,1 @@
+"""Runs clang on one translation unit, and has the result analysed."""

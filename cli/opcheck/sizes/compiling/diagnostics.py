@@ -1,0 +1,162 @@
+"""Reads clang's diagnostics, and keeps those that tell the target from the baseline."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from opcheck.sizes import rules
+from opcheck.sizes.records import Complaint, Place
+from opcheck.sizes.targets import Target
+
+TOLERATED = (
+    "c++11-narrowing",
+    "c++11-narrowing-const-reference",
+    "implicit-function-declaration",
+    "implicit-int",
+    "int-conversion",
+    "incompatible-pointer-types",
+    "incompatible-function-pointer-types",
+    "return-mismatch",
+    "register",
+)
+"""Errors that clang can go on from. They break the build, and the analysis still runs."""
+
+_RULES = {
+    "shift-count-overflow": rules.SHIFT_WIDTH,
+    "shift-overflow": rules.SHIFT_WIDTH,
+    "integer-overflow": rules.SIZE_OVERFLOW,
+    "constant-conversion": rules.SIZE_TRUNCATION,
+    "shorten-64-to-32": rules.SIZE_TRUNCATION,
+}
+WANTED = ("format", *_RULES)
+
+_LINE = re.compile(r"(?:(.*?):(\d+):(\d+): |[\w .-]+: )?(?:fatal )?(error|warning|note): (.*)")
+_INCLUDED = re.compile(r"In file included from (.*):(\d+):")
+_FLAG = re.compile(r"(.*) \[(?:-Werror,)?-W([^\],]+)[^\]]*\]")
+_TYPE = r"'([^']*)'(?: \(aka '([^']*)'\))?"
+_FORMAT = re.compile(
+    rf"format specifies type {_TYPE} but the argument has (?:underlying )?type {_TYPE}"
+)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    is_error: bool
+    message: str
+    flag: str
+    place: Place | None
+    notes: tuple[Place, ...] = ()
+    """Such as the instantiations that led here, the innermost first."""
+    includers: tuple[Place, ...] = ()
+
+    @property
+    def breaks_build(self) -> bool:
+        return self.is_error or self.flag in TOLERATED
+
+    @property
+    def missing_header(self) -> str | None:
+        found = re.match(r"'(.*)' file not found", self.message)
+        return found[1] if found else None
+
+    def own_place(self, is_own: Callable[[str], bool]) -> Place | None:
+        return next((p for p in (self.place, *self.notes) if p and is_own(p.path)), None)
+
+
+def parse_diagnostics(text: str) -> tuple[Diagnostic, ...]:
+    found: list[Diagnostic] = []
+    includers: list[Place] = []
+    paths: dict[str, str] = {}
+
+    def place(path: str, line: str, column: str = "0") -> Place:
+        if path not in paths:
+            paths[path] = path if path.startswith("<") else os.path.realpath(path)
+        return Place(paths[path], int(line), int(column))
+
+    for line in text.split("\n"):
+        if included := _INCLUDED.fullmatch(line):
+            includers.append(place(included[1], included[2]))
+        elif parts := _LINE.fullmatch(line):
+            at = place(parts[1], parts[2], parts[3]) if parts[1] else None
+            if parts[4] != "note":
+                flagged = _FLAG.fullmatch(parts[5])
+                message, flag = flagged.groups() if flagged else (parts[5], "")
+                found.append(
+                    Diagnostic(parts[4] == "error", message, flag, at, (), tuple(includers))
+                )
+            elif found and at and len(found[-1].notes) < 200:
+                found[-1] = replace(found[-1], notes=(*found[-1].notes, at))
+            includers = []
+    return tuple(found)
+
+
+def only_on_target(
+    target: Sequence[Diagnostic], baseline: Sequence[Diagnostic]
+) -> list[Diagnostic]:
+    """By place, not by message: the types in a message differ."""
+    shared = {(d.place, d.flag) for d in baseline}
+    return [d for d in target if (d.place, d.flag) not in shared]
+
+
+def build_breaks(
+    diagnostics: Sequence[Diagnostic], is_own: Callable[[str], bool], main: str
+) -> Iterator[Complaint]:
+    includer = Place(main, 1)
+    for diagnostic in diagnostics:
+        # clang names the chain of includes only when it changes.
+        includer = next((p for p in reversed(diagnostic.includers) if is_own(p.path)), includer)
+        if diagnostic.breaks_build and diagnostic.place:
+            place = diagnostic.own_place(is_own) or includer
+            inside = diagnostic.place if diagnostic.place != place else None
+            yield Complaint(
+                rules.BUILD_BREAK.name, place, diagnostic.message, diagnostic.flag, inside
+            )
+
+
+def width_warnings(
+    diagnostics: Sequence[Diagnostic], is_own: Callable[[str], bool], *, analysed: bool
+) -> Iterator[Complaint]:
+    """Once the IR is `analysed`, clang's view of a truncation, blind to guards, is not needed."""
+    for diagnostic in diagnostics:
+        rule, place = _RULES.get(diagnostic.flag), diagnostic.own_place(is_own)
+        is_superseded = analysed and diagnostic.flag == "shorten-64-to-32"
+        # All ones stay all ones, which is what a mask or a sentinel wants.
+        is_mask = "from 18446744073709551615 to" in diagnostic.message
+        if rule and place and not is_superseded and not is_mask:
+            yield Complaint(rule.name, place, diagnostic.message, diagnostic.flag)
+
+
+def format_faults(
+    diagnostics: Sequence[Diagnostic],
+    baseline: Sequence[Diagnostic],
+    target: Target,
+    is_own: Callable[[str], bool],
+) -> Iterator[Complaint]:
+    """clang also warns of types that differ only in name, such as long and long long."""
+    base = target.baseline
+    shared = {d.place for d in baseline if base and _differs_in_width(d, base)}
+    for diagnostic in diagnostics:
+        place = diagnostic.own_place(is_own)
+        if place and diagnostic.place not in shared and _differs_in_width(diagnostic, target):
+            yield Complaint(rules.FORMAT_WIDTH.name, place, diagnostic.message, diagnostic.flag)
+
+
+def _differs_in_width(diagnostic: Diagnostic, target: Target) -> bool:
+    if not (types := _FORMAT.match(diagnostic.message)):
+        return False
+    wanted, given = types[2] or types[1], types[4] or types[3]
+    # scanf takes pointers on both sides, and then it is what they point to that counts.
+    mixed = ("*" in wanted) != ("*" in given)
+    widths = {
+        target.pointer_bits if mixed and "*" in n else _bits(n, target) for n in (wanted, given)
+    }
+    return widths == {32, 64}
+
+
+def _bits(name: str, target: Target) -> int | None:
+    words = name.replace("*", " ").split()
+    if "double" in words or "float" in words:
+        return None
+    if "long" in words:
+        return 64 if words.count("long") == 2 else target.long_bits
+    return target.int_bits if {"int", "unsigned", "short", "char"} & set(words) else None

@@ -1,0 +1,107 @@
+"""Shows clang altered copies of some files, under their own names."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from opcheck.sizes.project.flags import Flags
+from opcheck.sizes.sources import Sources, only_code, split_lines
+
+_PUSH = b"#pragma clang attribute opcheck.push(__attribute__((destructor)), apply_to = function)"
+_POP = b"#pragma clang attribute opcheck.pop"
+_DIRECTIVE = re.compile(rb"[ \t]*#[ \t]*(\w*)")
+
+_PYTHON_SIZES = {
+    "SIZEOF_LONG": "__SIZEOF_LONG__",
+    "SIZEOF_VOID_P": "__SIZEOF_POINTER__",
+    "SIZEOF_SIZE_T": "__SIZEOF_SIZE_T__",
+    "SIZEOF_UINTPTR_T": "__SIZEOF_POINTER__",
+    "SIZEOF_PTHREAD_T": "__SIZEOF_POINTER__",
+    "SIZEOF_WCHAR_T": "__SIZEOF_WCHAR_T__",
+    "SIZEOF_LONG_DOUBLE": "__SIZEOF_LONG_DOUBLE__",
+    "ALIGNOF_LONG": "__SIZEOF_LONG__",
+    "ALIGNOF_SIZE_T": "__SIZEOF_SIZE_T__",
+}
+_NUMPY_SIZES = {
+    "NPY_SIZEOF_LONG": "__SIZEOF_LONG__",
+    "NPY_SIZEOF_INTP": "__SIZEOF_POINTER__",
+    "NPY_SIZEOF_UINTP": "__SIZEOF_POINTER__",
+    "NPY_SIZEOF_PY_INTPTR_T": "__SIZEOF_POINTER__",
+}
+
+
+def keep_functions(content: bytes) -> bytes:
+    """`content` with a mark on its functions that makes clang compile those nothing calls.
+
+    -femit-all-decls does that too, but for every library header, at three times the cost. Of the
+    attributes that force a function out, the pragma takes `destructor` and not `used`. The code
+    never runs, so nothing else comes of it. The mark is lifted around includes.
+    """
+    lines = split_lines(content)
+    # A comment hides its line ends from the preprocessor: here they become backslashes.
+    code = only_code(b"\n".join(lines), line_end=b"\\\n").split(b"\n")
+    out = [_PUSH, b"#line 1"]
+    between_declarations, lifted, directive = True, False, None
+    for number, (line, bare) in enumerate(zip(lines, code, strict=True), 1):
+        if directive is None and (found := _DIRECTIVE.match(bare)):
+            directive = found[1]
+            if directive == b"line" or directive.isdigit():
+                return content
+            if lifted := directive.startswith(b"include") and between_declarations:
+                out += [_POP, b"#line %d" % number]
+        out.append(line)
+        if directive is None:
+            last = bare.rstrip(b" \t\\")[-1:]
+            between_declarations = last not in b",(=" if last else between_declarations
+        elif not bare.endswith(b"\\"):
+            # Lines added in a branch that is skipped still count, and its #line is not obeyed.
+            if lifted or directive.startswith((b"el", b"endif")):
+                out += [_PUSH] * lifted + [b"#line %d" % (number + 1)]
+            directive = None
+    return b"\n".join([*out, b"", _POP, b""])
+
+
+def host_configurations(flags: Flags, sources: Sources) -> dict[str, bytes]:
+    """Python's and numpy's generated headers, with the target's sizes in place of the host's."""
+    copies = {}
+    for folder in flags.search_path():
+        python = os.path.join(folder, "pyconfig.h")
+        if content := sources.content(python):
+            if b"SIZEOF_LONG" not in content:
+                # Debian's only forwards to the one for the architecture.
+                name = glob.escape(os.path.basename(folder))
+                real = sorted(glob.glob(f"/usr/include/*-linux-*/{name}/pyconfig.h"))
+                content = sources.content(real[0]) if real else content
+            content = re.sub(
+                rb"#define HAVE_GCC_(?:UINT128_T|ASM_FOR_X64|ASM_FOR_X87) 1", b"", content
+            )
+            copies[python] = _redefine(content, _PYTHON_SIZES)
+        numpy = os.path.join(folder, "numpy", "_numpyconfig.h")
+        if content := sources.content(numpy):
+            copies[numpy] = _redefine(content, _NUMPY_SIZES)
+    return copies
+
+
+def _redefine(content: bytes, macros: Mapping[str, str]) -> bytes:
+    for name, value in macros.items():
+        content = re.sub(
+            rb"(#\s*define\s+%s\s+)\w+" % name.encode(), rb"\g<1>" + value.encode(), content
+        )
+    return content
+
+
+def write_overlay(copies: Mapping[str, bytes], folder: Path) -> list[str]:
+    """The flags that put `copies` in place, from files in the new `folder`."""
+    if not copies:
+        return []
+    folder.mkdir()
+    roots = []
+    for index, (path, content) in enumerate(copies.items()):
+        (folder / str(index)).write_bytes(content)
+        roots.append({"type": "file", "name": path, "external-contents": str(folder / str(index))})
+    overlay = {"version": 0, "use-external-names": False, "roots": roots}
+    (folder / "overlay").write_bytes(os.fsencode(json.dumps(overlay, ensure_ascii=False)))
+    return ["-ivfsoverlay", str(folder / "overlay")]

@@ -1,0 +1,203 @@
+"""Which rule a site breaks, and how much it matters. Pure functions of the records."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from opcheck.report import Rule
+from opcheck.sizes import rules
+from opcheck.sizes.records import Analysis, Operation, Sink, Site, Trait, Use
+from opcheck.sizes.targets import Target
+
+_MAX_HOPS = 8
+_SIZE_SINKS = (Sink.ALLOCATION, Sink.RETURN, Sink.STORE, Sink.ARGUMENT)
+_IN_BUFFER = (Sink.COPY, Sink.INDEX)
+_POSITION = re.compile(r"offs|index|idx|(?:\b|_)(?:at|pos)(?:\b|_)", re.IGNORECASE)
+_NO_SIZE = re.compile(r"hash|seed|rand|crc|checksum", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: Rule
+    site: Site
+    use: Use | None
+    """The use that decides it."""
+    weight: int
+    """Higher is more likely a real fault."""
+
+
+class Links:
+    """What the checked files do with each other's parameters, results and fields."""
+
+    def __init__(self, analyses: Iterable[Analysis]) -> None:
+        self._uses: dict[str, list[Use]] = {}
+        self.small_results: set[str] = set()
+        self._ends: dict[str, list[Use]] = {}
+        for analysis in analyses:
+            self.small_results.update(analysis.small_results)
+            for link, uses in analysis.links.items():
+                self._uses.setdefault(link, []).extend(uses)
+
+    def follow(self, use: Use) -> Iterator[Use]:
+        """The uses that `use` comes to. Passing a value to a known function is not one itself."""
+        if use.sink is Sink.ARGUMENT and use.link in self._uses:
+            for end in self._reached(use.link):
+                if end.sink in _SIZE_SINKS[1:]:
+                    yield use
+                else:
+                    yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place)
+            return
+        yield use
+        if use.link:
+            direct = (
+                self._uses.get(use.link, []) if use.sink is Sink.STORE else self._reached(use.link)
+            )
+            for end in direct:
+                if end.sink is Sink.ALLOCATION:
+                    yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place)
+
+    def _reached(self, link: str) -> list[Use]:
+        if link not in self._ends:
+            self._ends[link] = list(self._search(link))
+        return self._ends[link]
+
+    def _search(self, start: str) -> Iterable[Use]:
+        ends: dict[Sink, Use] = {}
+        links, seen = [start], {start}
+        for _ in range(_MAX_HOPS):
+            uses = [use for link in links for use in self._uses.get(link, ())]
+            passed = [use for use in uses if use.sink is Sink.ARGUMENT and use.link in self._uses]
+            for use in uses:
+                if use not in passed:
+                    ends.setdefault(use.sink, use)
+            links = list(dict.fromkeys(use.link for use in passed if use.link not in seen))
+            seen.update(links)
+        return ends.values()
+
+
+def judge(site: Site, links: Links, target: Target) -> Verdict | None:
+    if site.origin_link in links.small_results:
+        return None
+    order = list(Sink)
+    ends = (end for use in site.uses for end in links.follow(use))
+    uses = sorted(ends, key=lambda use: order.index(use.sink))
+    rule, use = _RULES[site.operation](site, uses, target)
+    if rule is None:
+        return None
+    return Verdict(rule, site, use, _weight(site, use))
+
+
+_Ruling = tuple[Rule | None, Use | None]
+
+
+def _is_no_size(site: Site, use: Use | None) -> bool:
+    """A hash or a seed loses its upper bits harmlessly, unless it then sizes something."""
+    if Trait.SCRAMBLED in site.traits:
+        return True
+    names = (site.origin, use.name if use else "")
+    is_allocated = use is not None and use.sink is Sink.ALLOCATION
+    return not is_allocated and any(
+        _NO_SIZE.search(name.rpartition("::")[2]) and "size" not in name for name in names
+    )
+
+
+def _cut(site: Site, uses: list[Use], target: Target) -> _Ruling:
+    first = next(iter(uses), None)
+    if _is_no_size(site, first):
+        return None, None
+    is_shared = Trait.EVERY_TARGET in site.traits or target.baseline is None
+    if is_shared and Trait.INTERNAL in site.traits:
+        # Only a fold counts, such as std::accumulate of 64-bit dimensions that starts from an int.
+        use = next(
+            (
+                use
+                for use in uses
+                if use.sink in _SIZE_SINKS and (use.as_size or use.returned or use.widened)
+            ),
+            None,
+        )
+        if use and (Trait.ACCUMULATED in site.traits or use.sink is Sink.ALLOCATION):
+            return rules.UNCHECKED_CAST, use
+        return None, None
+    if is_shared and target.baseline:
+        sized = (
+            u for u in uses if u.sink is Sink.ALLOCATION or (u.as_size and u.sink in _SIZE_SINKS)
+        )
+        use = next(sized, None)
+        return (rules.UNCHECKED_CAST if use and not _is_counter(site) else None), use
+    if first is None or first.sink not in _SIZE_SINKS or _is_counter(site):
+        return rules.NARROWING, first
+    return (
+        rules.UNCHECKED_CAST if site.operation is Operation.CAST else rules.SIZE_TRUNCATION,
+        first,
+    )
+
+
+def _is_counter(site: Site) -> bool:
+    """It counts what a loop has been through, so it is bounded by something that exists."""
+    return Trait.COUNTER in site.traits and not {Trait.PRODUCT, Trait.SCALED} & set(site.traits)
+
+
+def _product(site: Site, uses: list[Use], target: Target) -> _Ruling:
+    if _is_no_size(site, next(iter(uses), None)):
+        return None, None
+    is_position = Trait.OFFSET in site.traits or _POSITION.search(site.function.rpartition("::")[2])
+    # Doubling an int, as for padding, is not how sizes pass 2**31.
+    is_slight = Trait.PRODUCT not in site.traits and min(site.operands) <= 2
+    for use in uses:
+        is_size = (use.widened and not is_slight) or (use.returned and not is_position)
+        if use.sink is Sink.ALLOCATION or (is_size and use.sink in _SIZE_SINKS):
+            return rules.SIZE_OVERFLOW, use
+    widened = [use for use in uses if use.widened]
+    is_count = Trait.PRODUCT in site.traits and Trait.COUNTER not in site.traits
+    if widened and is_count and not any(use.sink in _IN_BUFFER for use in uses):
+        return rules.SIZE_OVERFLOW, widened[0]
+    return None, None
+
+
+def _always(rule: Rule) -> "_Judge":
+    return lambda site, uses, target: (rule, next(iter(uses), None))
+
+
+def _to_pointer(site: Site, uses: list[Use], target: Target) -> _Ruling:
+    return (None if Trait.ONLY_NEGATIVE in site.traits else rules.POINTER_WIDTH), None
+
+
+_Judge = Callable[[Site, list[Use], Target], _Ruling]
+_RULES: Mapping[Operation, _Judge] = {
+    Operation.CONVERSION: _cut,
+    Operation.CAST: _cut,
+    Operation.SUBSCRIPT: _always(rules.NARROWING),
+    Operation.PRODUCT: _product,
+    Operation.CONSTANT: _always(rules.SIZE_OVERFLOW),
+    Operation.SHIFT: _always(rules.SHIFT_WIDTH),
+    Operation.TO_POINTER: _to_pointer,
+    Operation.FROM_POINTER: _always(rules.POINTER_WIDTH),
+}
+
+_CERTAIN = 20
+_SINK_WEIGHTS = {Sink.ALLOCATION: 6, Sink.RETURN: 4, Sink.STORE: 3, Sink.ARGUMENT: 1}
+_TRAIT_WEIGHTS = {
+    # Factors that each look harmless are how sizes really get large.
+    Trait.PRODUCT: 2,
+    Trait.ACCUMULATED: 4,
+    Trait.INPUT: 3,
+    Trait.COUNTER: -3,
+    Trait.EVERY_TARGET: -2,
+}
+
+
+def _weight(site: Site, use: Use | None) -> int:
+    if site.operation in (Operation.CONSTANT, Operation.SHIFT, Operation.FROM_POINTER):
+        return _CERTAIN
+    weight = sum(_TRAIT_WEIGHTS.get(trait, 0) for trait in site.traits)
+    if site.operation is not Operation.PRODUCT:
+        # Whoever chose a 64-bit type expected large values.
+        weight += 4 if {Trait.PRODUCT, Trait.SCALED} & set(site.traits) else 2
+    if use is None:
+        return weight
+    # What also measures a buffer that exists is likely to be bounded by it.
+    is_bounded = Trait.EXTENT in site.traits or any(u.sink in _IN_BUFFER for u in site.uses)
+    is_new = use.sink is Sink.ALLOCATION or Trait.ACCUMULATED in site.traits
+    return weight + _SINK_WEIGHTS.get(use.sink, 0) - 6 * (is_bounded and not is_new)

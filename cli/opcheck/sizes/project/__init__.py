@@ -1,0 +1,1 @@
+"""Which files to check and with what flags: from paths, a folder walk or a compile database."""

@@ -1,0 +1,88 @@
+"""Reads compile_commands.json."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opcheck.errors import OpcheckError
+from opcheck.sizes.project.flags import Flags, read_flags
+
+NAME = "compile_commands.json"
+_MAX_NESTING = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    flags: Flags
+    problem: str = ""
+    """Why its flags could not be read."""
+
+
+def find_database(folder: Path) -> Path | None:
+    return next((p for p in (folder / NAME, folder / "build" / NAME) if os.path.isfile(p)), None)
+
+
+def read_database(path: Path) -> list[Entry]:
+    try:
+        # Given bytes, json copes with byte order marks and UTF-16.
+        raw = path.read_bytes()
+        document = json.loads(raw.decode(json.detect_encoding(raw), "surrogateescape"))
+    except OSError as error:
+        raise OpcheckError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise OpcheckError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(document, list):
+        raise OpcheckError(f"{path} is not a compile database: it should be a list of entries")
+    folder = os.path.dirname(os.path.realpath(path))
+    return [_entry(item, f"{path}: entry {n}", folder) for n, item in enumerate(document, 1)]
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value and _is_encodable(value)
+
+
+def _is_encodable(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _entry(item: object, label: str, folder: str) -> Entry:
+    if not isinstance(item, dict) or not _is_text(item.get("file")):
+        raise OpcheckError(f'{label} has no "file"')
+    if not _is_text(item.get("directory", "")):
+        raise OpcheckError(f'{label} has a "directory" that is not a path')
+    directory = os.path.join(folder, item.get("directory", ""))
+    path = os.path.realpath(os.path.join(directory, item["file"]))
+    arguments, command = item.get("arguments"), item.get("command")
+    is_list = isinstance(arguments, list) and arguments and all(map(_is_text, arguments))
+    if not is_list and not _is_text(command):
+        raise OpcheckError(f'{label} has neither a "command" nor a list of "arguments"')
+    try:
+        words = item["arguments"] if is_list else shlex.split(item["command"])
+        return Entry(path, read_flags(list(_expand(words, directory, 0)), directory))
+    except OSError as error:
+        return Entry(path, Flags(), f"cannot read its flags in {error.filename}: {error.strerror}")
+    except ValueError as error:
+        return Entry(path, Flags(), f"cannot read its command: {str(error).lower()}")
+
+
+def _expand(words: Sequence[str], directory: str, depth: int) -> Iterator[str]:
+    for word in words:
+        if not word.startswith("@") or word.endswith(".modmap"):
+            yield word
+            continue
+        if depth >= _MAX_NESTING:
+            raise ValueError(f"{word} includes itself")
+        path = Path(directory, word[1:])
+        if path.exists() and not path.is_file():
+            raise ValueError(f"{word} is not a file")
+        raw = path.read_bytes()
+        text = raw.decode(json.detect_encoding(raw), "surrogateescape").replace("\0", "")
+        yield from _expand(shlex.split(text), directory, depth + 1)

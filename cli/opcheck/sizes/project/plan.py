@@ -1,0 +1,280 @@
+"""Turns what the user asked for into translation units."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opcheck.errors import OpcheckError
+from opcheck.report import Unchecked
+from opcheck.report.findings import display_path
+from opcheck.sizes.project.database import NAME, Entry, find_database, read_database
+from opcheck.sizes.project.flags import Flags
+from opcheck.sizes.project.includes import Includes
+from opcheck.sizes.project.scope import (
+    HEADERS,
+    OTHER_LANGUAGES,
+    Scope,
+    is_below,
+    language_of,
+    repository_of,
+    suffix,
+)
+from opcheck.sizes.sources import Sources, only_code
+
+_FRAGMENTS = (".inl", ".inc", ".ipp", ".tcc", ".tpp")
+_BUILD_FILES = ("CMakeLists.txt", "meson.build", "Makefile", "configure.ac", "setup.py")
+_SYSTEM_NAMES = re.compile(
+    r"(?:sys/)?(?:std\w+|string|math|time|errno|limits|float|assert|types)\.h"
+)
+_LOOKS_LIKE_CXX = re.compile(
+    rb"\b(?:namespace|template|class|constexpr|using|\w+_cast)\b|::|#\s*include\s*<[\w/]+>"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    paths: tuple[Path, ...] = ()
+    database: Path | None = None
+    flags: Flags = Flags()  # noqa: RUF009
+    excludes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    path: str
+    flags: Flags
+    is_header: bool = False
+    is_optional: bool = False
+    """A header that the project's build never compiles, and so may not compile at all."""
+
+
+class Plan:
+    def __init__(self, request: Request, sources: Sources) -> None:
+        self._extra = request.flags
+        self._sources = sources
+        self.units: list[Unit] = []
+        self.unchecked: list[Unchecked] = []
+        self.limits: list[tuple[str, str]] = []
+        """Files that are left out, each with the reason."""
+        self.databases: dict[Path, list[Entry]] = {}
+        self._headers: dict[str, tuple[list[Entry], list[str]]] = {}
+        self._unbuilt: list[str] = []
+        given = _given_database(request.database)
+        paths = [_existing(path) for path in request.paths]
+        folders = [path for path in paths if os.path.isdir(path)]
+        self._named = [path for path in paths if path not in folders]
+        if not paths:
+            folders = [_project_of(given, self._entries(given)) if given else os.getcwd()]
+        roots = [root for path in self._named for root in _surroundings(path, request.flags)]
+        roots += [root for folder in folders for root in _beside(folder, request.flags)]
+        self.scope = Scope([*folders, *roots], self._named, request.excludes)
+        self.includes = Includes(sources, self.scope.is_own)
+        for folder in folders:
+            self._add_folder(
+                folder, given or _database_for(folder), whole=bool(given and not paths)
+            )
+        for path in self._named:
+            self._add_file(path, given or _database_for(os.path.dirname(path)))
+        self.units = list(dict.fromkeys(self.units))
+        self.unchecked += [
+            Unchecked(display_path(error.filename), f"cannot read the folder: {error.strerror}")
+            for error in self.scope.unreadable
+        ]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.units or self._headers or self.unchecked)
+
+    def header_units(self, included: Collection[str]) -> list[Unit]:
+        """For the headers that no checked file includes."""
+        unwanted = self._included_by(self._unbuilt)
+        units = []
+        for path, (entries, neighbours) in self._headers.items():
+            if path in included:
+                continue
+            if os.path.basename(path) in unwanted and path not in self._named:
+                self.limits.append((path, "only files that are not checked include it"))
+                continue
+            optional = bool(entries) and path not in self._named
+            units.append(Unit(path, self._flags(path, entries, neighbours), True, optional))
+        return units
+
+    def _included_by(self, files: Iterable[str]) -> set[str]:
+        by_name: dict[str, list[str]] = {}
+        for header in self._headers:
+            by_name.setdefault(os.path.basename(header), []).append(header)
+        pending, names = list(files), set()
+        for file in pending:
+            for _, included in self.includes.names(file):
+                if (name := os.path.basename(included)) not in names:
+                    names.add(name)
+                    pending += by_name.get(name, [])
+        return names
+
+    def _entries(self, database: Path | None) -> list[Entry]:
+        if database and database not in self.databases:
+            self.databases[database] = read_database(database)
+        return self.databases[database] if database else []
+
+    def _add_folder(self, folder: str, database: Path | None, *, whole: bool) -> None:
+        """`whole` asks for all that the database builds, such as generated sources."""
+        files = list(dict.fromkeys(self.scope.walk(folder)))
+        entries = self._entries(database)
+        built = [e for e in entries if whole or is_below(e.path, folder)]
+        if not built:
+            entries = []
+        for entry in built:
+            is_wanted = self.scope.is_own(entry.path) or (
+                whole and not self.scope.is_excluded(entry.path)
+            )
+            if is_wanted and self._add_entry(entry):
+                self.scope.adopt(entry.path)
+        listed = {entry.path for entry in built}
+        headers = [path for path in files if suffix(path) in HEADERS]
+        for path in files:
+            if suffix(path) in HEADERS:
+                self._headers[path] = entries, headers
+            elif suffix(path) in OTHER_LANGUAGES:
+                self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
+            elif entries and path not in listed:
+                self._leave_out(path, "not in the compile database")
+            elif not entries:
+                self.units.append(Unit(path, self._flags(path, [], headers)))
+
+    def _add_file(self, path: str, database: Path | None) -> None:
+        entries = self._entries(database)
+        if suffix(path) in OTHER_LANGUAGES:
+            self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
+        elif suffix(path) in (*HEADERS, *_FRAGMENTS):
+            self._headers[path] = entries, []
+        elif own := [entry for entry in entries if entry.path == path]:
+            for entry in own:
+                self._add_entry(entry)
+        elif language_of(path):
+            self.units.append(Unit(path, self._flags(path, entries, [])))
+        else:
+            hint = ": give a compile database with -p" if path.endswith(".json") else ""
+            raise OpcheckError(f"{display_path(path)} is not a C or C++ file{hint}")
+
+    def _add_entry(self, entry: Entry) -> bool:
+        language = entry.flags.language or language_of(entry.path)
+        if language and language.endswith("-header"):
+            return False
+        is_foreign = suffix(entry.path) in (*OTHER_LANGUAGES, ".s", ".asm", ".f", ".f90", ".rc")
+        if entry.problem:
+            self.unchecked.append(Unchecked(display_path(entry.path), entry.problem))
+        elif language not in ("c", "c++") or is_foreign:
+            if suffix(entry.path) not in OTHER_LANGUAGES:
+                self._leave_out(entry.path, "not C or C++")
+        else:
+            flags = replace(entry.flags, language=language).extended(self._extra)
+            self.units.append(Unit(entry.path, flags))
+            return True
+        return False
+
+    def _leave_out(self, path: str, reason: str) -> None:
+        self.limits.append((path, reason))
+        self._unbuilt.append(path)
+
+    def _flags(self, path: str, entries: Sequence[Entry], headers: Sequence[str]) -> Flags:
+        """For a file with no entry of its own: those of the nearest entry, or a guess."""
+        language = language_of(path) or self._header_language(path)
+        nearest = max(
+            (entry for entry in entries if language_of(entry.path) and not entry.problem),
+            key=lambda e: (
+                language_of(e.path) == language,
+                len(os.path.commonpath([e.path, path])),
+            ),
+            default=None,
+        )
+        flags = replace(nearest.flags, warnings=()) if nearest else Flags()
+        standard = flags.standard if ("++" in flags.standard) == (language == "c++") else ""
+        flags = replace(flags, language=language, standard=standard).extended(self._extra)
+        return self._with_guessed_folders(path, flags, headers) if headers else flags
+
+    def _header_language(self, path: str) -> str:
+        if suffix(path) != ".h":
+            return "c++"
+        files = self.includes.reach(path, self._extra).files
+        contents = (only_code(self._sources.content(file)) for file in files)
+        return "c++" if any(map(_LOOKS_LIKE_CXX.search, contents)) else "c"
+
+    def _with_guessed_folders(self, path: str, flags: Flags, headers: Sequence[str]) -> Flags:
+        """Where one header of the project has a name that is not found, add its folder."""
+        for _ in range(8):
+            guessed = []
+            for name in self.includes.reach(path, flags).missing:
+                matches = [header for header in headers if header.endswith(os.sep + name)]
+                if len(matches) == 1 and not _SYSTEM_NAMES.fullmatch(name):
+                    guessed.append(("-idirafter", matches[0][: -len(name) - 1]))
+            if not guessed:
+                break
+            flags = replace(flags, folders=(*flags.folders, *dict.fromkeys(guessed)))
+        return flags
+
+
+def _existing(path: Path) -> str:
+    try:
+        path.stat()
+    except OSError as error:
+        raise OpcheckError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from error
+    return os.path.realpath(path)
+
+
+def _given_database(path: Path | None) -> Path | None:
+    if path is None or not os.path.isdir(_existing(path)):
+        return path
+    if found := find_database(path):
+        return found
+    raise OpcheckError(
+        f"{path} has no {NAME}: CMake writes one with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+    )
+
+
+def _is_shared(folder: str) -> bool:
+    """Whether it holds much that belongs to no one project."""
+    shared = ("/usr", "/usr/local", "/opt", os.path.expanduser("~"), tempfile.gettempdir())
+    return any(is_below(os.path.realpath(path), folder) for path in shared)
+
+
+def _top_of(folder: str) -> str:
+    """The folder of the project that `folder` is in, as far as can be told."""
+    tops = (repository_of(folder), os.getcwd())
+    return next((t for t in tops if t and is_below(folder, t) and not _is_shared(t)), folder)
+
+
+def _database_for(folder: str) -> Path | None:
+    top = _top_of(folder)
+    places = (place for place in (Path(folder), *Path(folder).parents) if is_below(str(place), top))
+    return next(filter(None, map(find_database, places)), None)
+
+
+def _beside(folder: str, flags: Flags) -> list[str]:
+    """The given include folders that are siblings of `folder`, like include/ beside src/."""
+    parent = os.path.dirname(folder)
+    siblings = (path for _, path in flags.folders if os.path.dirname(path) == parent)
+    return [path for path in siblings if os.path.basename(path).lower().startswith("inc")]
+
+
+def _surroundings(path: str, flags: Flags) -> list[str]:
+    """The folders whose headers count as the user's when `path` includes them."""
+    folder = os.path.dirname(path)
+    return [_top_of(folder), *_beside(folder, flags)]
+
+
+def _project_of(database: Path, entries: Sequence[Entry]) -> str:
+    if not entries:
+        raise OpcheckError(f"{database} has no entries")
+    build = os.path.dirname(os.path.realpath(database))
+    folders = [os.path.dirname(entry.path) for entry in entries]
+    root = os.path.commonpath([f for f in folders if not is_below(f, build)] or folders)
+    while not _is_shared(parent := os.path.dirname(root)) and not os.path.exists(f"{root}/.git"):
+        has_build_file = any(os.path.exists(os.path.join(parent, name)) for name in _BUILD_FILES)
+        is_plain_sources = os.path.basename(root).lower() in ("src", "source", "lib")
+        if not (has_build_file or is_plain_sources or parent == build):
+            break
+        root = parent
+    return root

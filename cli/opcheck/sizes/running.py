@@ -1,0 +1,139 @@
+"""Runs a plan's units in parallel, through the cache."""
+
+import os
+import queue
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opcheck.progress import Advance, Progress
+from opcheck.sizes.cache import Cache
+from opcheck.sizes.compiling.analyst import Analyst
+from opcheck.sizes.compiling.examination import Examination
+from opcheck.sizes.project.plan import Plan, Unit
+from opcheck.sizes.project.scope import suffix
+from opcheck.sizes.records import Outcome
+from opcheck.sizes.sources import Sources
+from opcheck.sizes.targets import Target
+
+
+@dataclass(frozen=True)
+class Result:
+    unit: Unit
+    target: Target
+    outcome: Outcome
+    cached: bool = False
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Runner:
+    def __init__(
+        self, plan: Plan, sources: Sources, targets: Sequence[Target], jobs: int, timeout: float
+    ) -> None:
+        self._plan = plan
+        self._sources = sources
+        self._targets = targets
+        self._jobs = jobs
+        self._timeout = timeout
+        self._cache = Cache(plan, sources)
+        self._idle: queue.LifoQueue[Analyst] = queue.LifoQueue()
+
+    def run(self, progress: Progress) -> list[Result]:
+        analysts = [Analyst() for _ in range(self._jobs)]
+        for analyst in analysts:
+            self._idle.put(analyst)
+        try:
+            results = self._wave("Checking files", self._plan.units, progress)
+            headers = self._plan.header_units(_covered(results))
+            # Outermost first: a header that another includes may not compile alone.
+            nested = {
+                os.path.realpath(path)
+                for unit in headers
+                for path in self._plan.includes.reach(unit.path, unit.flags).files[1:]
+            }
+            outer = [unit for unit in headers if unit.path not in nested]
+            results += self._wave("Checking headers", outer, progress)
+            covered = _covered(results)
+            inner = [unit for unit in headers if unit.path in nested and unit.path not in covered]
+            results += self._wave("Checking headers", inner, progress)
+        finally:
+            for analyst in analysts:
+                analyst.close()
+        if not all(result.cached for result in results):
+            self._cache.prune()
+        return results
+
+    def _wave(self, label: str, units: Sequence[Unit], progress: Progress) -> list[Result]:
+        if not units:
+            return []
+        # The longest first, so that no core is left with one at the end.
+        order = sorted(units, key=lambda unit: -len(self._sources.content(unit.path)))
+        with progress(label, len(units)) as advance:
+            pool = ThreadPoolExecutor(self._jobs)
+            try:
+                futures = {unit: pool.submit(self._check, unit, advance) for unit in order}
+                return [result for unit in units for result in futures[unit].result()]
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _check(self, unit: Unit, advance: Advance) -> list[Result]:
+        known = {target: self._cache.get(unit, target) for target in self._targets}
+        fresh = self._examine(unit, [target for target in self._targets if not known[target]])
+        advance()
+        return [
+            Result(unit, target, known[target] or fresh[target], cached=target not in fresh)
+            for target in self._targets
+        ]
+
+    def _examine(self, unit: Unit, targets: Sequence[Target]) -> dict[Target, Outcome]:
+        if not targets:
+            return {}
+        if problem := _unreadable(unit.path):
+            return dict.fromkeys(targets, Outcome(failure=problem))
+        outcomes = self._attempt(unit, targets)
+        if (
+            unit.is_header
+            and suffix(unit.path) == ".h"
+            and all(o.failure for o in outcomes.values())
+        ):
+            # A .h file does not say which language it is in.
+            other = "c" if unit.flags.language == "c++" else "c++"
+            flags = replace(unit.flags, language=other, standard="")
+            second = self._attempt(replace(unit, flags=flags), targets)
+            outcomes = outcomes if all(o.failure for o in second.values()) else second
+        for target, outcome in outcomes.items():
+            # A failure may be mended outside the project, as by installing a library.
+            if not outcome.failure or (unit.is_optional and outcome.includes):
+                self._cache.put(unit, target, outcome)
+        return outcomes
+
+    def _attempt(self, unit: Unit, targets: Sequence[Target]) -> dict[Target, Outcome]:
+        analyst = self._idle.get()
+        try:
+            with tempfile.TemporaryDirectory(prefix="opcheck-") as folder:
+                examination = Examination(unit, self._plan, self._sources, Path(folder))
+                return {t: examination.outcome(t, analyst, self._timeout) for t in targets}
+        except OSError as error:
+            return dict.fromkeys(targets, Outcome(failure=f"cannot work on it: {error.strerror}"))
+        finally:
+            self._idle.put(analyst)
+
+
+def _covered(results: Sequence[Result]) -> set[str]:
+    return {path for r in results if not r.outcome.failure for path in r.outcome.includes}
+
+
+def _unreadable(path: str) -> str:
+    if not os.path.isfile(path):
+        return "it is not a regular file" if os.path.exists(path) else "there is no such file"
+    try:
+        with open(path, "rb") as file:
+            start = file.read(2)
+    except OSError as error:
+        return f"cannot read it: {error.strerror}"
+    return "it is in UTF-16, which clang cannot read" if start in (b"\xff\xfe", b"\xfe\xff") else ""

@@ -1,0 +1,15 @@
+// Judged for x86_64, which has no baseline.
+#include <limits.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+void *through_int(int64_t n) { return malloc((int)n); }  // expect: unchecked-cast
+int returned(size_t n) { return (int)n; }  // expect: unchecked-cast
+int implicit(int64_t n) { return n; }  // expect: size-truncation
+void *ints(int a, int b) { return malloc(a * b); }  // expect: size-overflow
+int64_t late(int a, int b) { return a * b; }  // expect: size-overflow
+int checked(int64_t n) { if (n < 0 || n > INT_MAX) abort(); return (int)n; }  // expect: nothing
+size_t as_size(int64_t n) { return n; }  // expect: nothing
+void *sizes(size_t a, size_t b) { return malloc(a * b); }  // expect: nothing
+float cell(float *p, int r, int w) { return p[r * w]; }  // expect: none
+uint32_t low_half(uint64_t h) { return (uint32_t)(h ^ (h >> 32)); }  // expect: none

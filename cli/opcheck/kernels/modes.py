@@ -73,9 +73,10 @@ class flush_denormals:
 
     def __enter__(self) -> DenormalMode:
         with ExitStack() as undo:
-            undo.callback(lib.oc_set_mode, lib.oc_get_mode())
             if self._threads == "all":
                 undo.enter_context(all_threads(self._bits))
+            else:
+                undo.callback(lib.oc_set_mode, lib.oc_get_mode())
             lib.oc_set_mode(self._bits)
             if lib.oc_observe_mode() & self._bits != self._bits:
                 raise RuntimeError("this CPU does not flush subnormals when asked to")

@@ -103,6 +103,7 @@ class _Block:
     mode: int
     saved: dict[int, int]
     for_newborn: int
+    unreached: tuple[int, ...] = ()
 
 
 _open_blocks: list[_Block] = []
@@ -127,6 +128,8 @@ def _close(block: _Block) -> None:
         return
 
     def restore(tid: int) -> int:
+        if tid in block.unreached:
+            return _GONE
         if tid in block.saved:
             return visit(tid, block.saved[tid])
         # A thread born in the block inherited its mode, unless it has since chosen another.
@@ -159,6 +162,7 @@ def all_threads(mode: int) -> Iterator[None]:
     try:
         with _lock:
             entered = sweep(lambda tid: own if tid == me else enter(tid))
+            block.unreached = entered.unreached
         entered.warn("keep their own flush mode")
         yield
     finally:

@@ -82,9 +82,8 @@ def bench_model(
         raise MissingExtraError("--onnx", "onnx")
     from opcheck.denormals.workloads import feeds, graphs
 
-    subject, model = display_path(path), graphs.read_model(path)
+    subject, (model, stored) = display_path(path), graphs.read_model(path)
     inputs, assumed = feeds.plan_feeds(model.graph, files, dims)
-    stored = graphs.stored_subnormals(model, path)
     call = Call(subject, graphs.target(path, inputs), python, library, settings.timeout)
     answers = answer_questions(call, settings)
     graph = Answer(findings=graphs.weight_findings(subject, stored))

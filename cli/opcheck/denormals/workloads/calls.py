@@ -18,6 +18,10 @@ from opcheck.kernels.modes import MODES
 from opcheck.kernels.threads import KEEP
 from opcheck.process import Worker, WorkerLostError
 
+MODEL_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+"""Checking a model is no reason to send telemetry. Nor should its uploader, or numpy's pool, be
+taken for threads that ONNX Runtime's option missed."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -39,11 +43,10 @@ class Call:
 
     @contextmanager
     def open(self, mode: str, *, trapping: bool = False) -> Iterator[Session]:
-        with (
-            Preload(self.library) as preload,
-            Worker("workloads.runner", python=self.python, env=preload.environment) as worker,
-        ):
-            yield _Calls(self, mode, trapping, preload, worker)
+        with Preload(self.library) as preload:
+            env = preload.environment | (MODEL_ENVIRONMENT if self.is_model else {})
+            with Worker("workloads.runner", python=self.python, env=env) as worker:
+                yield _Calls(self, mode, trapping, preload, worker)
 
 
 class _Calls:

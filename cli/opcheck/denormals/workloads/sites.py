@@ -17,6 +17,7 @@ _INSTALLED = re.compile(
     r"|^(/usr(/local)?)?/(lib(64)?|include|share|bin)/|/include/(c\+\+|eigen3)/|/Eigen/src/"
 )
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*t?(\.so[\d.]*)?$")
+_NO_TARGET_FILE = ("<string>", "<stdin>", str(GUEST / "workloads" / "models.py"))
 
 
 def is_interpreter(library: str) -> bool:
@@ -65,6 +66,8 @@ def _python_line(stack: Sequence[SourceLine]) -> SourceLine | None:
     real = [f for f in stack if not f.path.startswith("<") and not _is_ours(f.path)]
     if own := next((frame for frame in real if is_own(frame.path)), None):
         return own
+    if any(frame.path in _NO_TARGET_FILE for frame in stack):
+        return None
     return next((frame for frame in reversed(real) if "-packages/" in frame.path), None)
 
 

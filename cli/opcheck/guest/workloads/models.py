@@ -60,17 +60,17 @@ def load_model(target: dict[str, Any], flush: bool) -> Callable[[], Any]:
     return lambda: dict(zip(names, session.run(None, feeds), strict=True))
 
 
-def _count(value: Any) -> list[int]:
-    """[subnormal, all]. The CPU widens float16 to compute, so its subnormals cost nothing."""
+def _count(value: Any) -> int:
+    """The CPU widens float16 to compute, so its subnormals cost nothing."""
     if not value.has_value() or value.data_type() not in _BITS:
-        return [0, 0]
+        return 0
     unsigned, fraction_bits = _BITS[value.data_type()]
     doubled = value.numpy().reshape(-1).view(unsigned) << unsigned(1)
     subnormal = (doubled != 0) & (doubled < unsigned(2 << fraction_bits))
-    return [int(np.count_nonzero(subnormal)), doubled.size]
+    return int(np.count_nonzero(subnormal))
 
 
-def _count_all(target: dict[str, Any], model: bytes) -> dict[str, list[int]]:
+def _count_all(target: dict[str, Any], model: bytes) -> dict[str, int]:
     folder = os.path.dirname(target["model"])
     settings = {"session.model_external_initializers_file_folder_path": folder}
     session = _session(model, settings, optimize=False)

@@ -1,7 +1,6 @@
 """Is it exposed, and where?"""
 
 import itertools
-import os
 from collections.abc import Iterator
 
 from opcheck.denormals.rules import DENORMAL_EXPOSURE
@@ -10,7 +9,7 @@ from opcheck.denormals.workloads.judging.answers import Answer, library_name, pe
 from opcheck.denormals.workloads.judging.cxx import short_symbol
 from opcheck.denormals.workloads.log import SourceLine
 from opcheck.denormals.workloads.sampling import FEW_TICKS, RARE, Profile
-from opcheck.denormals.workloads.sites import Site
+from opcheck.denormals.workloads.sites import Site, is_own
 from opcheck.denormals.workloads.study import Study
 from opcheck.report import Bars, Finding, Location, Row, Severity, Table, Unchecked
 from opcheck.report.findings import display_path
@@ -59,9 +58,9 @@ def _details(site: Site) -> Iterator[str]:
     yield f"in {_code(site)}{offset}{source}"
     if place.native and place.python:
         yield f"called from {_shown(place.python)}"
-    elif site.through and site.through != place.python and not site.through.path.startswith("<"):
+    elif place.python and site.through and site.through != place.python:
         yield f"through {_shown(site.through)}"
-    if place.line is None and os.path.isfile(place.library):
+    if place.line is None and is_own(place.library):
         yield "build it with -g to see the line"
 
 

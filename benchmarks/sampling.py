@@ -1,0 +1,118 @@
+"""What bench-denormals' sampler costs, how true its shares are, and whether it cries wolf."""
+
+import random
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+from opcheck import process, progress
+from opcheck.denormals.ratios import paired_ratio
+from opcheck.denormals.workloads import bench
+from opcheck.denormals.workloads.preload import Preload, find_library
+from opcheck.denormals.workloads.programs import Program
+from opcheck.denormals.workloads.sampling import sample
+from opcheck.denormals.workloads.sites import find_sites
+from opcheck.report import Severity
+
+# Alternates between two loops, and prints the CPU time that they took.
+DUTY = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+volatile float subnormal = 1e-40f, normal = 1, sink;
+__attribute__((noinline)) void exposed(long n) { while (n--) sink = subnormal * 0.75f; }
+__attribute__((noinline)) void steady(long n) { while (n--) sink = normal * 0.75f; }
+double cpu(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+  return t.tv_sec + t.tv_nsec * 1e-9;
+}
+int main(int argc, char **argv) {
+  long first = atol(argv[1]), second = atol(argv[2]);
+  double start = cpu();
+  for (long i = atol(argv[3]); i > 0; i--) {
+    exposed(first);
+    steady(second);
+  }
+  printf("%.9f\n", cpu() - start);
+}
+"""
+
+NUMPY = """
+import time, numpy as np
+x = np.full(50_000, 1e-20, np.float32)
+start = time.thread_time()
+for _ in range({calls}):
+    x * x
+print(time.thread_time() - start)
+"""
+
+CLEAN = "import numpy as np\nx = np.linspace(1, 2, 65536, dtype='f4')\nstep = lambda: np.exp(x) / x"
+
+
+def own_seconds(argv: list[str], env: dict[str, str] | None = None) -> float:
+    return float(process.run(argv, timeout=120, env=env).stdout)
+
+
+def cpu_seconds(argv: list[str], env: dict[str, str] | None = None) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    process.run(argv, timeout=120, env=env)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def overhead(title: str, argv: list[str], clock=cpu_seconds) -> None:
+    seconds: dict[bool, list[float]] = {True: [], False: []}
+    for _ in range(21):
+        for sampled in random.sample([True, False], 2):
+            with Preload(find_library(), trapping=True) as preload:
+                seconds[sampled].append(clock(argv, preload.environment if sampled else None))
+    ratio = paired_ratio(seconds[True], seconds[False])
+    print(f"  {title:44}{ratio.median:6.3f}×  ({ratio.low:.3f} to {ratio.high:.3f})")
+
+
+def share(duty: str, period: float, step_seconds: tuple[float, float]) -> None:
+    first, second = int(0.1 * period / step_seconds[0]), int(0.9 * period / step_seconds[1])
+    argv = (duty, str(first), str(second), str(int(0.5 / period)))
+    traces = sample(Program(argv, find_library(), 120), 1, 60, progress.silent)
+    (site,) = find_sites(traces)
+    print(f"  every {period * 1e6:6.0f} µs{site.share.value:35.1%}   ({site.share.ticks} samples)")
+
+
+def main(folder: Path) -> None:
+    (folder / "duty.c").write_text(DUTY)
+    (folder / "clean.py").write_text(CLEAN)
+    duty = str(folder / "duty")
+    assert process.run(["cc", "-O2", "-g", f"{duty}.c", "-o", duty], timeout=120).status == 0
+    steps = 20_000_000
+    step_seconds = (
+        min(own_seconds([duty, str(steps), "0", "1"]) for _ in range(9)) / steps,
+        min(own_seconds([duty, "0", str(steps), "1"]) for _ in range(9)) / steps,
+    )
+
+    print("CPU time when sampled ÷ alone, where every tick traps (99% interval)")
+    overhead("a C loop", [duty, str(int(0.15 / step_seconds[0])), "0", "1"])
+    per_call = own_seconds([sys.executable, "-c", NUMPY.format(calls=200)]) / 200
+    script = NUMPY.format(calls=int(0.15 / per_call))
+    overhead(
+        "numpy, stepping each trap and walking stacks", [sys.executable, "-c", script], own_seconds
+    )
+
+    print("Reported share of a site that takes 10% of the time")
+    for period in (50e-6, 730e-6, 23e-3):
+        share(duty, period, step_seconds)
+
+    settings = bench.Settings(
+        budget=None, timeout=120, locate=True, python=None, progress=progress.silent
+    )
+    reports = [bench.bench_call(f"{folder}/clean.py:step", settings) for _ in range(20)]
+    quiet = sum(
+        not report.unchecked and all(f.severity == Severity.NOTE for f in report.findings)
+        for report in reports
+    )
+    print(f"A clean workload raised no alarm in {quiet} of {len(reports)} runs")
+
+
+with tempfile.TemporaryDirectory() as name:
+    main(Path(name))

@@ -1,0 +1,113 @@
+"""The verdicts, from measurements that are made up so that no CPU's speed matters."""
+
+import itertools
+import random
+from contextlib import nullcontext
+
+import pytest
+
+from opcheck import progress
+from opcheck.denormals.workloads import threads
+from opcheck.denormals.workloads.judging import speed
+from opcheck.denormals.workloads.log import READ_SUBNORMAL, Address, Kind, Sample, Trace, Trap
+from opcheck.denormals.workloads.results import Result
+from opcheck.denormals.workloads.sampling import Profile
+from opcheck.denormals.workloads.study import measure
+from opcheck.kernels.modes import MODES
+
+KERNEL = Address("/opt/libkernel.so", 0x1000)
+
+
+def ticks(count, tid=1, state=0, code=KERNEL):
+    return [Sample(Kind.TICK, (0, tid), "", state, code, 0.0)] * count
+
+
+class Scripted:
+    """A workload whose clock says what it is told to."""
+
+    subject, is_program, has_half_modes = "scripted", True, False
+
+    def __init__(self, seconds, flags):
+        self.seconds, self.flags, self.order = seconds, flags, []
+
+    def open(self, mode, trapping=False):
+        workload = self
+
+        class Session:
+            def run(self, calls):
+                workload.order.append(mode)
+                return workload.seconds(mode)
+
+            def traces(self):
+                return [Trace(samples=ticks(50, state=MODES[mode] | workload.flags))]
+
+            finish = traces
+            result = staticmethod(lambda: Result({}))
+            unseen_share = staticmethod(float)
+
+        return nullcontext(Session())
+
+
+def timed(penalty, noise, flags=READ_SUBNORMAL):
+    rng = random.Random(1)
+    workload = Scripted(
+        lambda mode: (penalty if mode == "ieee" else 1) * rng.uniform(1, 1 + noise), flags
+    )
+    study = measure(workload, budget=1000, locate=False, progress=progress.silent)
+    return speed.judge("scripted", study), workload.order
+
+
+def test_a_penalty_is_reported_with_its_interval():
+    answer, _ = timed(3, 0.2)
+    (finding,) = answer.findings
+    assert finding.rule == "denormal-slowdown"
+    assert 2.5 <= finding.evidence["low"] < finding.evidence["high"] <= 3.6
+
+
+@pytest.mark.parametrize(("penalty", "noise"), [(1, 0), (1.04, 0.001), (1, 3)])
+def test_noise_and_small_penalties_are_not(penalty, noise):
+    assert timed(penalty, noise)[0].findings == []
+
+
+def test_a_slower_process_that_meets_no_subnormal_is_not_blamed_on_them():
+    answer, _ = timed(1.3, 0, flags=0)
+    assert answer.findings == []
+    assert "noise" in answer.sentence
+
+
+def test_rounds_are_paired_and_shuffled():
+    _, order = timed(1.05, 1)
+    rounds = set(zip(order[::2], order[1::2], strict=True))
+    assert rounds == set(itertools.permutations(["ieee", "ftz+daz"]))
+
+
+@pytest.mark.parametrize(
+    ("busy_us", "period_us", "want"), [(10, 100, 0.1), (2, 20, 0.1), (0, 20, 0), (500, 1000, 0.5)]
+)
+def test_a_share_is_not_inflated_by_ticks_just_ahead_of_the_site(busy_us, period_us, want):
+    phases = [period_us * (index + 0.5) / 1000 for index in range(1000)]
+    waits = [0 if phase < busy_us else period_us - phase for phase in phases]
+    traps = [Trap((0, 1), (3 + wait) * 1e-6, 3e-6, (KERNEL,), (), False) for wait in waits]
+    share = Profile.of([Trace(samples=ticks(1000), traps=traps)]).share(traps)
+    assert share.value == pytest.approx(want, abs=0.002)
+    assert share.is_rare == (want == 0)
+
+
+def test_a_spinning_pool_is_not_time():
+    spinning = ticks(900, tid=2, code=Address("/opt/libgomp-1a2b.so.1", 64))
+    assert Profile.of([Trace(samples=ticks(100) + spinning)]).ticks == 100
+
+
+@pytest.mark.parametrize(
+    ("samples", "mixed"),
+    [
+        (ticks(9, 1, 3) + ticks(9, 2, 0), True),
+        (ticks(9, 1, 3) + ticks(9, 2, 3), False),
+        (ticks(9, 1, 0) + ticks(9, 2, 0) + ticks(9, 1, 3) + ticks(9, 2, 3), False),
+        (ticks(9, 1, 3) + ticks(9, 2, 0, Address("/opt/libdispatch.so", 0)), False),
+        (ticks(9, 1, 3) + ticks(1, 2, 0), False),
+    ],
+    ids=["one left out", "all", "all, in a later phase", "other work", "a stray sample"],
+)
+def test_mixtures(samples, mixed):
+    assert bool(threads.mixture([Trace(samples=samples)])) == mixed

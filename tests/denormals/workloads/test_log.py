@@ -1,0 +1,29 @@
+import struct
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opcheck.denormals.workloads.log import Address, Kind, parse
+
+
+def record(kind, *words, tail=b""):
+    body = struct.pack(f"={len(words)}Q", *words) + tail + bytes(-len(tail) % 8)
+    return struct.pack("=Q", (len(body) // 8 + 1) << 8 | kind) + body
+
+
+def test_it_steps_over_what_a_killed_thread_left():
+    tick = record(Kind.TICK, 7, 3, 0x1010, 10**9, tail=b"worker".ljust(16, b"\0"))
+    mapping = record(Kind.MAP, 0x1000, 0x2000, 0x400, tail=b"/lib/a b.so")
+    (sample,) = parse(bytes(24) + record(0, 1, 2, 3) + tick + mapping + tick[:-8]).samples
+    assert (sample.thread, sample.name, sample.mode) == ((0, 7), "worker", 3)
+    assert sample.code == Address("/lib/a b.so", 0x410)
+
+
+WORDS = st.lists(st.integers(0, 9) | st.integers(0, 2**64 - 1), max_size=9)
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), WORDS), max_size=8), st.binary(max_size=20))
+def test_a_log_that_the_program_wrote_over_is_still_read(records, rest):
+    trace = parse(b"".join(record(kind, *words) for kind, words in records) + rest)
+    assert len(trace.samples) + len(trace.traps) <= len(records)
+    assert all(trap.native for trap in trace.traps)

@@ -100,20 +100,27 @@ class Array:
         if self.size <= _SPELT_OUT:
             values = self.values()
             if len(self.shape) == 2 and axis in (0, 1):
-                lines = [_brief(line) for line in (values if axis else values.T).tolist()]
+                lines = [self._brief(line) for line in (values if axis else values.T).tolist()]
                 if len(lines) > 1 and len(set(lines)) == 1:
                     return f"each {'row' if axis else 'column'} {lines[0]}"
-            return _brief(values.tolist())
+            return self._brief(values.tolist())
         cycle = list(dict.fromkeys(self.cycle))
-        filling = f"all {_brief(cycle[0])}" if len(cycle) == 1 else f"{_brief(cycle[:4])[:-1]}, …]"
-        spots = ", ".join(f"x[{':, ' * self.axis}{i}] = {_brief(v)}" for i, v in self.spots)
+        filling = (
+            f"all {self._brief(cycle[0])}"
+            if len(cycle) == 1
+            else f"{self._brief(cycle[:4])[:-1]}, …]"
+        )
+        spots = ", ".join(f"x[{':, ' * self.axis}{i}] = {self._brief(v)}" for i, v in self.spots)
         return f"shape {self.shape}, {filling}" + (f" but {spots}" if spots else "")
 
-
-def _brief(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(_brief, value))}]"
-    return str(value) if isinstance(value, int) else f"{value:.9g}"
+    def _brief(self, value: Any) -> str:
+        """With as few digits as still name the same value of this dtype."""
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._brief, value))}]"
+        if not math.isfinite(value) or (value == int(value) and abs(value) < 1e20):
+            return str(int(value) if math.isfinite(value) else value)
+        texts = (f"{value:.{digits}g}" for digits in range(4, 18))
+        return next(text for text in texts if FORMATS[self.dtype].round(float(text)) == value)
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from opcheck.dtypes import probes
-from opcheck.dtypes.calls import Array, Result
 from opcheck.dtypes.contracts import Contract
 from opcheck.dtypes.findings import finding, unit_of
 from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.operations import OPERATIONS, Kind, Operation, Parameters
-from opcheck.dtypes.operators import Operator, Script
+from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
 from opcheck.dtypes.probes.trial import Trial
 from opcheck.dtypes.runners import Runner
-from opcheck.dtypes.targets.adapter import Step
 from opcheck.report import Finding, Unchecked
 
 _WORKHORSES = ("float32", "float64", "float16", "bfloat16", "int32")
@@ -49,17 +47,6 @@ class Campaign:
         return (unit_of(t.operator, t.format.name) for t in self.trials if t.is_complete)
 
 
-def held_dtypes(runner: Runner) -> list[str]:
-    """Those that the framework keeps as they are. JAX, for one, narrows 64-bit input in silence."""
-
-    def holds(dtype: str) -> bool:
-        inputs = "\n".join(runner.framework.build("x", Array(dtype, (4,), (1,))))
-        outcome = runner.run(Script(inputs, Step("x")), limit=4)
-        return isinstance(outcome, Result) and outcome.dtype == dtype
-
-    return [dtype for dtype in FORMATS if holds(dtype)]
-
-
 def _partners(dtype: str, scope: Scope, held: Sequence[str]) -> list[str]:
     """One chosen dtype meets every other. Several meet each other, each pair once."""
     if len(scope.dtypes) == 1:
@@ -68,9 +55,8 @@ def _partners(dtype: str, scope: Scope, held: Sequence[str]) -> list[str]:
     return chosen[chosen.index(dtype) :]
 
 
-def try_operator(
-    operator: Operator, runner: Runner, scope: Scope, held: Sequence[str], plan: Plan
-) -> list[Trial]:
+def try_operator(operator: Operator, runner: Runner, scope: Scope, plan: Plan) -> list[Trial]:
+    held = operator.framework.dtypes
     hangs: Counter[str] = Counter()
     dtypes = [dtype for dtype in scope.dtypes_for(operator.op) if dtype in held]
     trials = {dtype: Trial(operator, dtype, runner, plan, hangs) for dtype in dtypes}

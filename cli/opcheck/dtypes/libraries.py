@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from opcheck.dtypes.campaigns import Campaign, Scope, gaps, held_dtypes, in_order, try_operator
+from opcheck.dtypes.campaigns import Campaign, Scope, gaps, in_order, try_operator
 from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.operations import OPERATIONS, Kind, Operation
 from opcheck.dtypes.operators import Framework, Operator
@@ -43,7 +43,7 @@ def _audit_share(
 ) -> Campaign:
     plan = plans.COMPILER if target.compiles else plans.LIBRARY
     with Runner(lambda: WorkerLink(python), target, timeout=timeout) as runner:
-        held = held_dtypes(runner)
+        held = runner.framework.dtypes
         missing = [dtype for dtype in scope.dtypes or FORMATS if dtype not in held]
         limits = [(f"{target.name} {dtype}", "no arrays of this dtype here") for dtype in missing]
         trials: list[Trial] = []
@@ -52,7 +52,7 @@ def _audit_share(
                 limits.append((f"{target.name}.{op.name}", reason))
             else:
                 operator = _operator(runner.framework, op, scope)
-                trials += try_operator(operator, runner, scope, held, plan)
+                trials += try_operator(operator, runner, scope, plan)
             advance()
     title = f"{target.name} {runner.framework.version}".strip()
     return Campaign(title, tuple(trials), (*limits, *gaps(trials)))

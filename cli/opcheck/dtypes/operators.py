@@ -18,6 +18,8 @@ class Framework:
     defaults: Defaults
     installed: tuple[str, ...]
     """Those of `Target.helpful` that are there."""
+    dtypes: tuple[str, ...] = ()
+    """Those that it keeps as they are. JAX, for one, narrows 64-bit input in silence."""
 
     def build(self, name: str, operand: Operand) -> list[str]:
         if isinstance(operand, Scalar):

@@ -1,15 +1,17 @@
 """Where calls run: in a worker that is replaced when it dies, or in this process."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
 
-from opcheck.dtypes.calls import Crash, Outcome, Refusal, Result
+from opcheck.dtypes.calls import Array, Crash, Outcome, Refusal, Result
 from opcheck.dtypes.contracts import Defaults
+from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.operators import Framework, Script
-from opcheck.dtypes.targets.adapter import Target
+from opcheck.dtypes.targets.adapter import Step, Target
 from opcheck.errors import OpcheckError
 from opcheck.guest.audit.session import Session
 from opcheck.guest.channel import Blob
@@ -32,7 +34,9 @@ class Link(Protocol):
 
 class WorkerLink:
     def __init__(self, python: str) -> None:
-        self._worker = Worker("audit", python=python)
+        # Idle OpenMP threads would otherwise spin between calls, against the process that judges.
+        env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}
+        self._worker = Worker("audit", python=python, env=env)
 
     def ask(self, request: dict[str, Any], timeout: float) -> Reply:
         message = self._worker.ask(request, timeout=timeout)
@@ -102,6 +106,13 @@ class Runner:
         defaults = Defaults(*body["defaults"])
         self.framework = Framework(target, body["version"], defaults, tuple(body["installed"]))
         self.function: Mapping[str, Any] | None = body["function"]
+        self.framework = replace(self.framework, dtypes=tuple(filter(self._holds, FORMATS)))
+
+    def _holds(self, dtype: str) -> bool:
+        inputs = "\n".join(self.framework.build("x", Array(dtype, (4,), (1,))))
+        # The first array can start a whole runtime, which is not the operator's time.
+        outcome = self.run(Script(inputs, Step("x")), limit=4, timeout=_IMPORT_SECONDS)
+        return isinstance(outcome, Result) and outcome.dtype == dtype
 
     def __enter__(self) -> Self:
         return self
@@ -125,7 +136,9 @@ class Runner:
             raise UnavailableError(body["error"])
         return link, body
 
-    def run(self, script: Script, *, limit: int, pick: Pick | None = None) -> Outcome:
+    def run(
+        self, script: Script, *, limit: int, pick: Pick | None = None, timeout: float = 0
+    ) -> Outcome:
         """A result of more than `limit` elements comes back without its values."""
         link = self._link or self._open()[0]
         request = {
@@ -138,7 +151,7 @@ class Runner:
             "pick": pick and list(pick.index),
         }
         try:
-            body, blobs = link.ask(request, self.timeout)
+            body, blobs = link.ask(request, timeout or self.timeout)
         except WorkerLostError as lost:
             self._close()
             return Crash(lost.cause, lost.timed_out)

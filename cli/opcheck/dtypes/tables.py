@@ -47,7 +47,7 @@ def _cell(trial: Trial, *, brief: bool) -> str:
     if not trial.answered:
         return "crash" if trial.faults else _ABSENT
     result = _result_dtype(trial)
-    dtype = abbreviate(result) if result else "ok"
+    dtype = abbreviate(result) if result else _ABSENT if trial.pairs else "number"
     if brief and trial.format.is_float:
         return (
             " ".join(filter(None, [dtype * (result != trial.format.name), _bits(trial)])) or dtype

@@ -1,12 +1,12 @@
 """Audits one operator of the user's: a Python function or a C kernel."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from opcheck.dtypes import c_kernels, functions
-from opcheck.dtypes.campaigns import Campaign, Scope, gaps, held_dtypes, try_operator
+from opcheck.dtypes.campaigns import Campaign, Scope, gaps, try_operator
 from opcheck.dtypes.contracts import ARRAY_API
 from opcheck.dtypes.findings import unit_of
 from opcheck.dtypes.operators import Operator
@@ -31,10 +31,10 @@ def _operator(name: str, runner: Runner, scope: Scope) -> Operator:
     )
 
 
-def _audit(operator: Operator, runner: Runner, scope: Scope, held: Sequence[str]) -> Campaign:
-    target = runner.framework.target
+def _audit(operator: Operator, runner: Runner, scope: Scope) -> Campaign:
+    target, held = runner.framework.target, runner.framework.dtypes
     plan = plans.ONE_COMPILED_OPERATOR if target.compiles else plans.ONE_OPERATOR
-    trials = try_operator(operator, runner, scope, held, plan)
+    trials = try_operator(operator, runner, scope, plan)
     lacking = f"{target.name} has no arrays of this dtype here"
     missing = [
         (unit_of(operator, d), lacking) for d in scope.dtypes_for(operator.op) if d not in held
@@ -81,7 +81,7 @@ def _audit_kernel(spec: str, target: Target, scope: Scope, python: str, timeout:
                 preamble=kernel.preamble,
                 definition=kernel.definition,
             )
-            return _audit(operator, runner, scope, [kernel.dtype])
+            return _audit(operator, runner, scope)
 
 
 def audit_call(spec: str, target: Target, scope: Scope, *, python: str, timeout: float) -> Campaign:
@@ -90,7 +90,7 @@ def audit_call(spec: str, target: Target, scope: Scope, *, python: str, timeout:
         return _audit_kernel(spec, target, scope, python, timeout)
     with Runner(lambda: WorkerLink(python), target, timeout=timeout, call=spec) as runner:
         operator = functions.bind(_operator(spec, runner, scope), runner)
-        return _audit(operator, runner, scope, held_dtypes(runner))
+        return _audit(operator, runner, scope)
 
 
 def audit_function(
@@ -100,4 +100,4 @@ def audit_function(
     with Runner(lambda: LocalLink(function), target, timeout=timeout) as runner:
         name = getattr(function, "__name__", type(function).__name__)
         operator = functions.bind(_operator(name, runner, scope), runner)
-        return _audit(operator, runner, scope, held_dtypes(runner))
+        return _audit(operator, runner, scope)

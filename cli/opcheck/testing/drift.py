@@ -53,12 +53,14 @@ def assert_no_drift(
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
     if not (0 <= eps < math.inf and 0 <= correction <= 2):
         raise ValueError("eps must be finite and not negative, and correction from 0 to 2")
+    if dtypes is not None and not (dtypes := _each(dtypes)):
+        raise ValueError("no dtype was given: pass None for all")
     try:
         vocabulary = names.plain(rule.name for rule in rules.RULES)
         ignored = [names.resolve("rule", rule, vocabulary) for rule in _each(ignore)]
         scope = audit.make_scope(
             [names.resolve("op", op, operations.NAMES)],
-            [] if dtypes is None else [_dtype_name(dtype) for dtype in _each(dtypes)],
+            [_dtype_name(dtype) for dtype in dtypes or ()],
             contract and names.resolve("contract", contract, names.plain(CONTRACTS)),
             eps,
             correction,

@@ -23,7 +23,7 @@ from opcheck.dtypes.probes import (
 from opcheck.dtypes.probes.trial import Trial
 
 _UNSAFE_IF_WRONG = (
-    precision.NARROW,
+    faults.NARROW,
     precision.OVERFLOWS,
     precision.EXP_OVERFLOWS,
     integers.INEXACT,
@@ -49,7 +49,7 @@ def examine(trial: Trial, *, partners: Sequence[str], with_axes: bool) -> None:
     if with_axes and trial.operator.takes_axis and trial.operator.checks_axis:
         trial.attempt(axes.check_invalid_axes)
         trial.attempt(axes.check_huge_axes)
-    if with_axes or trial.op.counts or trial.plan.shrinks:
+    if with_axes or trial.is_favoured:
         trial.attempt(axes.check_empty_arrays)
 
 

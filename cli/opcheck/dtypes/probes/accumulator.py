@@ -7,7 +7,8 @@ the result, so no tolerance is involved.
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from opcheck.dtypes import rules
 from opcheck.dtypes.calls import Layout, Line
@@ -22,13 +23,21 @@ _PRECISIONS = tuple(each.precision for each in FLOATS.values())
 _MOST_BITS = 64
 
 Places = Callable[[int], tuple[int, int, int]]
-_SPREAD: Places = lambda n: (0, n // 2, n - 1)  # noqa: E731
 _PLACES: tuple[Places, ...] = (
-    _SPREAD,
-    # Neighbours, and elements that share a lane within one block.
-    lambda n: (0, 1, min(16, n - 2)),
-    lambda n: (0, min(32, n // 4), min(64, n // 2)),
+    # In different blocks; two as neighbours in one block; two in one lane of one block.
+    lambda n: (0, n // 2, n - 1),
+    lambda n: (0, 1, n - 1),
+    lambda n: (0, min(16, n // 4), min(64, n // 2)),
 )
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """B = 2^bits × s was enough to lose s."""
+
+    bits: int
+    sample: Sample
+    places: Places
 
 
 def _small_term(trial: Trial, k: int) -> float:
@@ -70,59 +79,61 @@ def _first_loss(
     return lost
 
 
-def _measure(
-    trial: Trial, layout: Layout, n: int, guess: int
-) -> tuple[Reading, Sample, Places] | Reading | None:
+def _measure(trial: Trial, layout: Layout, n: int, guess: int) -> _Loss | None:
+    """Records a reading, if one can be had. Returns the loss that set it, if any did."""
     top = _most_visible(trial, n)
     if trial.sample(layout, Line((0,)), n) is None:
         return None
-    found: tuple[Reading, Sample, Places] | None = None
-    for places in _PLACES if n == TYPICAL else _PLACES[:1]:
-        lost = _first_loss(lambda k, p=places: _loss(trial, layout, n, p, k), top, min(guess, top))  # type: ignore[misc]
+    loss: _Loss | None = None
+    for places in {TYPICAL: _PLACES, LARGE: _PLACES[:2]}.get(n, _PLACES[:1]):
+        lost = _first_loss(partial(_loss, trial, layout, n, places), top, min(guess, top))
         if lost is None:
             continue
         k, sample = lost
+        top = k - 1
         # If s goes missing beside a B of just 2s, precision is not the reason.
-        if k == 1 or _loss(trial, layout, n, places, 1, _small_term(trial, k)):
-            return None if _small_term(trial, k) == 1 else Reading(layout, n, k, at_least=True)
-        found, top = (Reading(layout, n, k, at_least=False), sample, places), k - 1
-    return found or Reading(layout, n, top + 1, at_least=True)
+        if k > 1 and not _loss(trial, layout, n, places, 1, _small_term(trial, k)):
+            loss = _Loss(k, sample, places)
+        elif _small_term(trial, k) == 1:
+            return None
+    trial.readings.append(Reading(layout, n, top + 1, at_least=not loss or loss.bits > top + 1))
+    return loss
 
 
-def _is_narrow(trial: Trial, reading: Reading, sample: Sample) -> bool:
+def _is_narrow(trial: Trial, layout: Layout, n: int, loss: _Loss) -> bool:
     needed = trial.format.needed_bits
-    if not trial.op.counts or (sample.got == 0 and reading.bits in _PRECISIONS):
-        return reading.bits < needed
-    # A running mean rounds at every step, which can cost a sound accumulator log2(n) bits here.
-    return reading.bits + math.log2(reading.n) + 2 < needed
+    if not trial.op.counts or loss.bits >= needed:
+        return loss.bits < needed
+    # A running or shifted mean can lose up to log2(n) bits here with a sound accumulator. A narrow
+    # type shows its own width at any length.
+    if loss.bits + math.log2(n) + 2 < needed:
+        return True
+    return loss.bits in _PRECISIONS and not _loss(trial, layout, 4 * n, loss.places, loss.bits - 1)
 
 
-def _smallest(trial: Trial, reading: Reading, sample: Sample, places: Places) -> Fault:
-    n = reading.n // 2
-    while trial.plan.shrinks and n > trial.small:
-        if not (smaller := _loss(trial, reading.layout, n, places, reading.bits)):
+def _smallest(trial: Trial, layout: Layout, n: int, loss: _Loss) -> Fault:
+    sample = loss.sample
+    while trial.plan.cheap_shapes and (n := n // 2) > trial.small:
+        if not (smaller := _loss(trial, layout, n, loss.places, loss.bits)):
             break
-        sample, n = smaller, n // 2
-    needed = trial.format.needed_bits
-    message = f"partial sums keep {reading.bits} bits, where {needed} are needed"
-    return sample.fault(NARROW_SUM, message, reading.bits)
+        sample = smaller
+    message = f"partial sums keep {loss.bits} bits, where {trial.format.needed_bits} are needed"
+    return sample.fault(NARROW_SUM, message, loss.bits)
 
 
 def check_accumulator(trial: Trial) -> None:
     narrow: dict[Layout, Fault] = {}
     guess = trial.format.needed_bits
     for layout, n in itertools.product(trial.layouts, (trial.small, TYPICAL, LARGE)):
-        measured = _measure(trial, layout, n, guess)
-        if isinstance(measured, Reading):
-            trial.readings.append(measured)
-        elif measured:
-            reading, sample, _ = measured
-            trial.readings.append(reading)
-            guess = reading.bits
-            if _is_narrow(trial, reading, sample):
-                trial.kept_bits = min(reading.bits, trial.kept_bits or _MOST_BITS)
-                if layout not in narrow:
-                    narrow[layout] = _smallest(trial, *measured)
+        if n == LARGE and not trial.plan.cheap_shapes and layout != trial.layouts[0]:
+            continue
+        if (loss := _measure(trial, layout, n, guess)) is None:
+            continue
+        guess = loss.bits
+        if _is_narrow(trial, layout, n, loss):
+            trial.kept_bits = min(loss.bits, trial.kept_bits or _MOST_BITS)
+            if layout not in narrow:
+                narrow[layout] = _smallest(trial, layout, n, loss)
     if narrow:
         first = min(narrow.values(), key=lambda fault: fault.call.x.size)
         trial.add(replace(first, details=only_in(trial, list(narrow))))
@@ -152,7 +163,7 @@ def name_order(short: tuple[int, float], long: tuple[int, float], resolution: fl
     if many >= 0.9 * n:
         return "sequential"
     if many > 3 * few and many > 8 + resolution:
-        return f"{2 ** round(math.log2(2 * n / many))} lanes"
+        return f"{2 ** round(math.log2(n / many))} lanes"
     return "pairwise" if many + resolution <= 12 else "blocked"
 
 

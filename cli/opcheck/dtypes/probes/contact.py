@@ -35,8 +35,10 @@ def _takes(trial: Trial, layout: Layout) -> bool:
 def _with_axis(trial: Trial) -> None:
     if trial.op.kind is not Kind.REDUCTION or not _takes(trial, WHOLE):
         _takes(trial, VECTOR)
-    _takes(trial, CONTIGUOUS)
-    _takes(trial, STRIDED)
+    if trial.is_favoured or not trial.layouts:
+        _takes(trial, CONTIGUOUS)
+    if trial.is_favoured or trial.format.is_float or not trial.layouts:
+        _takes(trial, STRIDED)
 
 
 def _without_axis(trial: Trial) -> None:

@@ -114,7 +114,7 @@ def check_cancellation(trial: Trial) -> None:
     if trial.kept_bits is not None and not trial.format.is_half:
         return
     pair, normal = _large_means(trial)
-    for layout in trial.layouts:
+    for layout in trial.layouts if trial.is_favoured else trial.layouts[:1]:
         if fault := _cancelled(trial, layout, normal, max(trial.small, len(normal.cycle))):
             trial.add(_cancelled(trial, layout, pair, trial.small) or fault)
             return

@@ -12,7 +12,7 @@ from opcheck.dtypes.probes.trial import Sample, Trial
 
 DROPS_FRACTION = Cause(
     rules.INEXACT_INTEGER,
-    "the result is an integer, and drops its fraction",
+    "the result drops its fraction",
     fix="Return a float, or convert the input to one before the call.",
 )
 INEXACT = Cause(
@@ -46,7 +46,7 @@ def _is_inexact(trial: Trial, sample: Sample) -> bool:
     if not isinstance(sample.got, int):
         promised = FORMATS.get(trial.promised(sample.call) or "")
         exact = promised is not None and not promised.is_float and promised.spans(int(sample.want))
-        return sample.error > (0 if exact else sample.allowed)
+        return sample.error > (0 if exact else sample.allowed + trial.truncates)
     holders = (
         FORMATS.get(name or "") for name in (sample.result.dtype, trial.promised(sample.call))
     )
@@ -57,9 +57,10 @@ def _is_inexact(trial: Trial, sample: Sample) -> bool:
 def _check_layout(trial: Trial, layout: Layout) -> None:
     if trial.op.counts:
         sample = trial.sample(layout, Line((1, 2)), trial.small)
-        if sample and isinstance(sample.got, int) and sample.error < 1:
+        if sample and sample.got % 1 == 0 and 0 < sample.error < 1:
             trial.add(sample.fault(DROPS_FRACTION))
-        if sample and isinstance(sample.got, int) and trial.op.centres:
+            trial.truncates = True
+        if trial.truncates and trial.op.centres:
             return
     for line, n in _lines(trial):
         if n > trial.small and not (trial.plan.exhaustive or layout is trial.layouts[0]):

@@ -23,6 +23,11 @@ FOLLOWS_ORDER = Cause(
     rules.OPERAND_ORDER, "the result's dtype depends on the operands' order", Shows.BOTH_ORDERS
 )
 LOST = Cause(rules.LOSSY_PROMOTION, "an operand is cast to a type that cannot hold it")
+INTEGER_ROUNDED = Cause(
+    rules.LOSSY_PROMOTION,
+    "an integer operand is cast to a float that cannot hold it",
+    fix="Convert both operands to float64 where the integers can be large.",
+)
 NUMBER_OVERFLOWS = Cause(
     rules.LOSSY_PROMOTION,
     "a Python number overflows when it is cast to the array's dtype",
@@ -139,6 +144,8 @@ def _cause(
         return LOST
     if case.at_risk is None:
         return faults.WRONG_VALUE
+    if out.is_float and not integers and "int" in sides[case.at_risk].dtype:
+        return INTEGER_ROUNDED
     return INEXACT if integers and sides[0].dtype == sides[1].dtype else LOST
 
 
@@ -149,7 +156,7 @@ def _value_fault(
         if cause := _cause(trial, sides, case, result, got):
             want = _APPLY[trial.op.name](case.a, case.b)
             fault = Fault(cause=cause, call=call, result=result, index=(i,), got=got, want=want)
-            if len(cases) == 1 or not trial.plan.shrinks:
+            if len(cases) == 1:
                 return fault
             alone = _call(trial, *sides, [case])
             if isinstance(again := trial.send(alone), Result) and again.shape == (1,):
@@ -215,7 +222,9 @@ def check_pair(trial: Trial, other: str) -> None:
                 found.append(replace(forward, want=backward.got, message=message))
     finally:
         if any(fault.cause is faults.WRONG_VALUE for fault in found):
-            found = [fault for fault in found if fault.cause not in (LOST, INEXACT)]
+            found = [
+                fault for fault in found if fault.cause not in (LOST, INTEGER_ROUNDED, INEXACT)
+            ]
         trial.faults += {fault.cause: fault for fault in reversed(found)}.values()
 
 
@@ -238,7 +247,9 @@ def check_lengths(trial: Trial) -> None:
     if trial.pairs.get(("arrays", dtype, dtype)) is None or trial.found(faults.WRONG_VALUE):
         return
     for n in (*trial.plan.lengths, 0):
-        if n > TYPICAL and not trial.plan.exhaustive and dtype != "float32":
+        if not trial.is_favoured or (
+            n > TYPICAL and not trial.plan.exhaustive and dtype != "float32"
+        ):
             continue
         a, b = Array(dtype, (n,), (6, 18, 12, 30, 24)), Array(dtype, (n,), (3, 1, 2))
         call = Call(trial.op, (a, b))

@@ -12,8 +12,8 @@ class Plan:
     """For the check of values: around every likely vector width and block size."""
     exhaustive: bool
     """Each length in every layout, and axes for every dtype, where others take them in turn."""
-    shrinks: bool
-    """Search between lengths for a smaller failing input."""
+    cheap_shapes: bool
+    """A new shape costs nothing, so search for smaller failing inputs and try every layout."""
     growth: tuple[int, ...]
 
 
@@ -24,14 +24,14 @@ ONE_OPERATOR = Plan(
         *(513, 1000, 1025, 2049, 4099, 8195, 16387, 70001),
     ),
     exhaustive=True,
-    shrinks=True,
+    cheap_shapes=True,
     growth=(2**16, 2**18, 2**20, 2**22, 2**24),
 )
-ONE_COMPILED_OPERATOR = replace(ONE_OPERATOR, lengths=(1, 2, 3, 7, 17, 33, 257, 1031, 70001))
 LIBRARY = Plan(
     lengths=(1, 2, 3, 7, 17, 33, 257, 1031, 70001),
     exhaustive=False,
-    shrinks=True,
+    cheap_shapes=True,
     growth=(2**18, 2**20, 2**24),
 )
-COMPILER = Plan(lengths=(1, 37, 1031), exhaustive=False, shrinks=False, growth=(2**20, 2**24))
+ONE_COMPILED_OPERATOR = replace(LIBRARY, lengths=(1, 2, 3, 7, 33, 257, 1031, 70001))
+COMPILER = Plan(lengths=(1, 1031), exhaustive=False, cheap_shapes=False, growth=(2**24,))

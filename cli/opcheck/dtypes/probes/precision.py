@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from opcheck.dtypes import rules
 from opcheck.dtypes.calls import Layout, Line
-from opcheck.dtypes.faults import Cause
+from opcheck.dtypes.faults import NARROW, Cause
 from opcheck.dtypes.formats import FLOATS
 from opcheck.dtypes.operations import Core
 from opcheck.dtypes.probes.accumulator import only_in
@@ -18,7 +18,6 @@ from opcheck.dtypes.probes.plans import LARGE, TYPICAL
 from opcheck.dtypes.probes.trial import Sample, Trial
 from opcheck.dtypes.probes.values import sparse
 
-NARROW = Cause(rules.NARROW_ACCUMULATOR, "partial results keep too few bits")
 OVERFLOWS = Cause(
     rules.NARROW_ACCUMULATOR,
     "a partial result overflows, though the answer fits",
@@ -84,7 +83,7 @@ def _rounding_fault(trial: Trial, layout: Layout) -> Sample | None:
             control = trial.sample(layout, sparse(trial, n)[0], n)
             if not (control and control.is_within(0.1)):
                 return None
-            while trial.plan.shrinks and n > trial.small:
+            while trial.plan.cheap_shapes and n > trial.small:
                 n //= 2
                 if not ((smaller := trial.sample(layout, line, n)) and smaller.is_off):
                     break

@@ -12,7 +12,7 @@ from opcheck.dtypes import faults, references
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.formats import FORMATS, Format
-from opcheck.dtypes.operations import Core, Kind
+from opcheck.dtypes.operations import Core, Kind, Parameters
 from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
 from opcheck.dtypes.references import Rounding
@@ -96,6 +96,8 @@ class Trial:
         """Beyond this length a fault that is already found would spoil every result."""
         self.kept_bits: int | None = None
         """The fewest bits that partial results were seen to keep, if that is too few."""
+        self.truncates = False
+        """A mean or a variance of integers was seen to drop its fraction."""
         self.answered = False
         self.result_dtype: str | None = None
         self.readings: list[Reading] = []
@@ -108,6 +110,11 @@ class Trial:
         """The first one of all."""
         self.gaps: dict[str, str] = {}
         """What was left out -> why."""
+
+    @property
+    def is_favoured(self) -> bool:
+        """Where each shape must be compiled, the commonest dtypes get the most shapes."""
+        return self.plan.cheap_shapes or self.format.name in ("float32", "int32")
 
     @property
     def is_refused(self) -> bool:
@@ -204,7 +211,9 @@ class Trial:
         return self.has_shape(call, result)
 
     def promised(self, call: Call) -> str | None:
-        return self.operator.contract.result(call, self.operator.framework.defaults)
+        framework = self.operator.framework
+        dtype = self.operator.contract.result(call, framework.defaults)
+        return dtype if dtype in framework.dtypes else None
 
     def dtype_fault(self, call: Call, result: Result, promised: str) -> Fault:
         contract = self.operator.contract.name
@@ -237,6 +246,12 @@ class Trial:
         narrow = max(stored, 2.0**-self.kept_bits)
         return Rounding(narrow, narrow, least)
 
+    def _single_eps(self) -> Parameters | None:
+        """Many APIs take eps as a float32, which shows in a float64 norm and does no harm."""
+        if self.op.kind is Kind.NORMALISATION and self.format.name == "float64":
+            return Parameters(eps=FORMATS["float32"].round(self.operator.parameters.eps))
+        return None
+
     def call(self, layout: Layout, line: Line, n: int, lines: int = 2) -> Call:
         return Call(self.op, (layout.array(self.format.name, line, n, lines),), layout.axis)
 
@@ -254,6 +269,8 @@ class Trial:
             return None
         want, scale = references.of_line(self.op, line, n, self.operator.parameters)
         allowed = self.rounding(result).bound(self.op, n, float(want), scale)
+        if coarse := self._single_eps():
+            allowed += abs(float(references.of_line(self.op, line, n, coarse)[0] - want))
         return Sample(call, result, tuple(index), result.values.item(), want, allowed)
 
     def compare(self, call: Call) -> Fault | None:
@@ -274,10 +291,14 @@ class Trial:
             # A pairwise sum in 16 bits loses too little to be diagnosed, but more than a wide one.
             rounding = replace(rounding, stored=3 * rounding.stored)
         allowed = rounding.bound(self.op, n, want, scale)
-        if self.op.counts and rounding.stored == 0:
-            if self.op.core is not Core.SUM:
+        if coarse := self._single_eps():
+            allowed = allowed + abs(
+                references.of_call(call, coarse, self.operator.affine)[0] - want
+            )
+        if self.truncates:
+            if self.op.centres:
                 return None
-            allowed = np.where(want == np.trunc(want), 0, 1)
+            allowed = allowed + (want != np.trunc(want))
         got = result.values.reshape(want.shape)
         with np.errstate(invalid="ignore"):
             off = ~(abs(got - want) <= allowed) & (got != want) & ~np.isnan(want)

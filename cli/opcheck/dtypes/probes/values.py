@@ -1,7 +1,7 @@
 """Plain wrong answers, on inputs that leave rounding little to do."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from opcheck.dtypes import faults, references, rules
@@ -16,6 +16,7 @@ from opcheck.report import Severity
 _DENSE = (3, -1, 2, -3, 1, 2, -2, -1, 3, -2, 1, -1, -2)
 _FACTORS = (2, 1, -1, 1, 1, -1, 0.5, 1, -1, 1, 1, -1, 1)
 _DENSEST = 4099
+_LONGEST = 2**20 + 3
 
 NAN_KEPT = Cause(
     rules.WRONG_VALUE, "NaN is not skipped", fix="Test for NaN in every dtype that can hold one."
@@ -77,11 +78,24 @@ def _at_length(trial: Trial, layout: Layout, n: int) -> Fault | None:
     # A correction can leave no degrees of freedom, and then there is no right answer.
     if trial.op.name in ("var", "std") and n <= trial.operator.parameters.correction:
         return None
-    return next(filter(None, map(trial.compare, _calls(trial, layout, n))), None)
+    return _first_fault(trial, _calls(trial, layout, n))
+
+
+def _first_fault(trial: Trial, calls: Iterable[Call]) -> Fault | None:
+    for fault in filter(None, map(trial.compare, calls)):
+        if trial.format.name != "float64" or trial.kept_bits is not None or fault.result is None:
+            return fault
+        # A step in float32 that only some lengths take, such as a reciprocal, is narrow, not wrong.
+        trial.kept_bits = FORMATS["float32"].precision
+        if trial.mismatch(fault.call, fault.result):
+            trial.kept_bits = None
+            return fault
+        trial.add(replace(fault, cause=faults.NARROW))
+    return None
 
 
 def _shrunk(trial: Trial, layout: Layout, passing: int, failing: int, fault: Fault) -> Fault:
-    while trial.plan.shrinks and failing - passing > 1:
+    while trial.plan.cheap_shapes and failing - passing > 1:
         middle = (passing + failing) // 2
         if smaller := _at_length(trial, layout, middle):
             failing, fault = middle, smaller
@@ -91,7 +105,9 @@ def _shrunk(trial: Trial, layout: Layout, passing: int, failing: int, fault: Fau
 
 
 def _wide_calls(trial: Trial) -> Iterator[Call]:
-    """Many lines, as vectorised and threaded paths need, and the other order in memory."""
+    """Many lines or a very long one, as threaded paths need, and the other order in memory."""
+    if trial.longest > _LONGEST and trial.plan.exhaustive and trial.format.name == "float32":
+        yield trial.call(trial.layouts[0], sparse(trial, _LONGEST)[0], _LONGEST, lines=1)
     for layout in trial.layouts:
         if layout.rank == 2 and (trial.plan.exhaustive or trial.format.name == "float32"):
             call = dense(trial, layout.shape(trial.small + 1, 67), layout.axis)
@@ -105,6 +121,8 @@ def check_values(trial: Trial) -> None:
     for n in sorted({trial.small, *trial.plan.lengths}):
         if n > trial.longest or (n > _DENSEST and not trial.plan.exhaustive and turn > 3):
             break
+        if n < trial.small and not trial.is_favoured:
+            continue
         layouts = trial.layouts
         if not trial.plan.exhaustive and n != trial.small:
             layouts = [layouts[(turn + trial.plan.lengths.index(n)) % len(layouts)]]
@@ -113,9 +131,7 @@ def check_values(trial: Trial) -> None:
                 trial.add(_with_hint(trial, _shrunk(trial, layout, passing, n, fault)))
                 return
         passing = n
-    if trial.longest > trial.small and (
-        fault := next(filter(None, map(trial.compare, _wide_calls(trial))), None)
-    ):
+    if fault := _first_fault(trial, _wide_calls(trial)):
         trial.add(fault)
     elif trial.op.kind is Kind.NORMALISATION:
         _check_eps(trial)

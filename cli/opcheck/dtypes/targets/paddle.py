@@ -1,9 +1,15 @@
 """PaddlePaddle 2 and 3, in dynamic mode."""
 
-from opcheck.dtypes.contracts import Contract, unspecified
+from opcheck.dtypes.contracts import Contract, Defaults, kept, unspecified
+from opcheck.dtypes.formats import Format
 from opcheck.dtypes.targets.adapter import INFIX, Target
 
 _SAME_NAME = ("sum", "mean", "prod", "cumsum", "min", "max", "nansum", "nanmean", "logsumexp")
+
+
+def _int32_widened(given: Format, defaults: Defaults) -> str:
+    return "int64" if given.name == "int32" else given.name
+
 
 TARGET = Target(
     name="paddle",
@@ -27,5 +33,12 @@ TARGET = Target(
         "rms_norm": "paddle.nn.functional.rms_norm(x, x.shape[-1:], weight, {eps})",
         **INFIX,
     },
-    contract=Contract("paddle", unspecified, unspecified, promotes=False),
+    contract=Contract(
+        "paddle",
+        unspecified,
+        unspecified,
+        {"sum": _int32_widened, "nansum": _int32_widened, "prod": kept, "mean": kept},
+        promotes=False,
+        weak_scalars=True,
+    ),
 )

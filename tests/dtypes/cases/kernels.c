@@ -1,0 +1,78 @@
+/* Kernels in each documented form. The name says whether one is sound. */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef float real;
+
+float sound_sum(const float *x, size_t n) {
+    double total = 0;
+    for (size_t i = 0; i < n; i++)
+        total += x[i];
+    return (float)total;
+}
+
+real sum_one_by_one(int n, const real *restrict x) {
+    real total = 0;
+    for (int i = 0; i < n; i++)
+        total += x[i];
+    return total;
+}
+
+double sum_reading_past_the_end(const double *x, size_t n) {
+    double total = 0;
+    for (size_t i = 0; i < n; i += 2)
+        total += x[i] + x[i + 1];
+    return total;
+}
+
+int32_t mean_of_nothing_traps(const int32_t *x, int32_t n) {
+    int64_t total = 0;
+    if (n == 0)
+        __builtin_trap();
+    for (int32_t i = 0; i < n; i++)
+        total += x[i];
+    return (int32_t)(total / n);
+}
+
+int sound_cumprod(const double *x, double *y, int64_t outer, int64_t n, int64_t inner) {
+    if (n == 0)
+        return 1;
+    for (int64_t i = 0; i < outer * n * inner; i++)
+        y[i] = i / inner % n ? y[i - inner] * x[i] : x[i];
+    return 0;
+}
+
+void sound_rms_norm(float *y, const float *x, const float *weight, int rows, int n, float eps) {
+    for (; rows--; x += n, y += n) {
+        double squares = 0;
+        for (int i = 0; i < n; i++)
+            squares += (double)x[i] * x[i];
+        for (int i = 0; i < n; i++)
+            y[i] = (float)(x[i] / sqrt(squares / n + eps) * weight[i]);
+    }
+}
+
+void sound_sub(const int16_t *a, const int16_t *b, int16_t *y, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        y[i] = (int16_t)(a[i] - b[i]);
+}
+
+static float widen(uint16_t value) {
+    uint32_t bits = (uint32_t)value << 16;
+    float wide;
+    memcpy(&wide, &bits, sizeof wide);
+    return wide;
+}
+
+uint16_t sum_in_bfloat16(const uint16_t *x, size_t n) {
+    uint16_t total = 0;
+    for (size_t i = 0; i < n; i++) {
+        float wide = widen(total) + widen(x[i]);
+        uint32_t bits;
+        memcpy(&bits, &wide, sizeof bits);
+        total = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+    return total;
+}

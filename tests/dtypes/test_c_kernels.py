@@ -1,0 +1,86 @@
+"""dtype-audit --call on C sources and shared libraries."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import check, opcheck
+
+KERNELS = Path(__file__).parent / "cases" / "kernels.c"
+
+
+def audit(file, name, *flags, **options):
+    return check("dtype-audit", "--call", f"{file}:{name}", *flags, **options)
+
+
+def test_a_source_is_built_elsewhere_and_its_line_is_named(tmp_path, assert_reproduced):
+    source = tmp_path / "my kernels" / "É.C"
+    source.parent.mkdir()
+    source.write_bytes(b"\xef\xbb\xbf" + KERNELS.read_bytes().replace(b"\n", b"\r\n"))
+    run = audit(source.name, "sum_one_by_one", "--op", "sum", cwd=source.parent)
+    (finding,) = run.findings()
+    assert (run.status, finding["rule"]) == (1, "error-growth")
+    assert finding["location"] == {"path": "É.C", "line": 16, "column": 6}
+    assert list(source.parent.iterdir()) == [source]
+    assert_reproduced([finding])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "flags", "rules"),
+    [
+        ("sound_sum", "--op sum", ""),
+        ("sound_cumprod", "--op cumprod", ""),
+        ("sound_rms_norm", "--op rms_norm", ""),
+        ("sound_sub", "--op sub", ""),
+        ("sound_sub", "--op add", "wrong-value"),
+        ("sum_reading_past_the_end", "--op sum", "wrong-value"),
+        ("sum_in_bfloat16", "--op sum --dtype bf16", "narrow-accumulator"),
+        ("mean_of_nothing_traps", "--op mean", "crash inexact-integer result-dtype"),
+    ],
+)
+def test_each_form_of_signature(name, flags, rules, assert_reproduced):
+    run = audit(KERNELS, name, *flags.split())
+    assert {finding["rule"] for finding in run.findings()} == set(rules.split())
+    assert run.status == bool(rules)
+    if rules:
+        assert_reproduced(run.findings())
+
+
+@pytest.mark.slow
+def test_a_library_is_read_from_its_debug_information_or_else_needs_a_dtype(tmp_path):
+    for name, flags in (("described.so.1", ["-g"]), ("bare.so", [])):
+        command = ["cc", "-shared", "-fPIC", *flags, KERNELS, "-lm", "-o", tmp_path / name]
+        subprocess.run(command, check=True)
+    assert audit("described.so.1", "sum_one_by_one", "--op=sum", cwd=tmp_path).findings()
+    audit("bare.so", "sound_sum", "--op=sum", cwd=tmp_path).assert_refused("with --dtype")
+    assert audit("bare.so", "sound_sum", "--op=sum", "--dtype=f32", cwd=tmp_path).status == 0
+    audit("bare.so", "gone", "--op=sum", "--dtype=f32", cwd=tmp_path).assert_refused("gone")
+
+
+@pytest.mark.slow
+def test_ziglang_compiles_where_there_is_no_compiler(tmp_path):
+    assert shutil.which("cc", path=str(tmp_path)) is None
+    run = audit(KERNELS, "sum_one_by_one", "--op=sum", env={"PATH": str(tmp_path), "CC": ""})
+    assert [finding["rule"] for finding in run.findings()] == ["error-growth"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "source", "flags", "cause"),
+    [
+        ("k.c", "float f(const float *x, int n) { return x[0] }", "", "cannot compile k.c"),
+        ("k.c", "float g(const float *x, int n) { return x[n]; }", "", "defines no function f"),
+        ("k.c", "float f(const float *x) { return *x; }", "", "0 integer parameters"),
+        ("k.c", "void f(const float *x, int n) {}", "", "neither returns its result"),
+        ("k.c", "float f(float *x, int n) { return 0; }", "--dtype=f64", "takes float32, not"),
+        ("k.c", "void f(const void *x, void *y, int n) {}", "", "give it with one --dtype"),
+        ("k.so", "not a library", "", "not a shared library"),
+    ],
+)
+def test_bad_kernels_are_refused(tmp_path, file, source, flags, cause):
+    (tmp_path / file).write_text(source)
+    arguments = ("--call", f"{file}:f", "--op", "sum", *flags.split())
+    opcheck("dtype-audit", *arguments, cwd=tmp_path).assert_refused(cause)

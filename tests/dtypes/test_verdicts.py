@@ -1,0 +1,176 @@
+"""The right rule for each planted fault, and silence for each sound operator."""
+
+import math
+import random
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from opcheck.dtypes.audit import make_scope
+from opcheck.dtypes.targets import TARGETS
+from opcheck.dtypes.user_operators import audit_function
+
+CASES = {
+    name: runpy.run_path(str(Path(__file__).parent / "cases" / f"{name}.py"))
+    for name in ("ops", "faulty", "sound")
+}
+
+
+def audit(function, op, dtype, timeout=20):
+    scope = make_scope([op], [dtype] if dtype else [], None, 1e-5, 0)
+    campaign = audit_function(function, TARGETS["numpy"], scope, timeout=timeout)
+    assert not campaign.unchecked
+    return campaign
+
+
+def alarms(campaign):
+    return {finding.rule for finding in campaign.findings() if finding.severity != "note"}
+
+
+def verdicts(file, name):
+    op, dtype, rules = CASES[file]["EXPECT"][name]
+    return alarms(audit(CASES[file][name], op, dtype)), set((rules or "").split())
+
+
+@pytest.mark.parametrize("name", [n for n in CASES["ops"]["EXPECT"] if "segfaults" not in n])
+def test_planted_faults(name):
+    fired, expected = verdicts("ops", name)
+    assert fired >= expected if expected else not fired
+    assert "wrong-value" not in fired
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [(file, name) for file in ("faulty", "sound") for name in CASES[file]["EXPECT"]],
+)
+def test_exactly_the_right_rules_fire(file, name):
+    fired, expected = verdicts(file, name)
+    assert fired == expected
+
+
+def ordered_sum(seed, accumulator):
+    """Lanes within blocks within a tree, forwards or backwards, with seeded sizes."""
+    draw = random.Random(seed)
+    lanes, steps, fan_in = draw.choice([1, 3, 8, 32]), draw.randint(1, 40), draw.randint(2, 9)
+    direction = draw.choice([1, -1])
+
+    def fold(x, count, width=1):
+        padding = np.zeros((*x.shape[:-1], -x.shape[-1] % (count * width)), x.dtype)
+        tiles = np.concatenate([x, padding], -1).reshape(*x.shape[:-1], -1, count, width)
+        total = tiles[..., 0, :].copy()
+        for step in range(1, count):
+            total += tiles[..., step, :]
+        return total.reshape(*x.shape[:-1], -1)
+
+    def total(x, axis):
+        x = x.reshape(-1) if axis is None else np.moveaxis(x, axis, -1)
+        partial = fold(x[..., ::direction].astype(accumulator), steps, lanes)
+        while partial.shape[-1] > 1:
+            partial = fold(partial, fan_in)
+        return partial[..., 0], x.shape[-1]
+
+    return total
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(16))
+def test_seeded_orders_are_sound_in_a_wide_type_and_narrow_in_a_narrow_one(seed):
+    dtype = ("float16", "bfloat16", "float32", "float64")[seed % 4]
+    op = ("sum", "mean")[seed // 4 % 2]
+
+    def operator(accumulator):
+        def reduce(x, axis):
+            total, n = ordered_sum(seed, accumulator)(x, axis)
+            return (total.astype(np.float64) / (n if op == "mean" else 1)).astype(x.dtype)
+
+        return reduce
+
+    wide = "float64" if dtype == "float64" else "float32"
+    narrow = {"float32": "float16", "float64": "float32"}.get(dtype, dtype)
+    assert not alarms(audit(operator(wide), op, dtype))
+    assert alarms(audit(operator(narrow), op, dtype)) == {"narrow-accumulator"}
+
+
+def kahan_sum(x):
+    total = error = x.dtype.type(0)
+    for value in x.reshape(-1):
+        step = value - error
+        grown = total + step
+        total, error = grown, (grown - total) - step
+    return total
+
+
+def welford_var(x):
+    mean = squares = x.dtype.type(0)
+    for count, value in enumerate(x.reshape(-1), 1):
+        step = value - mean
+        mean += step / x.dtype.type(count)
+        squares += step * (value - mean)
+    return squares / x.dtype.type(x.size)
+
+
+def running_mean(x):
+    mean = x.dtype.type(0)
+    for count, value in enumerate(x.reshape(-1), 1):
+        mean += (value - mean) / x.dtype.type(count)
+    return mean
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "op", "dtype"),
+    [
+        (kahan_sum, "sum", "float32"),
+        (welford_var, "var", "float64"),
+        (running_mean, "mean", "float64"),
+    ],
+)
+def test_loops_in_python_are_sound(function, op, dtype):
+    assert not alarms(audit(function, op, dtype, timeout=2))
+
+
+def test_sizes_too_slow_for_the_time_limit_are_listed():
+    campaign = audit(kahan_sum, "sum", "float32", timeout=1e-6)
+    assert any("too slow" in reason for _, reason in campaign.limits)
+    assert not list(campaign.checked())
+
+
+def tree(x):
+    x = x.reshape(-1)
+    while x.size > 1:
+        x = np.append(x, x.dtype.type(0)) if x.size % 2 else x
+        x = x[::2] + x[1::2]
+    return x.sum()
+
+
+def lanes(x):
+    x = np.append(x, np.zeros(-x.size % 8, x.dtype))
+    return tree(x.reshape(-1, 8).sum(0))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "bits", "order"),
+    [
+        (tree, "float64", 53, "pairwise"),
+        (lanes, "float64", 53, "8 lanes"),
+        (lambda x: np.cumsum(np.append(x, x.dtype.type(0)))[-1], "bfloat16", 8, "sequential"),
+        (lambda x: tree(x.astype(np.float32)).astype(x.dtype), "float16", 24, "pairwise"),
+        (lambda x: x.sum(dtype=np.float64).astype(x.dtype), "float32", 53, "blocked"),
+        (kahan_sum, "float64", 54, "compensated"),
+    ],
+)
+def test_bits_and_order_are_measured(function, dtype, bits, order):
+    (trial,) = audit(function, "sum", dtype, timeout=0.01 if function is kahan_sum else 20).trials
+    assert {reading.bits for reading in trial.readings if reading.n == 4096} == {bits}
+    assert list(trial.orders.values()) == [order]
+
+
+def test_a_wrong_answer_is_shrunk_to_its_shortest_input():
+    def drops_past_100(x):
+        return x.dtype.type(math.fsum(x.reshape(-1)[:100]))
+
+    (finding,) = audit(drops_past_100, "sum", "float32").findings()
+    assert finding.evidence["shape"] == (101,)

@@ -226,7 +226,8 @@ def test_main_arguments_path_and_stdin(tmp_path, python, argv):
 def test_a_syntax_error_reads_the_same(tmp_path, source):
     write(tmp_path, source)
     write(tmp_path, "def f(:", "broken.py")
-    assert "SyntaxError" in assert_same(tmp_path, "program.py").stderr
+    run = assert_same(tmp_path, "program.py")
+    assert "SyntaxError" in run.stderr and len(run.report["unchecked"]) == 1
 
 
 @pytest.mark.slow

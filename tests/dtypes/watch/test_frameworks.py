@@ -171,7 +171,8 @@ def test_jax(tmp_path):
     )
     run = assert_same(tmp_path, "program.py")
     assert_marks(run, program)
-    assert "under a jax transform only dtypes are seen" in limits(run)["program.py:25"]
+    reasons = {reason.partition(": ")[2] for reason in limits(run).values()}
+    assert reasons == {"under a jax transform only dtypes are seen"}
 
 
 @pytest.mark.needs("numba")

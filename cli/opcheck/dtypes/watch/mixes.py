@@ -87,7 +87,8 @@ def finding(mix: Mix, verdict: Verdict, excerpt: Excerpt) -> Finding:
 
 def _operand(mix: Mix, side: int) -> str:
     dtype, form = mix.dtypes[side], mix.forms[side]
-    return {"python": f"Python {dtype}", "scalar": f"{dtype} scalar"}.get(form, dtype)
+    named = {"python": f"Python {dtype}", "scalar": f"{dtype} scalar", "0-d": f"0-d {dtype}"}
+    return named.get(form, dtype)
 
 
 def _words(mix: Mix, verdict: Verdict) -> tuple[str, tuple[str, ...], str]:
@@ -110,7 +111,7 @@ def _words(mix: Mix, verdict: Verdict) -> tuple[str, tuple[str, ...], str]:
             fix = f"cast the {other} operand with {cast(mix.library, dtype)}"
             if mix.forms[1 - verdict.side] == "scalar":
                 fix = f"make the {other} operand a Python number, with .item()"
-            fix += f", or the {side} one with {cast(mix.library, mix.result)} if that is meant"
+            fix += f"; if {mix.result} is meant, cast the {side} one instead"
             return f": the {dtype} array is widened", (), fix
     details = ("autocast is on",) if mix.on_purpose else ()
     return "", details, "none is needed, as no harm was seen; a cast would show that it is meant"

@@ -33,7 +33,7 @@ def summarise(
     if len(command) > _LONGEST_COMMAND:
         command = command[: _LONGEST_COMMAND - 3] + "..."
     ending = _ending(ended, timeout)
-    unchecked = list(_unseen(seen, command, include))
+    unchecked = list(_unseen(seen, command, include, failed=ended.status != 0))
     if ended.status or ended.interrupted or ended.timed_out:
         unchecked.insert(0, Unchecked(command, f"it {ending}; this is what was seen until then"))
     run: Row = {
@@ -144,7 +144,9 @@ def _dropped(seen: Observations) -> Iterator[Row]:
         yield {"file": display_path(path), "lines": ", ".join(map(str, numbers))}
 
 
-def _unseen(seen: Observations, command: str, include: Sequence[str]) -> Iterator[Unchecked]:
+def _unseen(
+    seen: Observations, command: str, include: Sequence[str], *, failed: bool
+) -> Iterator[Unchecked]:
     if not seen.complete:
         reason = "some of what was seen could not be written down; is the temporary folder full?"
         yield Unchecked(command, reason)
@@ -161,7 +163,7 @@ def _unseen(seen: Observations, command: str, include: Sequence[str]) -> Iterato
         return
     if seen.unwatched_text:
         yield Unchecked(seen.unwatched_text, "only files are watched: put it in a script")
-    elif not seen.files and not seen.skipped_files:
+    elif not (seen.files or seen.skipped_files or failed):
         reason = "no source file outside site-packages was run; --include adds a package"
         yield Unchecked(command, reason)
     modules = {module for names in seen.files.values() for module in names}

@@ -65,6 +65,10 @@ class Library:
 
 
 class _Numpy(Library):
+    def shape(self, array: Any) -> tuple[int, ...]:
+        shape: tuple[int, ...] = array.shape
+        return shape
+
     def values(self, array: Any) -> Any:
         numpy = sys.modules["numpy"]
         if type(array) not in (numpy.ndarray, numpy.memmap, numpy.matrix):

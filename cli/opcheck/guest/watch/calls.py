@@ -51,7 +51,9 @@ class Request:
     has_out: bool
 
 
-def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> Call | None:
+def recognise(
+    callee: Any, spelling: str, layout: tuple[str, ...], values: tuple[Any, ...]
+) -> Call | None:
     """The call, if it is to a library's reduction. The program's own `mean` is none."""
     positional, keywords = [], {}
     if type(callee) is partial:
@@ -65,9 +67,12 @@ def recognise(callee: Any, layout: tuple[str, ...], values: tuple[Any, ...]) -> 
     module = getattr(callee, "__module__", None)
     if type(receiver).__name__ == "ufunc":
         name, module = f"{receiver.__name__}.{name}", type(receiver).__module__  # type: ignore[union-attr]
+    is_method = library_of(receiver) is not None
+    if is_method and name not in OPERATIONS and not has_attribute(receiver, name):
+        name = spelling  # The methods of a jax tracer all have one made-up name.
     if name not in OPERATIONS or _wraps_another_package(callee):
         return None
-    if is_method := library_of(receiver) is not None:
+    if is_method:
         positional.insert(0, receiver)
     for part, value in zip(layout, values, strict=True):
         if part == "":

@@ -3,6 +3,7 @@
 import math
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Format:
     greatest: float
     smallest_normal: float = 1
 
-    @property
+    @cached_property
     def is_inexact(self) -> bool:
         return self.kind in ("float", "complex")
 

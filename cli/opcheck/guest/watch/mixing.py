@@ -10,13 +10,15 @@ from .journal import journal
 from .sites import Site
 
 After = Callable[[Site, Any], None]
+_NO_ARRAY = frozenset({None, NUMPY_SCALAR})
 _MOST_INTEGERS_TRIED = 4096
 
 
-def before(site: Site, left: Any, right: Any) -> After | None:
+def before(
+    site: Site, first: Library | None, left: Any, second: Library | None, right: Any
+) -> After | None:
     """Look at operands of which one at least is an array. Returns what to do with the result."""
-    first, second = library_of(left), library_of(right)
-    if first in (None, NUMPY_SCALAR) and second in (None, NUMPY_SCALAR):
+    if first in _NO_ARRAY and second in _NO_ARRAY:
         site.saw_scalars()
         if first is second:
             return None

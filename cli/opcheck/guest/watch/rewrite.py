@@ -219,7 +219,8 @@ class _Rewriter:
             named.col_offset = max(0, callee.end_col_offset - len(callee.attr))
             if self._compiles_as_method(callee, layout):
                 _at(named, call)
-        site = self._site(named, "()", expression)
+        spelling = callee.attr if isinstance(callee, ast.Attribute) else "()"
+        site = self._site(named, spelling, expression)
         shape = _at(node, ast.Constant(tuple(layout)))  # type: ignore[arg-type]
         return _call(node, _tap(node, "call", site, shape, node.func, *values), call)
 

@@ -33,6 +33,7 @@ class Place:
     end_line: int
     end_column: int
     operator: str
+    """For a call, the attribute that it calls, or () if there is none."""
     expression: str
     """The key of the outermost watched expression around it."""
 

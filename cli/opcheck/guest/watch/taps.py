@@ -57,10 +57,11 @@ def _finish(look: Callable[..., None], site: Site, result: Any) -> Any:
 def _operands(key: str, left: Any, right: Any) -> Finish:
     site = sites[key]
     then = None
-    if library_of(left) is None and library_of(right) is None:
+    first, second = library_of(left), library_of(right)
+    if first is None and second is None:
         site.saw_scalars()
     else:
-        then = _look(mixing.before, site, left, right)
+        then = _look(mixing.before, site, first, left, second, right)
     taps.set_aside((right, left))
     return _unchanged if then is None else partial(_finish, then, site)
 
@@ -90,7 +91,7 @@ def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
 
 
 def _before_call(site: Site, layout: tuple[str, ...], values: tuple[Any, ...]) -> Any:
-    call = calls.recognise(values[0], layout, values[1:])
+    call = calls.recognise(values[0], site.operator, layout, values[1:])
     if call is None:
         site.saw_scalars()
         return None

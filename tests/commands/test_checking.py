@@ -3,12 +3,14 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from samples import drift, finding, report, run_check
 
+from opcheck.commands.baselines import BaselineOption
 from opcheck.errors import OpcheckError
-from opcheck.report import Location, Severity, Unchecked
+from opcheck.report import Location, Severity, Unchecked, baseline_file
 
 ERROR = finding(rule="build-break", severity=Severity.ERROR)
 NOTE = finding(rule="narrowing", severity=Severity.NOTE)
@@ -152,6 +154,30 @@ def test_a_deleted_file_leaves_the_baseline(check, recorded):
     Path("ops/b.cc").unlink()
     check(run_over(cast("ops/a.cc"), paths=["ops/a.cc"]), *UPDATE)
     assert "b.cc" not in Path("b.json").read_text()
+
+
+def test_a_partial_run_neither_loses_a_renamed_file_nor_fails_on_it(check):
+    check(run_over(cast("ops/a.cc"), cast("ops/b.cc"), cast("ops/c.cc")), *UPDATE)
+    Path("ops/b.cc").rename("ops/new.cc")
+    elsewhere = check(run_over(cast("ops/a.cc"), paths=["ops/a.cc"]), *UPDATE)
+    assert "0 added, 0 dropped" in elsewhere.stderr
+    renamed = run_over(cast("ops/new.cc"), paths=["ops/new.cc"])
+    assert check(renamed, *BASELINE).status == 0
+    assert "holds 3 findings: 0 added, 0 dropped" in check(renamed, *UPDATE).stderr
+    assert "ops/b.cc" not in Path("b.json").read_text()
+
+
+def test_an_update_waits_for_another_and_loses_nothing(recorded):
+    path = Path("b.json")
+    update = BaselineOption(path, update=True).apply
+    other = Thread(target=update, args=(report(drift("sum"), command="dtype-audit"), ()))
+    with baseline_file.locked(path):
+        before = baseline_file.read(path)
+        other.start()
+        other.join(0.2)
+        baseline_file.write(path, dict.fromkeys(before, 5))
+    other.join()
+    assert sorted(baseline_file.read(path).values()) == [1, 5, 5]
 
 
 def test_the_baseline_serves_a_run_from_another_folder(check, recorded, monkeypatch):

@@ -25,7 +25,7 @@ def entry(file="a.cc", code="cast", unit=None, severity=Severity.WARNING):
 
 
 def run(baseline, found, units):
-    return compare(Counter(baseline), found, lambda old: old.unit in units)
+    return compare(Counter(baseline), found, {old for old in baseline if old.unit in units})
 
 
 def test_a_second_copy_is_new():

@@ -12,7 +12,7 @@ from opcheck.errors import OpcheckError
 from opcheck.render.wording import counted
 from opcheck.report import Finding, Report, Stale, baseline_file
 from opcheck.report.baseline import Baseline, Comparison, Entry, compare
-from opcheck.report.paths import Rebaser
+from opcheck.report.paths import Rebaser, file_finder
 
 _MAX_TWINS = 3
 
@@ -68,15 +68,6 @@ class BaselineOption:
         # Paths start from the baseline's folder, so that it serves a run from any other.
         folder = Path(os.path.realpath(self.path.parent))
         rebase = Rebaser(folder)
-        checked = {rebase.text(unit) for unit in report.checked}
-
-        def was_examined(entry: Entry) -> bool:
-            if report.interrupted or entry.command != report.command or entry.rule in ignored:
-                return False
-            # A generated header may be missing just because the build has not run.
-            deleted = not report.unchecked and not os.path.exists(folder / entry.file)
-            return entry.unit in checked or (deleted and not os.path.isabs(entry.file))
-
         found = [
             Entry(
                 command=report.command,
@@ -88,7 +79,21 @@ class BaselineOption:
             )
             for finding in report.findings
         ]
-        return compare(baseline, found, was_examined)
+        if report.interrupted:
+            return compare(baseline, found, examined=set())
+        ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
+        checked = set(map(rebase.text, report.checked))
+        examined = {entry for entry in ours if entry.unit in checked}
+        gone = {
+            e for e in ours if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)
+        }
+        # Only a run over everything shows that a deleted file's code did not move elsewhere.
+        file_of = file_finder(folder)
+        if not report.unchecked and not any(
+            file_of(entry.unit) for entry in ours - examined - gone
+        ):
+            examined |= gone
+        return compare(baseline, found, examined, gone)
 
 
 def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:

@@ -189,6 +189,9 @@ def _located(config: Config, parameter: click.Parameter, text: str) -> str:
     flag = _spellings(parameter)[0]
     if flag == "python" and ("/" in text or os.path.isdir(from_here(text))):
         return os.path.abspath(from_here(text))
+    # As in a .gitignore, only a pattern with a slash inside is tied to a folder.
+    if flag == "exclude" and "/" in text.rstrip("/") and not text.startswith(("**", "!", "/")):
+        return from_here(text)
     file, colon, name = text.rpartition(":")
     if flag == "call" and colon and os.path.isfile(from_here(file)):
         return f"{from_here(file)}:{name}"

@@ -45,13 +45,14 @@ def _identity_in_any_file(entry: Entry) -> Hashable:
 
 
 def compare(
-    baseline: Baseline, found: Sequence[Entry], was_examined: Callable[[Entry], bool]
+    baseline: Baseline, found: Sequence[Entry], examined: Set[Entry], gone: Set[Entry] = frozenset()
 ) -> Comparison:
     """Pair each finding with an accepted copy, the closest first.
 
-    `was_examined` says whether this run would have seen an entry's fault, were it still there.
+    This run would have seen the faults of the `examined` entries, were they still there. The files
+    of the `gone` ones no longer exist, but their code may live on where this run did not look.
     """
-    examined = {entry for entry in baseline if was_examined(entry)}
+    vacated = examined | gone
     spare = Counter(baseline)
     partners: list[Entry | None] = [None] * len(found)
 
@@ -80,15 +81,15 @@ def compare(
         _identity, baseline.keys(), [i for i in everyone if _identity_in_unit(found[i]) not in own]
     )
     # Code that moved to another file has left its entry behind; code that was copied has not.
-    pair(_identity_in_any_file, examined, everyone)
+    pair(_identity_in_any_file, vacated, everyone)
 
     # A unit that only borrowed gets no entries, or the fault would be accepted twice.
     recorded = {
         _identity_in_unit(finding)
         for finding, partner in zip(found, partners, strict=True)
-        if partner is None or partner in examined
+        if partner is None or partner in vacated
     }
-    kept = Counter({entry: count for entry, count in baseline.items() if entry not in examined})
+    kept = Counter({e: spare[e] if e in gone else baseline[e] for e in baseline.keys() - examined})
     updated = kept | Counter(entry for entry in found if _identity_in_unit(entry) in recorded)
     stale = {entry: spare[entry] for entry in sorted(examined) if spare[entry]}
     return Comparison(tuple(partner is not None for partner in partners), stale, updated)

@@ -17,9 +17,9 @@ def repository_root() -> Path | None:
     return next((f for f in (Path.cwd(), *Path.cwd().parents) if os.path.exists(f / ".git")), None)
 
 
-def file_finder() -> Callable[[str], str]:
+def file_finder(folder: Path = Path()) -> Callable[[str], str]:
     """A function that gives the existing file that a subject or unit starts with, or ""."""
-    is_file = functools.cache(os.path.isfile)
+    is_file = functools.cache(lambda path: os.path.isfile(os.path.join(folder, path)))
 
     @functools.cache
     def leading_file(text: str) -> str:

@@ -128,6 +128,23 @@ APART void enter(struct guard *g) {
 }
 APART void leave(struct guard *g) { if (g->active) set(g->saved); }
 START { struct guard g; for (int i = 0; i < 20; i++) { enter(&g); work(); leave(&g); } }
+#elif defined SILENT_GUARD_AROUND_A_SWITCH
+START {
+    unsigned saved = get();
+    flush();
+    switch (rand() & 7) {
+    case 0: table[3] = 1; break;
+    case 1: work(); table[1] = 2; break;
+    case 2: table[9] = rand(); break;
+    case 3: table[4] = table[2]; break;
+    case 4: table[7] = 7; work(); break;
+    case 5: srand(5); break;
+    case 6: srand(rand()); break;
+    case 7: table[8] = table[1] * 3; break;
+    default: __builtin_unreachable();
+    }
+    set(saved);
+}
 #elif defined SILENT_FENV_GUARD
 START { fenv_t env; fegetenv(&env); flush(); work(); fesetenv(&env); }
 #elif defined SILENT_DEFAULT_ENV

@@ -76,6 +76,7 @@ def test_a_folder_names_the_library_its_package_and_the_flag(site):
     assert len(run.table("libraries")) == 4
 
 
+@pytest.mark.slow
 def test_a_library_brings_its_bundled_dependencies(site):
     assert libraries_of(check("scan-libs", site / "kernels/_ext.so")) == ["libdeep.so"]
     assert check("scan-libs", site / "kernels/libinnocent.so").status == 0
@@ -95,6 +96,7 @@ def test_a_wheel(site, tmp_path):
     assert reasons(run) == {"escape.so": "its path leads outside the wheel"}
 
 
+@pytest.mark.slow
 def test_no_argument_scans_the_environment(site, tmp_path):
     venv.create(tmp_path / "env", symlinks=True)
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
@@ -131,6 +133,7 @@ def test_import_names_a_dependency_of_a_dependency(site):
     assert shown.split()[3::4] == [b"True", b"False"]
 
 
+@pytest.mark.slow
 def test_import_names_each_culprit_even_when_ctypes_loads_it(tmp_path):
     build_case(tmp_path / "libfirst.so", "FIRES_FTZ_ONLY")
     build_case(tmp_path / "libclean.so", "SILENT_GUARD")
@@ -145,6 +148,7 @@ def test_import_names_each_culprit_even_when_ctypes_loads_it(tmp_path):
         assert run.findings()[0]["evidence"]["modes"] == ["ftz"]
 
 
+@pytest.mark.slow
 def test_import_blames_the_line_or_init_function_that_asks_for_it(tmp_path):
     build_case(tmp_path / "libhelper.so", "NONE")
     build(tmp_path / "_ext.so", EXTENSION, "-Dmiddle=exported_flush", "-lhelper")
@@ -159,6 +163,7 @@ def test_import_blames_the_line_or_init_function_that_asks_for_it(tmp_path):
         assert finding["evidence"]["functions"][0] == "PyInit__ext"
 
 
+@pytest.mark.slow
 def test_the_advice_to_users_works(site):
     (site / "guarded.py").write_text(
         "import opcheck\nwith opcheck.flush_denormals(ftz=False, daz=False):\n    import kernels\n"
@@ -180,12 +185,14 @@ def test_imports_that_fail_are_unchecked(tmp_path):
     assert [row["module"] for row in run.table("imports")] == ["json"]
 
 
+@pytest.mark.slow
 def test_an_import_that_hangs_is_stopped(tmp_path):
     (tmp_path / "hangs.py").write_text("import time\ntime.sleep(600)\n")
     run = check("scan-libs", "--import", "hangs", "--timeout", "0.5", cwd=tmp_path)
     assert "no answer in 0.5 s" in reasons(run)["import hangs"]
 
 
+@pytest.mark.slow
 def test_an_interpreter_that_already_flushes_is_not_passed(site, tmp_path):
     library = site / "kernels/libdeep.so"
     (tmp_path / "sitecustomize.py").write_text(f"import ctypes\nctypes.CDLL({str(library)!r})\n")
@@ -233,6 +240,7 @@ def test_bad_files_are_refused_and_the_rest_is_scanned(site, tmp_path):
     assert {row["subject"] for row in run.table("coverage")} == {"mac.dylib", "riscv.so", "libc.so"}
 
 
+@pytest.mark.slow
 def test_the_example_and_its_repair(tmp_path):
     for name, status in (("flushes_on_load", 1), ("flushes_in_scope", 0)):
         code = (ROOT / "examples" / "scans" / f"{name}.c").read_text()

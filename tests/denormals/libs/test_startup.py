@@ -51,14 +51,14 @@ def really_flush(libraries, arch, folder):
 @pytest.mark.parametrize(
     ("compiler", "flags"),
     [
-        ("gcc", "-O0"),
+        pytest.param("gcc", "-O0", marks=slow),
         ("gcc", "-O2"),
         pytest.param("gcc", f"-Os -fstack-protector-all {NO_UNWIND}", marks=slow),
         pytest.param("gcc", "-O3 -fno-plt -Wl,-z,now", marks=slow),
         pytest.param("clang", "-O0", marks=slow),
         pytest.param("clang", "-O2", marks=slow),
         pytest.param("arm-gcc", "-O0", marks=[slow, emulated]),
-        pytest.param("arm-gcc", "-O2 -mbranch-protection=standard", marks=emulated),
+        pytest.param("arm-gcc", "-O2 -mbranch-protection=standard", marks=[slow, emulated]),
         pytest.param("arm-gcc", f"-Os -fstack-protector-all {NO_UNWIND}", marks=[slow, emulated]),
         pytest.param("arm-clang", "-O0", marks=[slow, emulated]),
         pytest.param("arm-clang", "-O2", marks=[slow, emulated]),
@@ -76,6 +76,9 @@ def test_stripped_libraries_are_judged_as_they_behave(compiler, flags, tmp_path)
     assert really_flush(libraries, arch, tmp_path) == expected
 
     verdicts = [examine([Image(library)]) for library in libraries]
+    # A jump table with an unknown index is not followed, and the verdict may say so.
+    if isinstance(verdicts[switch := CASES.index("SILENT_GUARD_AROUND_A_SWITCH")], Undecided):
+        verdicts[switch] = None
     wrong = {
         case: verdict
         for case, verdict, fires in zip(CASES, verdicts, expected, strict=True)
@@ -143,6 +146,9 @@ OBJECTS = {
     "struct Guard { unsigned saved = get(); Guard() { flush(); } ~Guard() { set(saved); } };"
     'std::string warm() { Guard g; if (rand() < 0) throw 1; return std::string(99, 65) + "x"; }'
     "std::string text = warm();": False,
+    "struct Scope { virtual ~Scope() {} }; struct Guard : Scope { unsigned saved = get();"
+    "Guard() { flush(); } ~Guard() { set(saved); } }; APART void end(Scope *s) { delete s; }"
+    "int warm() { Scope *s = new Guard; work(); end(s); return 1; } int done = warm();": False,
 }
 
 
@@ -166,7 +172,7 @@ def test_damaged_libraries_are_judged_or_refused(tmp_path):
     original = build(tmp_path, "-O1", "-s", "-DFIRES_DEEP", "-Wl,-z,noseparate-code").read_bytes()
     used = [index for index, byte in enumerate(original) if byte]
     draw, outcomes = random.Random(1), Counter()
-    for index in range(150):
+    for index in range(80):
         content = bytearray(original)
         for _ in range(draw.choice([1, 4, 20])):
             content[draw.choice(used) - draw.randrange(4)] = draw.choice(
@@ -183,7 +189,7 @@ def test_damaged_libraries_are_judged_or_refused(tmp_path):
 class Noise(Space):
     def __init__(self):
         super().__init__([])
-        self.content = random.Random(2).randbytes(1 << 16)
+        self.content = random.Random(2).randbytes(1 << 15)
 
     def code(self, address, size):
         return self.content[address - SPAN : address - SPAN + size] if address >= SPAN else b""

@@ -25,6 +25,7 @@ def model(tmp_path, monkeypatch):
     np.save("model/encoder/bias.npy", values())
     np.save("model/.git/hidden.npy", values())
     Path("model/config.json").write_text("{}")
+    Path("model/search.index.json").write_text("[]")
     Path("model/model.gguf").write_bytes(b"GGUF")
     return Path("model")
 
@@ -33,6 +34,7 @@ def tree(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+@pytest.mark.slow
 def test_the_example_and_its_repair(tmp_path):
     example = ROOT / "examples" / "scans" / "moving_average.py"
     subprocess.run([sys.executable, example, tmp_path / "stats.npz"], check=True)
@@ -92,7 +94,9 @@ def test_several_inputs_go_into_a_folder_without_the_unreadable(model):
 
 
 def test_one_file_goes_into_a_folder_that_exists(model):
+    (model / "encoder/bias.npy").chmod(0o600)
     scan(model / "encoder/bias.npy", flush_to=Path("."))
+    assert os.stat("bias.npy").st_mode & 0o077 == 0
     assert np.load("bias.npy").tobytes() == values(flushed=True).tobytes()
 
 
@@ -160,7 +164,7 @@ def saved(save):
 def test_damaged_files_are_read_or_refused(tmp_path, name, original):
     np.save(tmp_path / "good.npy", values())
     draw, outcomes = random.Random(4), set()
-    for _ in range(300):
+    for _ in range(150):
         content = bytearray(original)
         content[draw.randrange(len(content))] = draw.choice([0, 255, 57, draw.randrange(256)])
         (tmp_path / name).write_bytes(

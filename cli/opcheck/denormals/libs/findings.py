@@ -96,7 +96,7 @@ def finding(culprit: Culprit) -> Finding:
             "loaded_by": list(culprit.loaded_by),
         },
         reproducer=_reproducer(culprit.module) if culprit.module else None,
-        group=f"{package} turns flushing on when it is loaded" if package else None,
+        group=f"{package} turns flushing on when it is loaded" if package and from_flag else None,
         unit=culprit.unit,
     )
 

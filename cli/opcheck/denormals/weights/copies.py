@@ -87,6 +87,7 @@ def write(
                 readers.flush(file.source, copy, torch, alone=not destination.is_folder)
             except OpcheckError as error:
                 raise OpcheckError(f"cannot write {destination.path}: {error}") from error
+            copy.chmod(copy.stat().st_mode & (file.source.path.stat().st_mode | 0o600))
             advance()
         for source in others if destination.is_folder else ():
             copy = draft / source.relative

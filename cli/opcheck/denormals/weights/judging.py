@@ -49,7 +49,7 @@ def _finding(file: str, count: Count, group: str) -> Finding:
         fix=(
             "none is needed where float16 is widened"
             if widened
-            else "add --flush-to OUT to write a copy with these set to zero, and use that"
+            else "use a copy with these set to zero, which --flush-to OUT writes"
         ),
         evidence={"file": file, **_numbers(count), "count": count.subnormal},
         group=group,

@@ -3,6 +3,7 @@
 import enum
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ _BY_SUFFIX = {
     ".pt": Format.PYTORCH,
     ".pth": Format.PYTORCH,
 }
+_INDEX = re.compile(r"\.(safetensors|bin|pth?)\.index(\.\w+)?\.json$", re.IGNORECASE)
 _MAYBE = (".bin", ".ckpt", ".tar", ".pkl", ".pickle")
 """PyTorch checkpoints go by these, and so does much else."""
 _OTHER_FORMATS = {
@@ -103,8 +105,8 @@ def _by_content(path: Path, head: bytes, claimed: Format | None) -> Format | Non
 
 def _identify(path: Path, relative: Path, *, named: bool) -> Source:
     suffix = path.suffix.lower()
-    claimed = Format.INDEX if ".index." in path.name.lower() and suffix == ".json" else None
-    claimed = claimed or _BY_SUFFIX.get(suffix)
+    is_index = _INDEX.search(path.name) or (named and path.name.lower().endswith(".index.json"))
+    claimed = Format.INDEX if is_index else _BY_SUFFIX.get(suffix)
     try:
         inputs.require(path)
         found = _by_content(path, inputs.first_bytes(path), claimed)

@@ -23,6 +23,8 @@ ONCE_PROXY = "__once_proxy"
 RETURN_NULL = frozenset({"getenv", "secure_getenv"})
 """The verdict is for a plain environment: flushing that a variable must ask for is no fault."""
 
+ALLOCATORS = frozenset({"malloc", "calloc", "_Znwm", "_Znam"})
+
 MODELLED = {*MODE_READERS, *MODE_WRITERS, *KEEP_FLUSH_BITS, *CALLBACKS, ONCE_PROXY, *RETURN_NULL}
 """All of these are taken to return zero."""
 

@@ -9,6 +9,7 @@ from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, exactly
 # Each image gets a span. Nothing lies in the first, so that numbers never look like addresses.
 STACK = SPAN << 15
 """The stack is the span below this address."""
+HEAP = STACK + SPAN
 _IMPORTS = SPAN << 16
 
 

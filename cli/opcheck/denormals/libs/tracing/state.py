@@ -86,7 +86,7 @@ class State:
             self.words[word] = insert(self._word(word), part, 8 * (low - word), 8 * (high - low))
 
     def doubt(self, address: Bits, size: int) -> None:
-        if (start := address.value) is not None and SPAN <= start < STACK:
+        if (start := address.value) is not None and start >= SPAN:
             for word in range(start - start % _WORD, start + size, _WORD):
                 if word in self.words or word < STACK - SPAN:
                     self.words[word] = _doubt(self._word(word))

@@ -9,7 +9,7 @@ from opcheck.denormals.libs.tracing import bits, libc
 from opcheck.denormals.libs.tracing.bits import Bits, exactly
 from opcheck.denormals.libs.tracing.machine import Action, Machine
 from opcheck.denormals.libs.tracing.reach import Code
-from opcheck.denormals.libs.tracing.space import STACK, Space
+from opcheck.denormals.libs.tracing.space import HEAP, STACK, Space
 from opcheck.denormals.libs.tracing.state import Mode, Site, State
 
 STEP_LIMIT = 300_000
@@ -74,9 +74,10 @@ class Tracer:
         self._glanced = 0
         self._changes = 0
         self._idle: Counter[int] = Counter()
+        self._blocks: dict[Site, int] = {}
         self._too_long: set[int] = set()
-        self.lost: list[int] = []
-        """Where a path that may lead to a write of the mode could not be followed."""
+        self.lost = False
+        """Whether a path that may lead to a write of the mode could not be followed."""
 
     def run(self) -> Mode:
         """The mode after every entry has been called in turn."""
@@ -96,6 +97,8 @@ class Tracer:
             return None
         if name in libc.MODELLED:
             return self._call_libc(state, name, site)
+        if name in libc.ALLOCATORS and site and self._code.leads_to_mode(site[-1]):
+            return self._allocate(state, site)
         if not self._space.code(target, 1):
             return self._skip(state, local=False)
         if target in site[::2] or len(site) > 2 * _DEPTH:
@@ -127,6 +130,13 @@ class Tracer:
             state = after
         state.registers = self._preserved(state)
         state[self._machine.result] = exactly(0)
+        return state
+
+    def _allocate(self, state: State, site: Site) -> State:
+        """A block for each site, so that a guard on the heap can be followed to its destructor."""
+        block = self._blocks.setdefault(site, HEAP + (len(self._blocks) << 20))
+        state.registers = self._preserved(state)
+        state[self._machine.result] = exactly(block)
         return state
 
     def _set_mode(self, state: State, value: Bits, site: Site) -> None:
@@ -192,7 +202,7 @@ class Tracer:
             raise TooLongError
         instruction = self._code.instruction(address)
         if instruction is None:
-            return self._lose(state, address)
+            return self._lose(state, address, paths.top)
         effect = self._machine.step(state, instruction)
         site = (*frames, address)
         if effect is None:
@@ -214,7 +224,7 @@ class Tracer:
 
     def _jump(self, state: State, target: int | None, paths: _Paths, site: Site) -> State | None:
         if target is None:
-            return self._lose(state, site[-1])
+            return self._lose(state, site[-1], paths.top)
         if self._is_tail_call(state, target, paths.top, site[-2]):
             pointer, pushed = self._machine.stack_pointer, self._machine.return_address_size
             before = state[pointer]
@@ -234,10 +244,13 @@ class Tracer:
         balanced = state[self._machine.stack_pointer].value == top
         return exact and extent.start == target != entry and balanced
 
-    def _lose(self, state: State, address: int) -> State:
-        """Treat code that cannot be followed as a return."""
+    def _lose(self, state: State, address: int, top: int | None) -> State | None:
+        """Code that cannot be followed counts as a return, unless it may yet restore the mode."""
+        pointer = self._machine.stack_pointer
         if self._code.leads_to_mode(address):
-            self.lost.append(address)
+            self.lost = True
+            if state[pointer].value != top:
+                return None
         state = self._skip(state, local=True)
-        state[self._machine.stack_pointer] = bits.UNKNOWN
+        state[pointer] = bits.UNKNOWN
         return state

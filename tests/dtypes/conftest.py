@@ -17,6 +17,11 @@ json.dump(outputs, open(sys.argv[1], "w"))
 """
 
 
+@pytest.fixture(autouse=True)
+def no_telemetry(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+
+
 def _assert_shows(finding, output):
     got, want = finding["evidence"]["got"], finding["evidence"]["want"]
     context = f"{finding['reproducer']}\nprinted: {output}"

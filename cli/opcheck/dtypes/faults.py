@@ -31,7 +31,7 @@ class Cause:
     severity: Severity | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Fault:
     cause: Cause
     call: Call
@@ -44,6 +44,8 @@ class Fault:
     """Of the element that `got` is."""
     details: tuple[str, ...] = ()
     bits: int | None = None
+    before: Call | None = None
+    """A call on the same model that must come first."""
 
     @property
     def severity(self) -> Severity:

@@ -31,14 +31,10 @@ def _numbers(got: Value, want: Value) -> tuple[str, str]:
     """Both with as few digits as tell them apart."""
 
     def spell(value: Value, digits: int) -> str:
-        whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e20
-        return (
-            f"{value:.0f}"
-            if whole
-            else f"{value:.{digits}g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if not isinstance(value, float):
+            return str(value)
+        whole = 1 <= abs(value) < 1e20 and (value.is_integer() or abs(value) >= 10**digits)
+        return f"{value:.0f}" if whole else f"{value:.{digits}g}"
 
     digits = next((d for d in (6, 9, 12) if spell(got, d - 1) != spell(want, d - 1)), 17)
     return spell(got, digits), spell(want, digits)
@@ -114,7 +110,11 @@ def reproducer(operator: Operator, fault: Fault) -> str:
         # A compiler refuses when it builds the model, not when it runs it.
         display[1:1] = [f"    {line}".rstrip() for line in model.splitlines()]
         model = ""
-    parts = ["\n".join(filter(None, header)), model, "\n".join([script.inputs, *display])]
+    parts = ["\n".join(filter(None, header)), model]
+    if fault.before:
+        earlier = operator.script(fault.before)
+        parts.append(f"{earlier.inputs}\n{earlier.step.expression}  # leaves memory to be reused")
+    parts.append("\n".join([script.inputs, *display]))
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

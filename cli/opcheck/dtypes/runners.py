@@ -18,6 +18,11 @@ from opcheck.guest.channel import Blob
 from opcheck.process import Worker, WorkerLostError
 
 _IMPORT_SECONDS = 300
+_ENVIRONMENT = {
+    # Idle OpenMP threads would otherwise spin between calls, against the process that judges.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 
 Reply = tuple[Mapping[str, Any], Sequence[Blob]]
 
@@ -34,9 +39,7 @@ class Link(Protocol):
 
 class WorkerLink:
     def __init__(self, python: str) -> None:
-        # Idle OpenMP threads would otherwise spin between calls, against the process that judges.
-        env = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}
-        self._worker = Worker("audit", python=python, env=env)
+        self._worker = Worker("audit", python=python, env={**_ENVIRONMENT, **os.environ})
 
     def ask(self, request: dict[str, Any], timeout: float) -> Reply:
         message = self._worker.ask(request, timeout=timeout)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from opcheck.dtypes.formats import abbreviate
 from opcheck.dtypes.operations import Kind
-from opcheck.dtypes.probes.trial import Reading, Trial
+from opcheck.dtypes.probes.samples import Reading
+from opcheck.dtypes.probes.trial import Trial
 from opcheck.report import Matrix, Row, Table
 
 _ORDERS = {"sequential": "seq", "pairwise": "pair", "blocked": "blk", "compensated": "comp"}

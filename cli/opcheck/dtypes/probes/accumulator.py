@@ -15,7 +15,8 @@ from opcheck.dtypes.calls import Layout, Line
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.formats import FLOATS
 from opcheck.dtypes.probes.plans import LARGE, TYPICAL
-from opcheck.dtypes.probes.trial import Reading, Sample, Trial
+from opcheck.dtypes.probes.samples import Reading, Sample
+from opcheck.dtypes.probes.trial import Trial
 
 NARROW_SUM = Cause(rules.NARROW_ACCUMULATOR, "partial sums keep too few bits")
 
@@ -174,6 +175,8 @@ def check_order(trial: Trial) -> None:
             or reading.at_least
             or reading.bits >= _most_visible(trial, TYPICAL)
         ):
+            continue
+        if not trial.is_favoured and reading.layout != trial.layouts[0]:
             continue
         if reading.bits - 1 in _PRECISIONS:
             trial.orders[reading.layout] = "compensated"

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from opcheck.dtypes import faults, rules
-from opcheck.dtypes.calls import WHOLE, Array, Call, Refusal, Result
+from opcheck.dtypes import rules
+from opcheck.dtypes.calls import WHOLE, Array, Call, Layout, Refusal, Result
 from opcheck.dtypes.faults import Cause, Fault, Shows
 from opcheck.dtypes.operations import Core, Kind
 from opcheck.dtypes.probes.trial import Trial
-from opcheck.dtypes.probes.values import dense
+from opcheck.dtypes.probes.values import dense, sparse
 
 ACCEPTED = Cause(rules.AXIS_ACCEPTED, "an axis outside [-rank, rank) is taken", Shows.RETURN)
 WRAPPED = Cause(
@@ -17,6 +17,11 @@ WRAPPED = Cause(
     "a huge axis is taken, as if it were cut to 32 bits",
     Shows.RETURN,
     fix="Check the axis as a 64-bit integer, before any cast to int.",
+)
+NOT_IDENTITY = Cause(
+    rules.WRONG_VALUE,
+    "a reduction over no elements does not give its identity",
+    fix="Write the identity to the result before the loop, not in its first step.",
 )
 REJECTED = Cause(rules.AXIS_REJECTED, "a valid axis is refused", Shows.EXCEPTION)
 
@@ -107,23 +112,29 @@ def _identity(trial: Trial) -> int | None:
     return {Core.SUM: 0, Core.SQUARES: 0, Core.PRODUCT: 1}.get(trial.op.core)
 
 
+def _check_empty(trial: Trial, layout: Layout, shape: tuple[int, ...]) -> None:
+    call, identity = (
+        Call(trial.op, (Array(trial.format.name, shape, (0,)),), layout.axis),
+        _identity(trial),
+    )
+    # A result that is never written then holds this call's, and is the same on every run.
+    before = trial.call(layout, sparse(trial, trial.small)[0], trial.small)
+    if identity is not None:
+        trial.send(before)
+    result = trial.send(call)
+    if not isinstance(result, Result) or not trial.has_shape(call, result) or identity is None:
+        return
+    for i in np.flatnonzero(result.values != identity)[:1]:
+        index, got = (int(i),) * len(result.shape), result.values[i].item()
+        fault = Fault(
+            cause=NOT_IDENTITY, call=call, result=result, index=index, got=got, want=identity
+        )
+        trial.add(replace(fault, before=before))
+
+
 def check_empty_arrays(trial: Trial) -> None:
     """An empty array may be refused. If it is taken, a total over nothing is the identity."""
     for layout in trial.layouts:
-        for shape in dict.fromkeys([layout.shape(0), layout.shape(trial.small, lines=0)]):
-            call = Call(trial.op, (Array(trial.format.name, shape, (0,)),), layout.axis)
-            if call.x.size or not isinstance(result := trial.send(call), Result):
-                continue
-            identity = _identity(trial)
-            if not trial.has_shape(call, result) or identity is None:
-                continue
-            if np.any(result.values != identity):
-                fault = Fault(
-                    cause=faults.WRONG_VALUE,
-                    call=call,
-                    result=result,
-                    index=(int(np.argmax(result.values != identity)),) * len(result.shape),
-                    got=result.values[result.values != identity][0].item(),
-                    want=identity,
-                )
-                trial.add(fault)
+        _check_empty(trial, layout, layout.shape(0))
+        if layout.rank == 2:
+            _check_empty(trial, layout, layout.shape(trial.small, lines=0))

@@ -1,7 +1,5 @@
 """The first calls: does the operator take this dtype, and in which layouts?"""
 
-from contextlib import suppress
-
 from opcheck.dtypes import references
 from opcheck.dtypes.calls import CONTIGUOUS, STRIDED, VECTOR, WHOLE, Layout, Result
 from opcheck.dtypes.operations import Kind
@@ -16,12 +14,18 @@ def check_small_inputs(trial: Trial) -> None:
             _with_axis(trial)
         else:
             _without_axis(trial)
-        if trial.layouts:
+        if trial.layouts or trial.faults:
             return
 
 
 def _answer(trial: Trial, layout: Layout) -> Result | None:
-    outcome = trial.send(dense(trial, layout.shape(trial.small), layout.axis))
+    try:
+        outcome = trial.send(dense(trial, layout.shape(trial.small), layout.axis))
+    except CrashedError as error:
+        # Another layout may work, but each hang costs the whole time limit.
+        if error.hung:
+            raise
+        return None
     return outcome if isinstance(outcome, Result) else None
 
 
@@ -47,9 +51,8 @@ def _without_axis(trial: Trial) -> None:
         _takes(trial, CONTIGUOUS)
         return
     call = dense(trial, CONTIGUOUS.shape(trial.small), CONTIGUOUS.axis)
-    with suppress(CrashedError):
-        result = _answer(trial, CONTIGUOUS)
-        if result is None or result.shape != references.shape_of(call):
-            return
-        if trial.op.kind is Kind.REDUCTION or not trial.mismatch(call, result):
-            trial.layouts.append(CONTIGUOUS)
+    result = _answer(trial, CONTIGUOUS)
+    if result is None or result.shape != references.shape_of(call):
+        return
+    if trial.op.kind is Kind.REDUCTION or not trial.mismatch(call, result):
+        trial.layouts.append(CONTIGUOUS)

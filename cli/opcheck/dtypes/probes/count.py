@@ -13,7 +13,8 @@ from opcheck.dtypes.faults import Cause
 from opcheck.dtypes.formats import FORMATS, Format
 from opcheck.dtypes.operations import Core
 from opcheck.dtypes.probes.plans import LARGE
-from opcheck.dtypes.probes.trial import Sample, Trial
+from opcheck.dtypes.probes.samples import Sample
+from opcheck.dtypes.probes.trial import Trial
 
 NARROW_COUNT = Cause(rules.NARROW_COUNT, "the element count is held in too small a type")
 

@@ -10,7 +10,8 @@ from opcheck.dtypes.calls import STRIDED, Call, Layout, Line
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.operations import Core, Kind
 from opcheck.dtypes.probes.accumulator import only_in
-from opcheck.dtypes.probes.trial import Sample, Trial
+from opcheck.dtypes.probes.samples import Sample
+from opcheck.dtypes.probes.trial import Trial
 from opcheck.dtypes.probes.values import sparse
 from opcheck.report import Severity
 

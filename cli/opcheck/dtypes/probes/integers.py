@@ -8,7 +8,8 @@ from opcheck.dtypes.faults import Cause
 from opcheck.dtypes.formats import FLOATS, FORMATS
 from opcheck.dtypes.operations import Core
 from opcheck.dtypes.probes.plans import LARGE, TYPICAL
-from opcheck.dtypes.probes.trial import Sample, Trial
+from opcheck.dtypes.probes.samples import Sample
+from opcheck.dtypes.probes.trial import Trial
 
 DROPS_FRACTION = Cause(
     rules.INEXACT_INTEGER,

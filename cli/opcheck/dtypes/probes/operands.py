@@ -46,6 +46,7 @@ _APPLY: dict[str, Callable[[Any, Any], Any]] = {
     "mul": operator.mul,
     "div": operator.truediv,
 }
+_NARROW = ("float16", "int8")
 _COMMON_SCALARS = ("float32", "float64", "int32", "int64")
 
 
@@ -198,6 +199,12 @@ def _try_pair(trial: Trial, left: Side, right: Side, found: list[Fault]) -> Faul
     return first
 
 
+def _meets_scalar(trial: Trial, array: Side, scalar: Side) -> bool:
+    if trial.plan.exhaustive:
+        return True
+    return scalar.dtype in _COMMON_SCALARS and (trial.plan.cheap_shapes or array.dtype in _NARROW)
+
+
 def check_pair(trial: Trial, other: str) -> None:
     """The trial's dtype with another, or with Python's "int" or "float", in both orders."""
     mine = Side(trial.format.name, "array")
@@ -208,7 +215,7 @@ def check_pair(trial: Trial, other: str) -> None:
         pairs = [(mine, theirs)] + [
             (array, replace(scalar, form="0-d"))
             for array, scalar in dict.fromkeys([(mine, theirs), (theirs, mine)])
-            if trial.plan.exhaustive or scalar.dtype in _COMMON_SCALARS
+            if _meets_scalar(trial, array, scalar)
         ]
     found: list[Fault] = []
     try:

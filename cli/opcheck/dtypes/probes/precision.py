@@ -15,7 +15,8 @@ from opcheck.dtypes.formats import FLOATS
 from opcheck.dtypes.operations import Core
 from opcheck.dtypes.probes.accumulator import only_in
 from opcheck.dtypes.probes.plans import LARGE, TYPICAL
-from opcheck.dtypes.probes.trial import Sample, Trial
+from opcheck.dtypes.probes.samples import Sample
+from opcheck.dtypes.probes.trial import Trial
 from opcheck.dtypes.probes.values import sparse
 
 OVERFLOWS = Cause(

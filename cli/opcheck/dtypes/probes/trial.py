@@ -3,18 +3,18 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
+from dataclasses import replace
 
 import numpy as np
 
-from opcheck.dtypes import faults, references
+from opcheck.dtypes import faults, references, rules
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.formats import FORMATS, Format
 from opcheck.dtypes.operations import Core, Kind, Parameters
 from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
+from opcheck.dtypes.probes.samples import Reading, Sample
 from opcheck.dtypes.references import Rounding
 from opcheck.dtypes.runners import Pick, Runner
 
@@ -26,55 +26,14 @@ _HANGS_A_PROBE = 3
 class CrashedError(Exception):
     """Ends a probe, since its other inputs would mostly crash the same way."""
 
-
-@dataclass(frozen=True)
-class Sample:
-    """One element of a result, beside the right answer."""
-
-    call: Call
-    result: Result
-    index: tuple[int, ...]
-    got: float
-    want: Decimal
-    allowed: float
-    """The error that rounding explains."""
-
-    @property
-    def error(self) -> float:
-        if not (math.isfinite(self.got) and self.want.is_finite()):
-            return 0 if repr(float(self.got)) == repr(float(self.want)) else math.inf
-        return float(abs(Decimal(self.got) - self.want))
-
-    @property
-    def is_off(self) -> bool:
-        return self.error > self.allowed
-
-    def is_within(self, share: float) -> bool:
-        return self.error <= share * abs(float(self.want))
-
-    def fault(self, cause: Cause, message: str = "", bits: int | None = None) -> Fault:
-        whole = "float" not in self.call.x.dtype and self.want == self.want.to_integral_value()
-        return Fault(
-            cause=cause,
-            call=self.call,
-            result=self.result,
-            index=self.index,
-            got=self.got,
-            want=int(self.want) if whole else float(self.want),
-            message=message,
-            bits=bits,
-        )
+    def __init__(self, hung: bool) -> None:
+        self.hung = hung
 
 
-@dataclass(frozen=True)
-class Reading:
-    """An accumulator as measured in one layout at one size."""
-
-    layout: Layout
-    n: int
-    bits: int
-    at_least: bool
-    """The input's range can show no more."""
+def _kind_of(call: Call) -> tuple[bool, bool]:
+    """Whether the input is empty, and whether the axis is invalid."""
+    rank = len(call.x.shape)
+    return call.x.size == 0, call.axis is not None and not -rank <= call.axis < rank
 
 
 class Trial:
@@ -132,7 +91,7 @@ class Trial:
         try:
             probe(self)
         except CrashedError as error:
-            self._hangs[name] += error.args[0].hung
+            self._hangs[name] += error.hung
 
     def add(self, fault: Fault | None) -> None:
         """Keep the first fault of each cause."""
@@ -148,7 +107,7 @@ class Trial:
         outcome: Outcome = self._runner.run(self.operator.script(call), limit=limit, pick=pick)
         if isinstance(outcome, Crash):
             self._record_crash(call, outcome)
-            raise CrashedError(outcome)
+            raise CrashedError(outcome.hung)
         if isinstance(outcome, Refusal):
             self.refusal = self.refusal or outcome.reason
         return outcome
@@ -157,25 +116,18 @@ class Trial:
         self._crashed = True
         if call.x.size > 64:
             self._crashes_from = call.x.size
-        kind = (call.x.size == 0, call.axis is not None and abs(call.axis) > 2)
-        for known in self.faults:
-            alike = (known.call.x.size == 0, abs(known.call.axis or 0) > 2) == kind
-            if known.cause.rule is faults.DIES.rule and alike:
-                if known.call.x.size <= call.x.size:
-                    return
-                self.faults.remove(known)
-                break
-        cause = faults.HANGS if crash.hung else faults.DIES
-        message = f"the process {crash.cause}"
-        self.faults.append(
-            Fault(
-                cause=cause,
-                call=call,
-                got=crash.cause,
-                want="a result or an exception",
-                message=message,
-            )
-        )
+        # One finding for each kind of input, with the smallest that was seen to crash.
+        known = [
+            fault
+            for fault in self.faults
+            if fault.cause.rule is rules.CRASH and _kind_of(fault.call) == _kind_of(call)
+        ]
+        if known and known[0].call.x.size <= call.x.size:
+            return
+        cause, want = faults.HANGS if crash.hung else faults.DIES, "a result or an exception"
+        fault = Fault(cause=cause, call=call, got=crash.cause, want=want)
+        self.faults = [each for each in self.faults if each not in known]
+        self.faults.append(replace(fault, message=f"the process {crash.cause}"))
 
     def run(self, call: Call, pick: Pick | None = None) -> Result | None:
         """Make an ordinary call. None if it is left out or refused, or its shape is wrong."""

@@ -22,7 +22,8 @@ model = compile_model()"""
 
 
 def _variable(name: str, array: Array) -> str:
-    shape = f"n[-{len(array.shape)}:]" if array.shape else "[]"
+    # A scan over three symbolic dimensions takes seconds to compile.
+    shape = f"n[-{len(array.shape)}:]" if len(array.shape) in (1, 2) else list(array.shape)
     return f'    {name} = relax.Var("{name}", relax.TensorType({shape}, "{array.dtype}"))'
 
 

@@ -17,6 +17,7 @@ from opcheck.sizes.wording import Draft
 _IGNORE = re.compile(rb"(?://|/\*).*?opcheck\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?", re.IGNORECASE)
 _TOKEN = re.compile(r"[\w:]+(?:(?:->|\.)\w+)*|[-+*/<>]+=?|.?")
 _COMMENT = re.compile(r"//.*|/\*.*?\*/")
+_CONSTANT = re.compile(r"\b[A-Z][A-Z\d]*_\w+\b(?!\()|sizeof\([^()]*\)")
 _PER_VALUE = (rules.SIZE_TRUNCATION, rules.UNCHECKED_CAST, rules.FORMAT_WIDTH, rules.BUILD_BREAK)
 _TITLES = {
     rules.SIZE_TRUNCATION: "sizes are cut",
@@ -69,7 +70,8 @@ def _code(place: Place, sources: Sources) -> str:
 
 def _cause(draft: Draft, sources: Sources) -> str:
     """What it may share with other functions: where its value comes from, or its very code."""
-    return f"values from {draft.cause}" if draft.cause else f"each `{_code(draft.place, sources)}`"
+    code = _CONSTANT.sub("…", _code(draft.place, sources))
+    return f"values from {draft.cause}" if draft.cause else f"each `{code}`"
 
 
 def _drafts(results: Sequence[Result]) -> Iterator[_Entry]:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 from opcheck.report import Rule
 from opcheck.sizes import rules
-from opcheck.sizes.records import Analysis, Operation, Sink, Site, Trait, Use
+from opcheck.sizes.records import SIZE_SINKS, Analysis, Operation, Sink, Site, Trait, Use
 from opcheck.sizes.targets import Target
 
 _MAX_HOPS = 8
-_SIZE_SINKS = (Sink.ALLOCATION, Sink.RETURN, Sink.STORE, Sink.ARGUMENT)
 _IN_BUFFER = (Sink.COPY, Sink.INDEX)
 _POSITION = re.compile(r"offs|index|idx|(?:\b|_)(?:at|pos)(?:\b|_)", re.IGNORECASE)
-_NO_SIZE = re.compile(r"hash|seed|rand|crc|checksum", re.IGNORECASE)
+_NO_SIZE = re.compile(r"(?<!ope)(?:hash|seed|rand|crc|checksum)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Links:
         """The uses that `use` comes to. Passing a value to a known function is not one itself."""
         if use.sink is Sink.ARGUMENT and use.link in self._uses:
             for end in self._reached(use.link):
-                if end.sink in _SIZE_SINKS[1:]:
+                if end.sink in SIZE_SINKS[1:]:
                     yield use
                 else:
                     yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place)
@@ -93,12 +92,11 @@ _Ruling = tuple[Rule | None, Use | None]
 
 def _is_no_size(site: Site, use: Use | None) -> bool:
     """A hash or a seed loses its upper bits harmlessly, unless it then sizes something."""
-    if Trait.SCRAMBLED in site.traits:
-        return True
-    names = (site.origin, use.name if use else "")
-    is_allocated = use is not None and use.sink is Sink.ALLOCATION
-    return not is_allocated and any(
-        _NO_SIZE.search(name.rpartition("::")[2]) and "size" not in name for name in names
+    if use is not None and use.sink is Sink.ALLOCATION:
+        return False
+    names = (name.rpartition("::")[2] for name in (site.origin, use.name if use else ""))
+    return Trait.SCRAMBLED in site.traits or any(
+        _NO_SIZE.search(n) and "size" not in n for n in names
     )
 
 
@@ -113,7 +111,7 @@ def _cut(site: Site, uses: list[Use], target: Target) -> _Ruling:
             (
                 use
                 for use in uses
-                if use.sink in _SIZE_SINKS and (use.as_size or use.returned or use.widened)
+                if use.sink in SIZE_SINKS and (use.as_size or use.returned or use.widened)
             ),
             None,
         )
@@ -122,11 +120,11 @@ def _cut(site: Site, uses: list[Use], target: Target) -> _Ruling:
         return None, None
     if is_shared and target.baseline:
         sized = (
-            u for u in uses if u.sink is Sink.ALLOCATION or (u.as_size and u.sink in _SIZE_SINKS)
+            u for u in uses if u.sink is Sink.ALLOCATION or (u.as_size and u.sink in SIZE_SINKS)
         )
         use = next(sized, None)
         return (rules.UNCHECKED_CAST if use and not _is_counter(site) else None), use
-    if first is None or first.sink not in _SIZE_SINKS or _is_counter(site):
+    if first is None or first.sink not in SIZE_SINKS or _is_counter(site):
         return rules.NARROWING, first
     return (
         rules.UNCHECKED_CAST if site.operation is Operation.CAST else rules.SIZE_TRUNCATION,
@@ -147,7 +145,7 @@ def _product(site: Site, uses: list[Use], target: Target) -> _Ruling:
     is_slight = Trait.PRODUCT not in site.traits and min(site.operands) <= 2
     for use in uses:
         is_size = (use.widened and not is_slight) or (use.returned and not is_position)
-        if use.sink is Sink.ALLOCATION or (is_size and use.sink in _SIZE_SINKS):
+        if use.sink is Sink.ALLOCATION or (is_size and use.sink in SIZE_SINKS):
             return rules.SIZE_OVERFLOW, use
     widened = [use for use in uses if use.widened]
     is_count = Trait.PRODUCT in site.traits and Trait.COUNTER not in site.traits
@@ -177,12 +175,13 @@ _RULES: Mapping[Operation, _Judge] = {
 }
 
 _CERTAIN = 20
-_SINK_WEIGHTS = {Sink.ALLOCATION: 6, Sink.RETURN: 4, Sink.STORE: 3, Sink.ARGUMENT: 1}
+_SINK_WEIGHTS = {Sink.ALLOCATION: 6, Sink.RETURN: 4, Sink.STORE: 2, Sink.ARGUMENT: 1}
 _TRAIT_WEIGHTS = {
     # Factors that each look harmless are how sizes really get large.
     Trait.PRODUCT: 2,
     Trait.ACCUMULATED: 4,
     Trait.INPUT: 3,
+    Trait.GIVEN: -6,
     Trait.COUNTER: -3,
     Trait.EVERY_TARGET: -2,
 }

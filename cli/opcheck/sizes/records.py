@@ -25,6 +25,10 @@ class Sink(enum.StrEnum):
     COMPARISON = "comparison"
 
 
+SIZE_SINKS = (Sink.ALLOCATION, Sink.RETURN, Sink.STORE, Sink.ARGUMENT)
+"""Those that take a value as a size, where the others keep within a buffer that exists."""
+
+
 @dataclass(frozen=True)
 class Use:
     sink: Sink
@@ -71,7 +75,9 @@ class Trait(enum.StrEnum):
     ACCUMULATED = "accumulated"
     """A loop multiplies it up, as from the dimensions of a shape."""
     EXTENT = "extent"
-    """A factor of it also measures a buffer that the function works on."""
+    """A factor of it also bounds a loop or indexes memory."""
+    GIVEN = "given"
+    """It, or a factor of it, measures a buffer that the function was given."""
     INTERNAL = "internal"
     """It is a library's own value, not one that the user handed over."""
     INPUT = "input"
@@ -88,6 +94,8 @@ class Site:
     source: str
     """The type before, as the source spells it."""
     destination: str
+    signed: bool = False
+    """Whether the destination is."""
     operands: tuple[int, ...]
     """Values that break it."""
     result: int

@@ -136,8 +136,7 @@ def _cut_fix(site: Site, *, is_cxx: bool) -> str:
         return (
             f"convert each value first, with opcheck::narrow<{site.destination}>() from opcheck.h"
         )
-    is_signed = not re.search(r"(?<!s)size_t|unsigned|uint", site.destination)
-    if Trait.PRODUCT in site.traits and not is_signed:
+    if Trait.PRODUCT in site.traits and not site.signed:
         helper = "opcheck_size_mul()"
     elif is_cxx:
         # The name of a parameter's type, such as Eigen's Index, may not be in scope at the call.
@@ -147,13 +146,13 @@ def _cut_fix(site: Site, *, is_cxx: bool) -> str:
             and " integer" not in site.destination
         )
         usual = (
-            "int" if Trait.EVERY_TARGET in site.traits else "ptrdiff_t" if is_signed else "size_t"
+            "int" if Trait.EVERY_TARGET in site.traits else "ptrdiff_t" if site.signed else "size_t"
         )
         is_known = re.fullmatch(r"(?:unsigned )?(?:int|long)|u?int32_t", site.destination)
         helper = f"opcheck::narrow<{site.destination if is_in_scope or is_known else usual}>()"
     elif Trait.EVERY_TARGET in site.traits or site.destination in ("int", "int32_t"):
         helper = "opcheck_to_int()"
-    elif is_signed:
+    elif site.signed:
         helper = "opcheck_to_ptrdiff()"
     else:
         is_unsigned = site.source.startswith(("u", "size_t"))

@@ -157,7 +157,7 @@ class Caller:
         key = None
         if call.detail.startswith("@") and callees.is_getter(call.detail):
             key = self._tracer.numbering.key(call.detail, *[value.key for value in arguments])
-        result = Value("call", call.bits, (), (self._symbol(frame, call), callee), key)
+        result = Value("call", call.bits, (), (self._symbol(frame, call), callee, arguments), key)
         if call.bits >= 32 and call.detail.startswith("@"):
             name = callee.name if callee else callees.source_name(call.detail)
             result.origin = name, self._program.result_link(call.detail)
@@ -171,6 +171,8 @@ class Caller:
             if name == "memset":
                 tracer.memory.forget(tracer.cells, arguments[0])
             else:
+                length = arguments[2]
+                self._program.copied.add((length.args[0] if length.op == "trunc" else length).key)
                 tracer.memory.copy(tracer.cells, arguments[0], arguments[1])
         elif name == "expect":
             return arguments[0]

@@ -136,3 +136,12 @@ def without(interval: Interval, value: int, bits: int) -> Interval | None:
     low += (low - value) % (1 << bits) == 0
     high -= (high - value) % (1 << bits) == 0
     return wrap(low, high, bits) if low <= high else None
+
+
+def limits_32(signed: bool | None) -> Interval:
+    """Of a 32-bit type. One that is unknown may be either."""
+    return (0 if signed is False else -(1 << 31)), (1 << 31 if signed else 1 << 32) - 1
+
+
+def as_32_bits(number: int, signed: bool | None) -> int:
+    return wrap(number, number, 32)[0] if signed else number % (1 << 32)

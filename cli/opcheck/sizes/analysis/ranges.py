@@ -256,7 +256,7 @@ class Ranges:
         )
 
     def _result(self, call: Value) -> Interval:
-        symbol, function = call.detail
+        symbol, function, _ = call.detail
         if function is None:
             is_length = source_name(symbol) in _LENGTHS
             return (0, intervals.full(call.bits)[1]) if is_length else intervals.full(call.bits)

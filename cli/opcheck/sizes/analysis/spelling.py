@@ -9,11 +9,12 @@ from opcheck.sizes.ir.instructions import ARITHMETIC, Instruction
 from opcheck.sizes.sources import Sources
 
 _TYPE = r"[A-Za-z_][\w:\s]*(?:<[^()]*>)?[\w:\s]*"
-_CASTS = (
+_CAST_HERE = re.compile(rf"\(\s*({_TYPE})\)")
+_CASTS_BEFORE = (
     re.compile(rf"_cast\s*<\s*({_TYPE})>\s*\(\s*$"),
     re.compile(rf"\(\s*({_TYPE})\)[\s(]*$"),
-    re.compile(r"([A-Za-z_][\w:]*)\s*[({]\s*$"),
 )
+_CALL_BEFORE = re.compile(r"([A-Za-z_][\w:]*)\s*[({]\s*$")
 _CAST_MACRO = re.compile(rf"\w+\s*\(\s*({_TYPE}),")
 _UNSIGNED = re.compile(r"unsigned|(?:^|::)(?:size_t|size_type|uint\w*_t)$")
 _SIGNED = re.compile(
@@ -58,18 +59,22 @@ class Spelling:
         return name
 
     def _written(self, event: Event) -> IntegerType | None:
-        """The position of a cast is that of its operand, so the type stands just before it."""
-        before, after = self._sources.around(event.frame.place(event.instruction))
-        matches = [*(pattern.search(before[-200:]) for pattern in _CASTS), _CAST_MACRO.match(after)]
-        for index, match in enumerate(matches):
-            if match:
-                name = " ".join(match[1].split())
-                signed = self._signedness(event.frame, name)
-                # The last two forms are also those of a call.
-                if signed is not None or (index < 2 and name not in ("void", "return")):
-                    known = self._consumer(event.frame, event.instruction)
-                    fallback = known.signed if known else None
-                    return IntegerType(name, fallback if signed is None else signed)
+        """A cast has its own position in C, and that of its operand in C++."""
+        frame = event.frame
+        before, after = self._sources.around(frame.place(event.instruction))
+        casts = [pattern.search(before[-200:]) for pattern in _CASTS_BEFORE]
+        if not frame.function.module.is_cxx:
+            casts = [_CAST_HERE.match(after)]
+        for match in filter(None, casts):
+            name = " ".join(match[1].split())
+            signed = self._signedness(frame, name)
+            if signed is None and (known := self._consumer(frame, event.instruction)):
+                signed = known.signed
+            return IntegerType(name, signed)
+        # These are also the forms of a call, so the name must be known as a type.
+        for match in filter(None, (_CALL_BEFORE.search(before[-200:]), _CAST_MACRO.match(after))):
+            if (signed := self._signedness(frame, match[1].strip())) is not None:
+                return IntegerType(match[1].strip(), signed)
         return None
 
     def _signedness(self, frame: Frame, name: str) -> bool | None:
@@ -101,6 +106,8 @@ class Spelling:
                 return debug.integer(next(iter(debug.signature(function.subprogram)), ""))
             if user.op == "store":
                 return self._pointee(frame, user.operands[1])
+            if user.op in ("phi", "select"):
+                return self._consumer(frame, user)
             if user.op == "alloca":
                 return IntegerType("size_t", signed=False)
             if user.op == "call" and (callee := function.module.functions.get(user.detail)):

@@ -18,15 +18,16 @@ class Value:
     const     the number
     unknown   nothing
     param     (function, index)
-    call      the function, if it is defined here
+    call      (symbol, the function if it is defined here, arguments)
     load      the address
     local     whether the variable is a scalar
     address   the steps from args[0]
     phi       a Merge; the args are the values on its arms
     loop      a Cycle; the args are the value on entry and those on the back edges
-    mark      a flag of Use to set on what passes through
-    overflow  (operation, signed); the flag of an overflow builtin
-    product   nothing; the exact product of its args
+    mark      ("as_size", frame, call, index) or ("returned", frame); its value is its arg's
+    global    the symbol
+    pair      nothing; the result and the flag of an overflow builtin
+    overflow  whether it is signed; that flag
     """
 
     __slots__ = ("args", "bits", "detail", "key", "op", "origin", "users", "uses")
@@ -164,7 +165,7 @@ def unextended(value: Value) -> Value:
 
 def factors(value: Value, limit: int = 12) -> Iterator[Value]:
     value = unextended(value)
-    if value.op in ("mul", "product") and limit > 1:
+    if value.op == "mul" and limit > 1:
         for arg in value.args:
             yield from factors(arg, limit - 2)
     else:

@@ -15,6 +15,8 @@ from opcheck import process
 from opcheck.process.children import Child
 from opcheck.sizes.records import Analysis
 
+_BYTES_PER_PROCESS = 12_000_000
+"""Of IR, after which the process is replaced to get its memory back."""
 _START = "from opcheck.sizes.compiling.analyst import serve; serve()"
 
 
@@ -31,14 +33,15 @@ class AnalysisError(Exception):
 
 
 class Analyst:
-    """Starts on first use, and again after a failure. For one thread."""
+    """Starts on first use, and again after it is closed. For one thread."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._child: Child | None = None
+        self._read = 0
 
     def close(self) -> None:
-        self._child = None
+        self._child, self._read = None, 0
         try:
             self._stack.close()
         except BrokenPipeError:
@@ -63,6 +66,9 @@ class Analyst:
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             self.close()
             raise AnalysisError(process.describe_exit(child.returncode)) from None
+        self._read += job.target.stat().st_size
+        if self._read > _BYTES_PER_PROCESS:
+            self.close()
         if not isinstance(answer, Analysis):
             raise AnalysisError(answer)
         return answer
@@ -84,9 +90,8 @@ def _run(job: Job) -> Analysis | str:
 
 def serve() -> None:
     sys.setrecursionlimit(20_000)
-    # A job's graph is all live until the job ends, so collecting during it is wasted time.
+    # Collecting a job's graph takes a third as long as making it. Ending the process is free.
     gc.disable()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         pickle.dump(_run(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
         sys.stdout.buffer.flush()
-        gc.collect()

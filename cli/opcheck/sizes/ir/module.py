@@ -102,6 +102,10 @@ class Module:
             start = text.find("\ndefine ", end)
 
     @functools.cached_property
+    def is_cxx(self) -> bool:
+        return self.text.find("language: DW_LANG_C_plus_plus", self._metadata_at) >= 0
+
+    @functools.cached_property
     def globals(self) -> dict[str, str]:
         """The text of each definition."""
         return dict(_GLOBAL.findall(self.text, 0, self._code_at))

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from samples import EVERYTHING, finding, rendered, report
 
@@ -80,6 +81,20 @@ def test_mistakes_exit_2(args, cause):
 def test_render_reads_a_pipe(saved):
     run = opcheck("render", "-", "--format", "md", stdin=saved.read_text())
     assert (run.status, run.stdout) == (0, rendered(EVERYTHING, "markdown"))
+
+
+def test_a_config_names_files_in_utf8_whatever_the_locale(tmp_path):
+    np.save(tmp_path / "é.npy", np.ones(1))
+    (tmp_path / "opcheck.toml").write_text('[scan-weights]\npaths = ["é.npy"]', "utf-8")
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert opcheck("scan-weights", cwd=tmp_path, env=env).status == 0
+
+
+def test_output_never_replaces_an_input(saved):
+    before = saved.read_bytes()
+    for command in ("render", "scan-weights"):
+        opcheck(command, saved, "--format", "text", "-o", saved).assert_refused("would overwrite")
+    assert saved.read_bytes() == before
 
 
 def test_colour_is_for_terminals(saved):

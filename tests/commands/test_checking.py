@@ -82,7 +82,7 @@ def test_output_takes_its_format_from_the_suffix_unless_one_is_given(check):
         ("--output absent/a.json", "no folder absent"),
         ("--update-baseline", "needs --baseline"),
         ("--baseline absent.json", "--update-baseline records one"),
-        ("--baseline b.json --update-baseline --output ./b.json", "would overwrite the baseline"),
+        ("--baseline b.json --update-baseline --output ./b.json", "would overwrite b.json"),
     ],
 )
 def test_bad_flags_stop_the_run_before_it_starts(check, args, cause):

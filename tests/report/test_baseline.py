@@ -32,6 +32,10 @@ def test_a_second_copy_is_new():
     assert run([entry()], [entry(), entry()], {"a.cc"}).accepted == (True, False)
 
 
+def test_an_accent_is_the_same_composed_or_not():
+    assert run([entry("e\u0301.cc")], [entry("\xe9.cc")], set()).accepted == (True,)
+
+
 def test_a_fixed_copy_is_stale():
     result = run([entry()] * 3, [entry()], {"a.cc"})
     assert (result.stale, result.updated) == ({entry(): 2}, {entry(): 1})

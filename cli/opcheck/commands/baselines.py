@@ -11,7 +11,7 @@ from opcheck.commands.output import require_writable
 from opcheck.errors import OpcheckError
 from opcheck.render.wording import counted
 from opcheck.report import Finding, Report, Stale, baseline_file
-from opcheck.report.baseline import Baseline, Comparison, Entry, compare
+from opcheck.report.baseline import Baseline, Comparison, Entry, compare, composed
 from opcheck.report.paths import Rebaser, file_finder
 
 _MAX_TWINS = 3
@@ -82,8 +82,8 @@ class BaselineOption:
         if report.interrupted:
             return compare(baseline, found, examined=set())
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
-        checked = set(map(rebase.text, report.checked))
-        examined = {entry for entry in ours if entry.unit in checked}
+        checked = {composed(rebase.text(unit)) for unit in report.checked}
+        examined = {entry for entry in ours if composed(entry.unit) in checked}
         gone = {
             e for e in ours if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)
         }

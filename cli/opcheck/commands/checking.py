@@ -1,7 +1,6 @@
 """Turns a function that returns a Report into a command that prints and gates on it."""
 
 import functools
-import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
@@ -74,8 +73,6 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         **options: Any,
     ) -> int:
         destination = _destination(format_name, output, uncut)
-        if baseline and output and os.path.realpath(baseline) == os.path.realpath(output):
-            raise OpcheckError(f"--output would overwrite the baseline {baseline}")
         accepted = BaselineOption.open(baseline, update_baseline)
         options |= config.overruled(click.get_current_context())
         try:

@@ -182,7 +182,8 @@ def _located(config: Config, parameter: click.Parameter, text: str) -> str:
     """`text`, as seen from the working directory if it is a path."""
 
     def from_here(path: str) -> str:
-        return display_path(config.path.parent / os.path.expanduser(path))
+        native = os.fsdecode(path.encode())  # The locale may not be UTF-8, as the file is.
+        return display_path(config.path.parent / os.path.expanduser(native))
 
     if isinstance(parameter.type, click.Path):
         return text if text == "-" else from_here(text)

@@ -51,6 +51,14 @@ def require_writable(path: Path) -> None:
         raise OpcheckError(f"cannot write {path}: Permission denied")
 
 
+def _refuse_to_overwrite_inputs(output: Path) -> None:
+    target = os.path.realpath(output)
+    for name, value in click.get_current_context().params.items():
+        for path in value if isinstance(value, tuple) else (value,):
+            if name != "output" and isinstance(path, Path) and os.path.realpath(path) == target:
+                raise OpcheckError(f"--output would overwrite {path}, which this run also uses")
+
+
 @dataclass(frozen=True)
 class Destination:
     path: Path | None
@@ -60,8 +68,9 @@ class Destination:
 
     @classmethod
     def open(cls, format_name: str | None, output: Path | None, uncut: bool) -> "Destination":
-        path = None if str(output) == "-" else output
+        path = None if str(output) in ("-", "/dev/stdout") else output
         if path:
+            _refuse_to_overwrite_inputs(path)
             require_writable(path)
         format_name = format_name or (path and render.format_for(path)) or "text"
         screen = Screen(uncut=uncut) if path else terminal.screen(uncut=uncut)

@@ -178,6 +178,8 @@ class Scale:
     def of(cls, rows: Sequence[Row], bars: Bars) -> "Scale":
         values = [v for row in rows if (v := number(row.get(bars.value))) and math.isfinite(v)]
         top, reference = max(values, default=0), bars.reference or 0
+        if bars.unit == "%" and 10 <= top <= 100:
+            return cls(0, 100, logarithmic=False)
         # On a linear axis, a 100× bar would flatten a 2× one to nothing.
         if reference > 0 and top > 20 * reference:
             return cls(reference, top, logarithmic=True)

@@ -1,5 +1,6 @@
 """Which findings are already accepted, and what the baseline should hold after a run."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -32,16 +33,21 @@ class Comparison:
     updated: Baseline
 
 
+def composed(text: str) -> str:
+    """File systems differ on whether é is one character or two."""
+    return unicodedata.normalize("NFC", text)
+
+
 def _identity(entry: Entry) -> Hashable:
-    return entry.command, entry.rule, entry.subject
+    return entry.command, entry.rule, composed(entry.subject)
 
 
 def _identity_in_unit(entry: Entry) -> Hashable:
-    return _identity(entry), entry.unit
+    return _identity(entry), composed(entry.unit)
 
 
 def _identity_in_any_file(entry: Entry) -> Hashable:
-    return entry.command, entry.rule, entry.subject.replace(entry.file, "", 1)
+    return entry.command, entry.rule, composed(entry.subject.replace(entry.file, "", 1))
 
 
 def compare(

@@ -11,7 +11,6 @@ target_link_options(opcheck_preload PRIVATE LINKER:-z,initfirst LINKER:-z,now -s
 add_library(opcheck_visit MODULE visit.c)
 
 foreach(target opcheck_preload opcheck_visit)
-  target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
   target_include_directories(${target} PRIVATE ../include)
   target_link_libraries(${target} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)

@@ -3,6 +3,9 @@
 #ifndef OPCHECK_CONTEXT_H
 #define OPCHECK_CONTEXT_H
 
+/* So each file includes its own header before any of the system's. */
+#define _GNU_SOURCE
+
 #include <signal.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
@@ -63,7 +66,12 @@ static inline uint32_t own_status(void) {
   return (uint32_t)word;
 }
 #else
-#error "only x86-64 and AArch64 are supported"
+/* Not installed for any other target, but it compiles, so that build-check can analyse it. */
+enum { FLAG_DENORMAL = 0, FLAG_UNDERFLOW = 0 };
+uint32_t *saved_control(ucontext_t *context);
+uint32_t *saved_status(ucontext_t *context);
+uintptr_t saved_pc(const ucontext_t *context);
+uint32_t own_status(void);
 #endif
 
 static inline unsigned flag_state(uint32_t status) {
@@ -89,7 +97,8 @@ static inline void set_saved_mode(ucontext_t *context, unsigned mode) {
 }
 
 static inline pid_t thread_id(void) {
-  return (pid_t)syscall(SYS_gettid);
+  int tid = 0;
+  return opcheck_to_int(syscall(SYS_gettid), &tid) ? tid : 0;
 }
 
 /* sigqueue() for one thread of this process. */

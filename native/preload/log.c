@@ -1,11 +1,11 @@
 /* An append-only log in shared memory, so that it survives a crash, _exit and exec, and holds no
  * descriptor that the program could close. */
+#include "preload.h"
+
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-
-#include "preload.h"
 
 shared_log *the_log;
 static uint64_t process;

@@ -1,9 +1,9 @@
 /* Logs the executable mappings, so that addresses can be named after the process has gone.
  * It reads /proc itself, since the loader's functions are not safe in a signal handler. */
+#include "preload.h"
+
 #include <fcntl.h>
 #include <string.h>
-
-#include "preload.h"
 
 enum { RESCAN_PAUSE_NS = 200000000 };
 

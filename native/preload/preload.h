@@ -5,10 +5,10 @@
 #ifndef OPCHECK_PRELOAD_H
 #define OPCHECK_PRELOAD_H
 
+#include "context.h"
+
 #include <stdatomic.h>
 #include <time.h>
-
-#include "context.h"
 
 /* Other models may allocate on first use, which a signal handler must not. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
@@ -27,7 +27,7 @@ typedef enum {
   RECORD_HELLO = 1, /* abilities: a process has loaded the library, or forked */
   RECORD_MAP,       /* start, end, file offset, path: executable memory */
   RECORD_NAME,      /* key, code points: a Python file */
-  RECORD_TICK,      /* tid, state, pc, CPU time, thread name: a sample */
+  RECORD_TICK,      /* tid, state, pc, the process's CPU time, thread name: a sample */
   RECORD_EXIT,      /* the same, as a thread ends */
   RECORD_CENSUS,    /* the same, on request */
   RECORD_TRAP,      /* tid, delay, cost, whether the Python stack is the main thread's, native
@@ -38,8 +38,8 @@ enum { CAN_TICK = 1, CAN_TRAP = 2 };
 
 typedef struct {
   uint64_t capacity; /* In words, as is `used`. */
-  uint64_t mode;
-  uint64_t trapping;
+  _Atomic uint64_t mode;
+  _Atomic uint64_t trapping;
   _Atomic uint64_t used;
   _Atomic uint64_t processes;
   _Atomic uint64_t words[];

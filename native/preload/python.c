@@ -1,8 +1,8 @@
 /* Reads CPython's stack from a signal handler. The public frame API allocates and needs the GIL,
  * so this follows the interpreter's own pointers, and checks each object's type. */
-#include <string.h>
-
 #include "preload.h"
+
+#include <string.h>
 
 /* Byte offsets on 64-bit Linux, from each version's headers. */
 typedef struct {
@@ -85,6 +85,15 @@ static char *top_frame(void *thread) {
   return holder ? follow(holder, at->current_frame) : NULL;
 }
 
+static int line_of(char *frame, char *code) {
+  if (!at->frame_instruction) {
+    return PyFrame_GetLineNumber(frame);
+  }
+  int offset;
+  const ptrdiff_t distance = follow(frame, at->frame_instruction) - (code + at->code_start);
+  return opcheck_to_int(distance, &offset) ? PyCode_Addr2Line(code, offset) : 0;
+}
+
 void python_stack(uint64_t *frames, size_t capacity, volatile size_t *depth, bool *borrowed) {
   if (!at) {
     return;
@@ -103,10 +112,7 @@ void python_stack(uint64_t *frames, size_t capacity, volatile size_t *depth, boo
     if (follow(name, OBJECT_TYPE) != PyUnicode_Type) {
       continue;
     }
-    const int line = at->frame_instruction
-                         ? PyCode_Addr2Line(code, (int)(follow(frame, at->frame_instruction) -
-                                                        code - at->code_start))
-                         : PyFrame_GetLineNumber(frame);
+    const int line = line_of(frame, code);
     if (line > 0) {
       frames[*depth] = (uint64_t)name_key(name) << 32 | (uint32_t)line;
       ++*depth;

@@ -1,11 +1,11 @@
 /* Keeps SIGFPE for the sampler, while the program sees the handler and the mask that it set.
  * A trap with another handler in place, or with the signal blocked, would end the process. */
+#include "preload.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <sched.h>
 #include <setjmp.h>
-
-#include "preload.h"
 
 int (*real_sigmask)(int, const sigset_t *, sigset_t *);
 static int (*real_sigaction)(int, const struct sigaction *, struct sigaction *);

@@ -2,6 +2,8 @@
  *
  * The timers count CPU time. The kernel raises their signal only as a running thread returns to
  * user space, so it never interrupts a system call, and a sleeping thread costs nothing. */
+#include "preload.h"
+
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -9,14 +11,13 @@
 #include <sys/prctl.h>
 #include <threads.h>
 
-#include "preload.h"
-
 /* Just under a 250 Hz kernel's tick, which sets the real pace. */
 enum { TICK_NS = 3000000, MOST_THREADS = 4096, CENSUS_PATIENCE_MS = 2000 };
 
 static pid_t sampled_pid;
 static uint64_t abilities;
-static atomic_bool trapping;
+static atomic_bool given_mode;
+static THREAD_LOCAL bool caught_up;
 static pthread_key_t thread_key;
 static _Atomic pid_t live_threads[MOST_THREADS];
 static THREAD_LOCAL int timer_id = -1;
@@ -34,11 +35,15 @@ bool is_sampled_process(void) {
   return sampled_pid != 0 && sampled_pid == getpid();
 }
 
+static bool is_trapping(void) {
+  return the_log->trapping && (abilities & CAN_TRAP);
+}
+
 static void log_state(record_kind kind, unsigned state, uintptr_t pc) {
   char name[16] = "";
   prctl(PR_GET_NAME, name);
   const uint64_t fields[] = {(uint64_t)thread_id(), state, pc,
-                             nanoseconds(CLOCK_THREAD_CPUTIME_ID)};
+                             nanoseconds(CLOCK_PROCESS_CPUTIME_ID)};
   log_write(kind, fields, COUNT(fields), name, sizeof name);
 }
 
@@ -46,9 +51,14 @@ static void on_tick(ucontext_t *context) {
   if (rehearsing) {
     return;
   }
+  /* A process that a worker started during its imports learns the mode only here. */
+  if (!given_mode && !caught_up && the_log->mode) {
+    set_saved_mode(context, the_log->mode & STATE_MODE);
+    caught_up = true;
+  }
   maps_describe(saved_pc(context), true);
   log_state(RECORD_TICK, saved_state(context), saved_pc(context));
-  if (trapping) {
+  if (is_trapping()) {
     /* A rehearsal: from cold caches a trap takes up to 10 us longer, which would pass for work. */
     sigset_t fpe, before;
     sigemptyset(&fpe);
@@ -73,7 +83,7 @@ static void on_census(ucontext_t *context) {
     *saved_status(context) &= ~(uint32_t)(FLAG_DENORMAL | FLAG_UNDERFLOW);
   }
   log_state(RECORD_CENSUS, saved_state(context), 0);
-  if (trapping) {
+  if (is_trapping()) {
     traps_arm(context, false);
   }
   census.answered = thread_id();
@@ -166,16 +176,16 @@ static void start(char **environment) {
   pthread_atfork(NULL, NULL, after_fork);
   sampled_pid = getpid();
   abilities = traps_work() ? CAN_TRAP : 0;
+  traps_prepare();
   sigset_t all, before;
   sigfillset(&all);
   real_sigmask(SIG_SETMASK, &all, &before);
   abilities |= enrol_thread() ? CAN_TICK : 0;
   log_new_process(abilities);
   real_sigmask(SIG_SETMASK, &before, NULL);
-  opcheck_set_flush_mode((unsigned)the_log->mode);
-  if (the_log->trapping && (abilities & CAN_TRAP)) {
-    traps_prepare();
-    trapping = true;
+  opcheck_set_flush_mode(the_log->mode & STATE_MODE);
+  given_mode = the_log->mode != 0;
+  if (is_trapping()) {
     census.mode = -1;
     take_census_of(thread_id());
   }
@@ -199,14 +209,16 @@ __attribute__((destructor)) static void on_unload(void) {
 }
 
 /* For a worker that has finished its imports: gives every thread `mode` unless that is negative,
- * and logs their states. `begin` lowers their flags. False if the library is not at work. */
+ * and logs their states. `begin` lowers their flags, and passes `mode` and `trap` on to other
+ * processes. False if the library is not at work. */
 EXPORT bool opcheck_preload_census(int mode, bool begin, bool trap) {
   if (!is_sampled_process()) {
     return false;
   }
-  if (trap && (abilities & CAN_TRAP)) {
-    traps_prepare();
-    trapping = true;
+  if (begin) {
+    given_mode = true;
+    the_log->mode = mode < 0 ? 0 : (unsigned)mode;
+    the_log->trapping = trap;
   }
   census.mode = mode;
   census.begin = begin;

@@ -10,7 +10,7 @@
 
 /* MXCSR has six flags, and their masks seven bits higher. The x87 words use the flags' places. */
 enum { WATCHED = FLAG_DENORMAL | FLAG_UNDERFLOW, ALL_FLAGS = 0x3f, MASK_SHIFT = 7 };
-enum { SIMD_EXCEPTION = 19, SINGLE_STEP = 0x100 };
+enum { X87_EXCEPTION = 16, SIMD_EXCEPTION = 19, X87_PENDING = 0x8080, SINGLE_STEP = 0x100 };
 enum { NATIVE_DEPTH = 48, PYTHON_DEPTH = 64, MOST_HARMLESS = 64 };
 
 /* The XSAVE area: where the kernel notes its size, and where the vector registers are. */
@@ -24,6 +24,7 @@ static THREAD_LOCAL struct {
   uint64_t armed_at; /* 0 unless a tick armed it. */
   uint64_t trapped_at, delay, cost;
   unsigned harmless; /* Recent underflows that went all the way to zero. */
+  uint16_t moved;    /* Flags that were put in the x87 status word. */
   greg_t pc, flags;
   sigset_t mask;
   uint64_t flushed_result;
@@ -43,6 +44,7 @@ void traps_arm(ucontext_t *context, bool sampled) {
   }
   /* A trap raises its flag, which must then be undone without losing one that was up before. So
    * those move to the x87 status word, where <fenv.h> also looks for them and clears them. */
+  self.moved |= (uint16_t)(state->mxcsr & watched & ~state->swd);
   state->swd |= (uint16_t)(state->mxcsr & watched);
   state->mxcsr &= ~(watched | watched << MASK_SHIFT);
   self.stage = WAITING;
@@ -214,9 +216,21 @@ bool traps_on_step(ucontext_t *context) {
   return true;
 }
 
+/* Unlike SSE, the x87 unit traps on an old flag once the program unmasks it. */
+static bool move_flags_back(fpregset_t state) {
+  const uint16_t stale = self.moved & state->swd & ~state->cwd;
+  state->swd &= stale ? ~(stale | X87_PENDING) : ~0;
+  state->mxcsr |= stale;
+  self.moved &= ~stale;
+  return stale != 0;
+}
+
 bool traps_on_fault(ucontext_t *context) {
   const uint64_t now = nanoseconds(CLOCK_MONOTONIC);
   const fpregset_t state = context->uc_mcontext.fpregs;
+  if (context->uc_mcontext.gregs[REG_TRAPNO] == X87_EXCEPTION) {
+    return move_flags_back(state);
+  }
   const uint32_t armed = ours(state->mxcsr, state->cwd);
   /* A subnormal operand traps before anything is computed, and so before any underflow. */
   const uint32_t raised = armed & state->mxcsr;

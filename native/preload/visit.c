@@ -1,11 +1,11 @@
 /* Reads and sets the floating-point state of another running thread, by a signal. */
+#include "context.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <time.h>
-
-#include "context.h"
 
 enum { VISIT_GONE = -1, VISIT_NO_ANSWER = -2, VISIT_NO_SIGNAL = -3, PATIENCE_SECONDS = 2 };
 
@@ -106,7 +106,7 @@ EXPORT bool opcheck_take_own_flag(void) {
   const opcheck_control_word cleared = status & ~(uint32_t)FLAG_DENORMAL;
 #if defined(__x86_64__)
   OPCHECK_WRITE_CONTROL(cleared);
-#else
+#elif defined(__aarch64__)
   __asm__ __volatile__("msr fpsr, %0" : : "r"(cleared));
 #endif
   return true;

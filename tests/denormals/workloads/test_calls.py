@@ -102,11 +102,42 @@ def test_a_python_pool_left_out_and_its_repair(bench, marked, traps):
         ("missing.py:f", "no such file"),
         ("os:abort", "SIGABRT"),
         pytest.param("callables.py:generator", "generator", marks=slow),
+        pytest.param("callables.py:runs_out", "ZeroDivisionError", marks=slow),
         pytest.param("math:sqrt", "TypeError", marks=slow),
     ],
 )
 def test_refusals(bench, spec, cause):
     bench(spec).assert_refused(cause)
+
+
+@slow
+@pytest.mark.parametrize(
+    "start",
+    [
+        "def step(): return subprocess.check_output([sys.executable, '-c', WORK])",
+        "child = subprocess.Popen([sys.executable, '-uc', 'while not input():' + WORK], "
+        "stdin=-1, stdout=-1, bufsize=0)\n"
+        "def step(): child.stdin.write(b'\\n'); return child.stdout.readline()\n"
+        "step()",
+    ],
+    ids=["in the call", "in the import"],
+)
+def test_child_processes_are_flushed_and_sampled(bench, tmp_path, traps, start):
+    work = "print(sum(5e-320 * i for i in range(500_000)) * 1e300)"
+    (tmp_path / "parent.py").write_text(f"import subprocess, sys\nWORK = {work!r}\n{start}")
+    run = bench(f"{tmp_path}/parent.py:step")
+    assert run.findings("mode-changed") == []
+    assert run.findings("denormal-exposure")
+    assert run.findings("flush-changes-result")[0]["evidence"]["got"] == 0
+
+
+@slow
+def test_a_file_as_windows_saves_it(bench, tmp_path, cases, marked, traps):
+    copy = tmp_path / "Mes Modèles.PY"
+    copy.write_text((cases / "workloads.py").read_text(), "utf-8-sig", newline="\r\n")
+    finding = bench(f"{copy}:divides_subnormals").findings("denormal-exposure")[0]
+    assert finding["location"]["line"] == marked("workloads.py", "expect: denormal-exposure")
+    assert finding["snippet"].endswith("# expect: denormal-exposure")
 
 
 @slow

@@ -18,6 +18,7 @@ SCENES = [
     "old_style_handler",
     "small_alternate_stack",
     "own_traps",
+    "old_flag",
     "own_faults",
     "dies",
     "blocked",

@@ -84,10 +84,23 @@ def test_rounds_are_paired_and_shuffled():
 @pytest.mark.parametrize(
     ("busy_us", "period_us", "want"), [(10, 100, 0.1), (2, 20, 0.1), (0, 20, 0), (500, 1000, 0.5)]
 )
-def test_a_share_is_not_inflated_by_ticks_just_ahead_of_the_site(busy_us, period_us, want):
+@pytest.mark.parametrize("lag_us", [0, 2])
+def test_a_share_is_true_however_often_the_site_runs(busy_us, period_us, want, lag_us):
     phases = [period_us * (index + 0.5) / 1000 for index in range(1000)]
     waits = [0 if phase < busy_us else period_us - phase for phase in phases]
-    traps = [Trap((0, 1), (3 + wait) * 1e-6, 3e-6, (KERNEL,), (), False) for wait in waits]
+    elsewhere = Address(KERNEL.library, KERNEL.offset + 64)
+    traps = [
+        Trap(
+            (0, 1),
+            (3 + lag_us + wait) * 1e-6,
+            3e-6,
+            (KERNEL,),
+            (),
+            False,
+            elsewhere if wait else KERNEL,
+        )
+        for wait in waits
+    ]
     share = Profile.of([Trace(samples=ticks(1000), traps=traps)]).share(traps)
     assert share.value == pytest.approx(want, abs=0.002)
     assert share.is_rare == (want == 0)

@@ -115,6 +115,7 @@ def test_too_few_runs_and_no_sampling_is_unchecked():
         (["--", "no-such-program"], "cannot run no-such-program"),
         (["--", "sh", "-c", "echo out of cheese >&2; exit 4"], "status 4: out of cheese"),
         (["--timeout", "0.2", "--", "sleep", "60"], "did not finish in 0.2 s"),
+        (["train.py"], "use -- python train.py"),
         (["--call", "a:b", "--", "true"], "give one workload"),
         (["--kernel", "div", "--", "true"], "--kernel goes with the survey"),
         (["--dim", "n=3"], "--dim goes with --onnx"),

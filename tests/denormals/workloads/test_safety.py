@@ -57,6 +57,13 @@ def test_one_run_each(ieee, flushed, differing, matters):
     assert (found.differing, found.matters, found.unstable) == (differing, matters, [])
 
 
+def test_a_filters_tail_matters_but_is_lost_in_the_rounding_of_its_peak():
+    tail = between([f32(1, 1e-30)], [f32(1, 0)])
+    assert (tail.matters, tail.is_visible) == (True, False)
+    assert between([f32(1e-30, 1e-30)], [f32(1e-30, 0)]).is_visible
+    assert between([f32(1, 1e-30)], [f32(1, np.nan)]).is_visible
+
+
 def test_the_evidence():
     found = between([f32(1, 2, 3, 4).reshape(2, 2)], [f32(1, 2.5, np.inf, np.nan).reshape(2, 2)])
     assert (found.total, found.differing, found.new_nan, found.new_inf) == (4, 3, 1, 1)

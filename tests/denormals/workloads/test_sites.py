@@ -56,6 +56,11 @@ def test_a_stripped_program_has_only_its_name(sites, build):
     assert (place.library, place.symbol, place.line) == (str(program), None, None)
 
 
+def test_sources_that_are_elsewhere(sites, build, cases, marked):
+    site = sites(build("habits.c", f"-fdebug-prefix-map={cases}=/gone"), "plain")[0]
+    assert site.place.line == SourceLine("/gone/habits.c", marked("habits.c", "scales"))
+
+
 @pytest.mark.needs("objcopy")
 def test_debug_information_in_another_file(sites, build, line, tmp_path):
     program, debug = shutil.copy(build("habits.c"), tmp_path), tmp_path / "habits.debug"
@@ -108,6 +113,7 @@ def test_the_python_line(sites, tmp_path, python):
     ("symbol", "short"),
     [
         ("ring_down", "ring_down"),
+        ("dsp::ring_down::he68e32bce7c4b575", "dsp::ring_down"),
         ("float dsp::energy<float>(std::vector<float> const&)", "dsp::energy"),
         (
             "at::native::(anonymous namespace)::sqrt_kernel(It&) [clone .isra.0]",

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from opcheck.process import find_interpreter
 from opcheck.progress import Progress
 from opcheck.report import Report, Unchecked, coverage
 from opcheck.report.findings import display_path
+
+_NOT_PROGRAMS = {".py": "-- python {0}, or --call {0}:NAME", ".onnx": "--onnx {0}"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,9 @@ def bench_call(spec: str, settings: Settings) -> Report:
 
 
 def bench_program(argv: Sequence[str], settings: Settings) -> Report:
+    advice = _NOT_PROGRAMS.get(Path(argv[0]).suffix.lower())
+    if advice and not shutil.which(argv[0]):
+        raise OpcheckError(f"{argv[0]} is not a program: use {advice.format(argv[0])}")
     library, stdin = find_library(), read_input()
     program = Program(tuple(argv), library, settings.timeout, stdin or b"")
     notices = ["Nothing came from stdin, so the program's input is empty."] * (stdin is None)

@@ -5,7 +5,7 @@ import enum
 import os
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 MODE_BITS, READ_SUBNORMAL, UNDERFLOWED = 3, 4, 8
 _CAN_TICK, _CAN_TRAP = 1, 2
@@ -48,6 +48,7 @@ class Sample:
     state: int
     code: Address
     cpu_seconds: float
+    """Of the whole process, so far."""
 
     @property
     def mode(self) -> int:
@@ -66,6 +67,8 @@ class Trap:
     """Both stacks are innermost first."""
     borrowed: bool
     """The Python stack is the main thread's, since this thread has none."""
+    tick: Address | None = None
+    """Where the thread's latest tick fell."""
 
 
 @dataclass
@@ -164,13 +167,14 @@ def parse(data: bytes, since: int = 0) -> Trace:
             names[first] = "".join(chr(point) for point in points if 0 < point < 0x110000)
         elif position >= since:
             events.append((kind, process, body))
+    latest: dict[Thread, Address] = {}
     for kind, process, body in events:
         if kind == Kind.TRAP:
             if (trap := _trap(process, body, memories[process], names)).native:
-                trace.traps.append(trap)
+                trace.traps.append(replace(trap, tick=latest.get(trap.thread)))
             continue
         tid, state, pc, cpu, name = _SAMPLE.unpack_from(body)
         name = name.partition(b"\0")[0].decode(errors="replace")
-        code = memories[process].find(pc)
+        code = latest[process, tid] = memories[process].find(pc)
         trace.samples.append(Sample(kind, (process, tid), name, state, code, cpu / 1e9))
     return trace

@@ -5,6 +5,7 @@ import resource
 import select
 import shlex
 import shutil
+import signal
 import stat
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from opcheck import process
-from opcheck.denormals.workloads.log import Thread, Trace
+from opcheck.denormals.workloads.log import Trace
 from opcheck.denormals.workloads.preload import Preload
 from opcheck.denormals.workloads.results import Result
 from opcheck.denormals.workloads.sessions import Session, WorkloadFailedError, timed_out
@@ -31,7 +32,7 @@ def read_input() -> bytes | None:
     """Our stdin, to give to every run. None if it is a pipe with nothing in it yet."""
     try:
         kind = os.fstat(0).st_mode
-        if not (stat.S_ISREG(kind) or stat.S_ISFIFO(kind)):
+        if not (stat.S_ISREG(kind) or stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind)):
             return b""
         if not select.select([0], [], [], _PIPE_PATIENCE_SECONDS)[0]:
             return None
@@ -106,6 +107,8 @@ class _Runs:
             raise timed_out(program.subject, self._mode, program.timeout)
         if done.status:
             how = process.describe_exit(done.status) + _last_words(done.stderr)
+            if done.status == -signal.SIGFPE:
+                how += " (if it works alone, it resets SIGFPE in a way that opcheck cannot follow)"
             raise WorkloadFailedError(program.subject, self._mode, how)
         self._used_seconds += resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
         self._seen_seconds += _seconds_accounted_for(trace)
@@ -126,6 +129,6 @@ class _Runs:
 
 
 def _seconds_accounted_for(trace: Trace) -> float:
-    clocks: dict[Thread, float] = {sample.thread: sample.cpu_seconds for sample in trace.samples}
+    clocks = {sample.thread[0]: sample.cpu_seconds for sample in trace.samples}
     slack = _UNSEEN_SECONDS_A_RUN + _UNSEEN_SECONDS_A_PROCESS * trace.processes
     return sum(clocks.values()) + slack

@@ -32,6 +32,8 @@ class Comparison:
     """The largest finite difference."""
     scale: float = 0.0
     """The largest finite IEEE value in the part that holds it."""
+    relative: float = 0.0
+    """The largest difference beyond subnormal, over the largest IEEE value in its part."""
     example: Example | None = None
     """The worst difference."""
     reshaped: Example | None = None
@@ -47,6 +49,11 @@ class Comparison:
     @property
     def matters(self) -> bool:
         return self.beyond_subnormal > 0 or self.reshaped is not None
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether the change is more than a rounding error of the largest value beside it."""
+        return self.relative > float(_SINGLE.eps) or self.reshaped is not None
 
 
 def _wide(leaf: Leaf) -> Array:
@@ -102,7 +109,9 @@ def _add_values(found: Comparison, ieee: list[Leaf], flushed: list[Leaf]) -> Non
     if not gap.any():
         return
     found.differing += int(np.count_nonzero(gap))
-    found.beyond_subnormal += int(np.count_nonzero(gap > _least_normal(ieee[0])))
+    if (beyond := gap[gap > _least_normal(ieee[0])]).size:
+        found.beyond_subnormal += beyond.size
+        found.relative = max(found.relative, float(beyond.max()) / scale if scale else np.inf)
     found.new_nan += int(np.count_nonzero((gap > 0) & np.isnan(after)))
     found.new_inf += int(np.count_nonzero((gap > 0) & np.isinf(after)))
     if (largest := float(gap[np.isfinite(gap)].max(initial=0))) > found.largest:

@@ -23,7 +23,8 @@ RARE = 0.01
 FEW_TICKS = 60
 
 _GRACE_SECONDS = 5
-_LEAST_WINDOW_SECONDS = 1e-6
+_LEAST_COST_SECONDS, _WINDOW_IN_COSTS = 1e-6, 1.5
+_LOOP_BITS, _HOT_LOOP_TICKS = 4, 10
 _CLEAN_TICKS, _LEAST_TICKS, _MOST_TICKS = 100, 250, 1400
 _STANDARD_ERROR, _RELATIVE_ERROR = 0.008, 0.03
 _BATCH_SECONDS = 0.25
@@ -32,38 +33,55 @@ _BATCH_SECONDS = 0.25
 @dataclass(frozen=True)
 class Share:
     ticks: int
-    prompt: int
-    """Traps within one window of their tick."""
-    near: int
-    """Traps in the window after that."""
+    busy: int
+    """The ticks that fell in the place while it was busy with subnormals."""
+    doubt: float
+    """The standard deviation that `busy` would have if it were truly 0."""
 
     @property
     def value(self) -> float:
-        # A tick just ahead of the busy code also traps promptly. As many fall one window earlier.
-        return max(0, self.prompt - self.near) / self.ticks if self.ticks else 0.0
+        return min(1.0, self.busy / self.ticks) if self.ticks else 0.0
 
     @property
     def is_rare(self) -> bool:
-        """Also if chance alone could have put this many more in the first window."""
-        excess = self.prompt - self.near
-        return self.value < RARE or excess < max(3, 3 * math.sqrt(2 * self.near))
+        return self.value < RARE or self.busy < max(3, 3 * self.doubt)
 
 
 @dataclass(frozen=True)
 class Profile:
     ticks: int
     cost: float
-    """What a trap itself takes. Its jitter is smaller, so it also serves as the window."""
+    """What a trap itself takes, which also sets the scale of its jitter."""
 
     @classmethod
     def of(cls, traces: Sequence[Trace]) -> "Profile":
         costs = [trap.cost for trace in traces for trap in trace.traps]
-        cost = max(_LEAST_WINDOW_SECONDS, statistics.median(costs or [0]))
+        cost = max(_LEAST_COST_SECONDS, statistics.median(costs or [0]))
         return cls(sum(len(working_ticks(trace)) for trace in traces), cost)
 
+    def window(self, trap: Trap) -> int | None:
+        """0 for a prompt trap, 1 for one in the equal span of time after that, and so on."""
+        if trap.delay is None:
+            return None
+        return max(0, int((trap.delay / self.cost - 1) / _WINDOW_IN_COSTS))
+
     def share(self, traps: Iterable[Trap]) -> Share:
-        waits = [trap.delay / self.cost - 1 for trap in traps if trap.delay is not None]
-        return Share(self.ticks, sum(w <= 1 for w in waits), sum(1 < w <= 2 for w in waits))
+        """A tick that falls just ahead of the place also traps promptly. As many fall one window
+        earlier, so those are taken off. Cold caches delay every trap a little, and too many would
+        then come off: so each hot loop that the ticks fell in is settled on its own."""
+        loops: dict[object, Counter[int]] = {}
+        for trap in traps:
+            if (window := self.window(trap)) in (0, 1):
+                loop = trap.tick and (trap.tick.library, trap.tick.offset >> _LOOP_BITS)
+                loops.setdefault(loop, Counter())[window] += 1
+        hot = [loop for loop in loops.values() if loop.total() >= _HOT_LOOP_TICKS]
+        rest = sum(
+            (loop for loop in loops.values() if loop.total() < _HOT_LOOP_TICKS), Counter[int]()
+        )
+        counted = [loop for loop in hot if loop[0] - loop[1] > 2 * math.sqrt(2 * loop[1])]
+        counted += [rest] if rest[0] > rest[1] else []
+        total = sum(counted, Counter[int]())
+        return Share(self.ticks, total[0] - total[1], math.sqrt(2 * total[1]))
 
 
 def is_precise(traces: Sequence[Trace]) -> bool:
@@ -74,7 +92,7 @@ def is_precise(traces: Sequence[Trace]) -> bool:
     prompt = Counter(
         (trap.native[0].library, trap.native[0].offset >> 8, trap.python[:1])
         for trap in traps
-        if profile.share([trap]).prompt
+        if profile.window(trap) == 0
     )
     shares = [min(1, count / profile.ticks) for count in prompt.values()]
     return all(

@@ -91,8 +91,12 @@ class _Namer:
     def place(self, trap: Trap) -> Place:
         code = trap.native[0]
         symbol = self._symbolizer.symbol(code)
-        native = self._native_line(trap.native)
-        return Place(code.library, symbol, native, _python_line(trap.python))
+        native, python = self._native_line(trap.native), _python_line(trap.python)
+        if not (native or python) and is_own(code.library):
+            # It was built elsewhere, or its sources have moved.
+            lines = self._symbolizer.lines(code)
+            native = next((line for line in lines if not _INSTALLED.search(line.path)), None)
+        return Place(code.library, symbol, native, python)
 
 
 def _gather(traps: Sequence[Trap], namer: _Namer) -> dict[Place, list[Trap]]:

@@ -55,7 +55,7 @@ class Study:
     def exposure(self) -> float:
         """The share of the CPU time in code that is busy with subnormals."""
         traps = (trap for trace in self.sampled for trap in trace.traps)
-        return min(1.0, Profile.of(self.sampled).share(traps).value)
+        return Profile.of(self.sampled).share(traps).value
 
 
 def _compare_results(study: Study, timed: Experiment, workload: Workload) -> None:
@@ -90,8 +90,8 @@ def _time(study: Study, workload: Workload, limit: Limit, progress: Progress) ->
     except WorkloadFailedError as failure:
         if failure.mode == IEEE:
             raise
-        # It may only be that no second run works, or that it fails now and then.
-        replay(workload, IEEE, [1])
+        # It may only be that this many runs never work, or that it fails now and then.
+        replay(workload, IEEE, failure.schedule)
         try:
             replay(workload, FLUSHED, failure.schedule)
         except WorkloadFailedError:

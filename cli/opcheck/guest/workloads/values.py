@@ -13,6 +13,9 @@ Leaf = tuple[dict[str, Any], bytes]
 def _array(name: str, value: Any) -> Iterator[Leaf]:
     import numpy as np
 
+    # numpy would walk anything with a length, such as a whole data set.
+    if not hasattr(value, "__array__"):
+        value = memoryview(value)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         value = value.detach().cpu()
@@ -27,8 +30,6 @@ def _array(name: str, value: Any) -> Iterator[Leaf]:
     elif array.dtype.names:
         for field in array.dtype.names:
             yield from _array(f"{name}[{field!r}]", array[field])
-    elif array.dtype.kind == "O" and array.ndim == 0:
-        raise TypeError
     else:
         yield from flatten(array.tolist(), name, _DEEPEST - array.ndim - 1)
 
@@ -61,6 +62,8 @@ def flatten(value: Any, name: str = "result", depth: int = 0) -> Iterator[Leaf]:
         yield _floats(name, [value], [])
     elif isinstance(value, (list, tuple)) and value and all(type(x) is float for x in value):
         yield _floats(name, value, [len(value)])
+    elif isinstance(value, (list, tuple)) and value and all(type(x) is int for x in value):
+        yield {"name": name, "stream": True}, "\n".join(map(hex, value)).encode()
     elif isinstance(value, (bytes, bytearray)):
         yield {"name": name, "stream": True}, bytes(value)
     elif isinstance(value, (str, numbers.Integral)):

@@ -73,6 +73,11 @@ def flushes_all_threads():
         other.result()
 
 
+def runs_out():
+    CALLS.append(None)
+    return 1 / max(0, 5 - len(CALLS))
+
+
 def raises():
     raise ValueError("no good")
 

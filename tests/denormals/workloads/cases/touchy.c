@@ -89,6 +89,13 @@ static void own_traps(void) {
   TRY((feenableexcept(FE_UNDERFLOW), sink = small * small));
 }
 
+static void old_flag(void) {
+  volatile long double wide = 3;
+  work(NULL);
+  feenableexcept(FE_UNDERFLOW);
+  printf("%Lg %d\n", wide / 2, fetestexcept(FE_UNDERFLOW) != 0);
+}
+
 static void own_faults(void) {
   catch(SIGSEGV, 0);
   catch(SIGTRAP, 0);
@@ -271,7 +278,7 @@ int main(int argc, char **argv) {
       SCENE(dies),        SCENE(blocked),           SCENE(system_calls),
       SCENE(keeps_errno), SCENE(closes_everything), SCENE(wrong_unwind_table),
       SCENE(flags),       SCENE(accumulates),       SCENE(forks),
-      SCENE(odd_threads),
+      SCENE(odd_threads), SCENE(old_flag),
   };
   for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++) {
     if (strcmp(argv[1], scenes[i].name) == 0) {

@@ -1,8 +1,8 @@
-"""Shortens C++ names, which run to thousands of characters, to what a person would call them."""
+"""Shortens C++ and Rust names, which run to thousands of characters, to what a person would call them."""
 
 import re
 
-_NOISE = re.compile(r"\(anonymous namespace\)::|\s*\[(clone |abi:)[^\]]*\]")
+_NOISE = re.compile(r"\(anonymous namespace\)::|\s*\[(clone |abi:)[^\]]*\]|::h[0-9a-f]{16}$")
 _LAMBDA = re.compile(r"\)( const)?::\{lambda")
 _OPENERS, _CLOSERS = "<({", ">)}"
 

@@ -14,6 +14,8 @@ from opcheck.denormals.workloads.study import Study
 from opcheck.report import Bars, Finding, Location, Row, Severity, Table, Unchecked
 from opcheck.report.findings import display_path
 
+_LONGEST_NAME = 28
+
 
 def _snippet(source: SourceLine) -> str | None:
     try:
@@ -31,7 +33,7 @@ def locate(site: Site | None) -> tuple[Location | None, str | None]:
 
 
 def fix_for(study: Study, site: Site | None) -> str:
-    if study.flush_failure or study.comparison.matters:
+    if study.flush_failure or study.comparison.is_visible:
         return fixes.UNSAFE_TO_FLUSH
     stack = fixes.stack_of_site(site) if site else fixes.stack_of_traces(study.as_shipped)
     return stack.switch
@@ -43,7 +45,9 @@ def _shown(line: SourceLine) -> str:
 
 def _name(site: Site) -> str:
     symbol = site.place.symbol
-    return short_symbol(symbol).rpartition("::")[2] if symbol else library_name(site.place.library)
+    name = short_symbol(symbol).rpartition("::")[2] if symbol else library_name(site.place.library)
+    # Generated names, such as Cython's, say most at their end.
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
 
 
 def _code(site: Site) -> str:
@@ -55,7 +59,8 @@ def _details(site: Site) -> Iterator[str]:
     place = site.place
     offset = f" at offset {site.offset:#x}" if place.library and not place.symbol else ""
     source = f", {_shown(site.source)}" if site.source and site.source != place.line else ""
-    yield f"in {_code(site)}{offset}{source}"
+    if place.library:
+        yield f"in {_code(site)}{offset}{source}"
     if place.native and place.python:
         yield f"called from {_shown(place.python)}"
     elif place.python and site.through and site.through != place.python:
@@ -65,7 +70,7 @@ def _details(site: Site) -> Iterator[str]:
 
 
 def _finding(subject: str, study: Study, site: Site) -> Finding:
-    place, share = site.place, min(1.0, site.share.value)
+    place, share = site.place, site.share.value
     location, snippet = locate(site)
     if site.is_rare:
         message, group = f"{_name(site)} rarely meets subnormals", "rare subnormals"
@@ -103,7 +108,7 @@ def _table(sites: list[Site], ticks: int) -> Table:
             "line": _shown(site.place.line) if site.place.line else None,
             "code": _name(site),
             "library": library_name(site.place.library),
-            "percent": 100 * min(1.0, site.share.value),
+            "percent": 100 * site.share.value,
         }
         for site in sites
     )

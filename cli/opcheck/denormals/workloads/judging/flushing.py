@@ -13,7 +13,7 @@ from opcheck.kernels.modes import MODES
 from opcheck.report import Finding, Severity, Value
 
 _FIX = "keep IEEE mode for the code that needs these values, or rescale so that they stay normal"
-_UNSAFE = "Flushing changes its result."
+_FIX_IF_SLIGHT = "flush anyway if only the absolute error matters, as in audio; if not, " + _FIX
 
 
 def _value(value: float | str) -> str:
@@ -24,7 +24,8 @@ def _details(found: Comparison, calls: int) -> Iterator[str]:
     for example in filter(None, (found.example, found.reshaped)):
         yield f"{example.place} goes from {_value(example.ieee)} to {_value(example.flushed)}"
     if found.new_nan or found.new_inf:
-        yield f"{found.new_nan:,} become NaN and {found.new_inf:,} infinite"
+        counts = {"NaN": found.new_nan, "infinity": found.new_inf}
+        yield "new " + ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)
     if found.largest:
         yield f"the largest difference is {found.largest:.3g}, in values of up to {found.scale:.3g}"
     if calls > 1:
@@ -35,12 +36,13 @@ def _finding(
     subject: str, study: Study, message: str, *, matters: bool, evidence: dict[str, Value]
 ) -> Finding:
     location, snippet = exposure.locate(study.sites[0] if study.sites and matters else None)
+    fix = _FIX if study.flush_failure or study.comparison.is_visible else _FIX_IF_SLIGHT
     return Finding(
         rule=FLUSH_CHANGES_RESULT.name,
         severity=FLUSH_CHANGES_RESULT.severity if matters else Severity.NOTE,
         subject=subject,
         message=message,
-        fix=_FIX if matters else "none is needed, unless the result must match bit for bit",
+        fix=fix if matters else "none is needed, unless the result must match bit for bit",
         details=tuple(_details(study.comparison, study.compared_after)),
         location=location,
         snippet=snippet,
@@ -85,8 +87,10 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
         answer.limits.append((found.unstable[0] + more, reason))
     if found.changed:
         answer.findings.append(_changed(subject, study))
-    if found.matters:
-        answer.sentence = _UNSAFE
+    if found.is_visible:
+        answer.sentence = "Flushing changes its result."
+    elif found.matters:
+        answer.sentence = "Flushing changes its result, by less than its largest values round by."
     elif found.unstable:
         answer.sentence = "Its result differs from itself between runs; flushing shows no more."
     elif found.changed:

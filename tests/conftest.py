@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from harness import is_present
+
+# Otherwise importing onnxruntime starts an uploader.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

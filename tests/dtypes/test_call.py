@@ -174,3 +174,16 @@ def test_the_example_fails_and_its_repair_passes():
 )
 def test_bad_input_is_refused(arguments, cause):
     opcheck("dtype-audit", *arguments.split(), cwd=CASES).assert_refused(cause)
+
+
+@pytest.mark.slow
+def test_a_slow_operator_that_runs_out_of_time_has_not_hung(tmp_path):
+    source = """
+        import time
+        def f(x):
+            time.sleep(600 if x.size > 60000 else 0.01 * (x.size >= 4096))
+            return x.sum()
+    """
+    run = audit(f"{write(tmp_path / 'a.py', source)}:f", "sum", "f64", "--timeout=3")
+    assert run.status == 0
+    assert "too slow for 65,536 elements" in run.table("coverage")[0]["reason"]

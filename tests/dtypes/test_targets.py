@@ -184,3 +184,14 @@ def test_a_model_encoded_without_onnx_is_the_one_in_its_text():
     )
     feed = {"x": np.float32([[1, -1]]), "w": np.float32([1, 2])}
     assert onnxruntime.InferenceSession(model.encode()).run(None, feed)[0].tolist() == [[0.5, -1]]
+
+
+@pytest.mark.slow
+@pytest.mark.needs("onnxruntime")
+def test_onnxruntime_needs_no_onnx_package(tmp_path, assert_reproduced):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['onnx'] = None")
+    arguments = ("ort", "--op", "sum", "--op", "softmax", "--dtype", "int64", "--dtype", "f64")
+    findings = check("dtype-audit", *arguments, env={"PYTHONPATH": str(tmp_path)}).findings()
+    assert {finding["rule"] for finding in findings} == {"inexact-integer", "axis-accepted"}
+    assert not any("import onnx\n" in finding["reproducer"] for finding in findings)
+    assert_reproduced(findings)

@@ -148,6 +148,10 @@ class Layout:
     rank: int
     axis: int | None
 
+    @property
+    def described(self) -> str:
+        return "a whole array" if self.rank == 1 else f"a {self.name} axis"
+
     def shape(self, n: int, lines: int = 2) -> tuple[int, ...]:
         if self.rank == 1:
             return (n,)

@@ -57,7 +57,7 @@ def _evidence_line(fault: Fault) -> str:
         return f"input of shape {call.x.shape} raises {fault.got}"
     if shows is Shows.RETURN and fault.result:
         return f"input of shape {call.x.shape} gives a result of shape {fault.result.shape}"
-    return f"input: {given}"
+    return f"the input is {given}"
 
 
 def _swapped(expression: str) -> str:
@@ -145,7 +145,7 @@ def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
     message = fault.message or title
     if definition:
         # The location takes the subject's place on the page.
-        message = f"{subject.rpartition(':')[2]}: {message}"
+        details = (f"{subject.rpartition(':')[2]}: {details[0]}", *details[1:])
     return Finding(
         rule=cause.rule.name,
         severity=fault.severity,

@@ -10,6 +10,17 @@ from opcheck.report import Matrix, Row, Table
 
 _ORDERS = {"sequential": "seq", "pairwise": "pair", "blocked": "blk", "compensated": "comp"}
 _ABSENT = "–"
+_LEGEND = {
+    "/": "a/b: it depends on the axis, strided last",
+    "<": "<n: fewer than n bits",
+    "+": "n+: n bits or more",
+    "seq": "seq: one by one",
+    "ln": "8ln: 8 lanes",
+    "blk": "blk: in blocks",
+    "pair": "pair: pairwise",
+    "comp": "comp: compensated",
+    _ABSENT: f"{_ABSENT}: not offered",
+}
 _GLANCE = 24
 
 
@@ -75,13 +86,14 @@ def _matrices(trials: Sequence[Trial], title: str, several: bool) -> Iterator[Ta
     integers = tuple(_row(trial, brief=several) for trial in trials if not trial.format.is_float)
     rows, column = (("op", "dtype"), "target") if several else (("op",), "dtype")
     chart = Matrix(rows=rows, column=column, cell="cell", heat="status")
-    what = "accumulator bits, or the result's dtype"
-    caption = "24/11 means that it depends on the axis; the strided one is last."
-    if not several:
-        what = "result dtype, accumulator bits, order"
-        caption += " seq: one by one, 8ln: 8 lanes, blk: blocks, pair: pairwise, comp: compensated."
-    if not any(row["bits"] for row in floats):
-        what, caption = "result dtype", ""
+    what = (
+        "accumulator bits, or else result dtype"
+        if several
+        else "result dtype, accumulator bits, order"
+    )
+    what = what if any(row["bits"] for row in floats) else "result dtype"
+    cells = " ".join(str(row["cell"]) for row in floats)
+    caption = "; ".join(meaning for mark, meaning in _LEGEND.items() if mark in cells)
     yield Table("matrix", f"{title}: {what}", floats, chart, caption)
     long = several and len({(row["op"], row["dtype"]) for row in integers}) > _GLANCE
     yield Table("integers", f"{title}: result dtype for integers", integers, chart, detail=long)

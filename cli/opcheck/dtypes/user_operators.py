@@ -45,7 +45,7 @@ def _audit(operator: Operator, runner: Runner, scope: Scope) -> Campaign:
         return Campaign(title, tuple(trials), (*missing, *gaps(trials)))
 
     # The user named these dtypes, or nothing at all worked, so silence would mislead.
-    reasons = {t.format.name: f"it raised on every input: {t.refusal}" for t in refused}
+    reasons = {t.format.name: f"every call failed: {t.refusal}" for t in refused}
     if scope.dtypes:
         unchecked = [*missing, *((unit_of(operator, d), why) for d, why in reasons.items())]
     else:

@@ -298,6 +298,11 @@ def mean_by_a_single_reciprocal(x, axis):
     return x.sum(axis) * float(np.float32(1) / np.float32(count(x, axis)))
 
 
+@expect("sum", "float32", "result-dtype")
+def sum_returned_in_half(x, axis):
+    return np.ascontiguousarray(lines(x, axis)).sum(-1).astype(np.float16)
+
+
 @expect("norm", "float16", "narrow-accumulator")
 def norm_squaring_in_half(x, axis):
     return np.sqrt(wide(x * x).sum(axis)).astype(x.dtype)

@@ -144,8 +144,7 @@ def only_in(trial: Trial, failing: list[Layout]) -> tuple[str, ...]:
     """A line that names the failing layouts, if some others are sound."""
     if len(failing) == len(trial.layouts):
         return ()
-    words = {"whole": "of a whole array", "contiguous": "along a contiguous axis"}
-    return ("only " + " and ".join(words.get(x.name, "along a strided axis") for x in failing),)
+    return (f"only for {' and '.join(layout.described for layout in failing)}",)
 
 
 def _lost_terms(trial: Trial, layout: Layout, n: int, bits: int) -> float | None:

@@ -15,7 +15,11 @@ def check_small_inputs(trial: Trial) -> None:
         else:
             _without_axis(trial)
         if trial.layouts or trial.faults:
-            return
+            break
+    if trial.operator.is_users and trial.operator.takes_axis and trial.layouts and not trial.faults:
+        ranks = {layout.rank for layout in trial.layouts}
+        for rank in {1, 2} - ranks:
+            trial.gaps[f"arrays of rank {rank}"] = f"refused: {trial.refusal}"
 
 
 def _answer(trial: Trial, layout: Layout) -> Result | None:

@@ -26,7 +26,8 @@ _CANCELLATION_LIMIT = 1e-2
 
 
 def _can_grow(trial: Trial, layout: Layout) -> bool:
-    bits = [each.bits for each in trial.readings if each.layout == layout and not each.at_least]
+    readings = (each for each in trial.readings if each.layout == layout)
+    bits = [each.bits for each in readings if not each.at_least or each.bits >= 24]
     if trial.op.core is not Core.SUM:
         return trial.kept_bits is None and not trial.format.is_half
     # 2^24 roundings of 2^-36 each cannot add up to 0.1%. Below 24 bits the width is the fault.
@@ -45,7 +46,7 @@ def _grown(trial: Trial, layout: Layout) -> Sample | None:
         sample = trial.sample(layout, line, n, lines)
         if sample is None:
             return None
-        if not sample.is_within(_GROWTH_LIMIT + 2 * trial.format.roundoff):
+        if not sample.is_within(_GROWTH_LIMIT + 2 * trial.rounding(sample.result).stored):
             control = trial.sample(layout, sparse(trial, n)[0], n, lines)
             if control and not control.is_within(0.1):
                 trial.add(control.fault(faults.WRONG_VALUE))

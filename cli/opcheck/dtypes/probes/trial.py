@@ -10,7 +10,7 @@ import numpy as np
 from opcheck.dtypes import faults, references, rules
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
 from opcheck.dtypes.faults import Cause, Fault
-from opcheck.dtypes.formats import FORMATS, Format
+from opcheck.dtypes.formats import FLOATS, FORMATS, Format
 from opcheck.dtypes.operations import Core, Kind, Parameters
 from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
@@ -46,7 +46,7 @@ class Trial:
         self._hangs = hangs
         self._pace: dict[tuple[int, int | None], float] = {}
         self._crashed = False
-        self._crashes_from = math.inf
+        self._too_large = math.inf
 
         self.layouts: list[Layout] = []
         self.small = 4
@@ -106,7 +106,12 @@ class Trial:
         limit = max(call.x.size, 64)
         outcome: Outcome = self._runner.run(self.operator.script(call), limit=limit, pick=pick)
         if isinstance(outcome, Crash):
-            self._record_crash(call, outcome)
+            # A call that was expected to be slow has only been slower, as on a busy machine.
+            if outcome.hung and self._expected_seconds(call) > self._runner.timeout / 50:
+                self._leave_out(call)
+                self._too_large = call.x.size
+            else:
+                self._record_crash(call, outcome)
             raise CrashedError(outcome.hung)
         if isinstance(outcome, Refusal):
             self.refusal = self.refusal or outcome.reason
@@ -115,7 +120,7 @@ class Trial:
     def _record_crash(self, call: Call, crash: Crash) -> None:
         self._crashed = True
         if call.x.size > 64:
-            self._crashes_from = call.x.size
+            self._too_large = call.x.size
         # One finding for each kind of input, with the smallest that was seen to crash.
         known = [
             fault
@@ -131,7 +136,11 @@ class Trial:
 
     def run(self, call: Call, pick: Pick | None = None) -> Result | None:
         """Make an ordinary call. None if it is left out or refused, or its shape is wrong."""
-        if call.x.size >= self._crashes_from or self._is_too_slow(call):
+        if call.x.size >= self._too_large:
+            return None
+        # A loop in Python is not a hang, so sizes that could reach the time limit are left out.
+        if self.operator.is_users and self._expected_seconds(call) > self._runner.timeout / 4:
+            self._leave_out(call)
             return None
         outcome = self.send(call, pick)
         if isinstance(outcome, Refusal):
@@ -143,14 +152,12 @@ class Trial:
             self._pace[key] = min(pace, self._pace.get(key, pace))
         return outcome if self.accept(call, outcome) else None
 
-    def _is_too_slow(self, call: Call) -> bool:
-        """A loop in Python is not a hang, so sizes that could reach the time limit are left out."""
-        seconds = call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)
-        if not self.operator.is_users or seconds < self._runner.timeout / 4:
-            return False
+    def _expected_seconds(self, call: Call) -> float:
+        return call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)
+
+    def _leave_out(self, call: Call) -> None:
         why = f"too slow for {call.x.size:,} elements or more; a longer --timeout includes them"
         self.gaps.setdefault("large inputs", why)
-        return True
 
     def accept(self, call: Call, result: Result) -> bool:
         """Record a result's dtype and any fault in it. True if its shape is right."""
@@ -220,6 +227,9 @@ class Trial:
         if result is None:
             return None
         want, scale = references.of_line(self.op, line, n, self.operator.parameters)
+        narrower = FLOATS.get(result.dtype or "")
+        if narrower and not narrower.spans(float(want)):
+            return None
         allowed = self.rounding(result).bound(self.op, n, float(want), scale)
         if coarse := self._single_eps():
             allowed += abs(float(references.of_line(self.op, line, n, coarse)[0] - want))

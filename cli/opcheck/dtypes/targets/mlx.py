@@ -7,7 +7,7 @@ _SAME_NAME = ("sum", "mean", "prod", "cumsum", "cumprod", "min", "max", "softmax
 
 TARGET = Target(
     name="mlx",
-    module="mlx",
+    module="mlx.core",
     imports="import mlx.core as mx",
     version="mx.__version__",
     tensor="mx.array({x}, mx.{dtype})",

@@ -22,6 +22,8 @@ TARGET = Target(
         "var": "tf.math.reduce_variance(x{along})",
         "cumsum": "tf.math.cumsum(x{along})",
         "cumprod": "tf.math.cumprod(x{along})",
+        "nansum": "tf.experimental.numpy.nansum(x{along})",
+        "nanmean": "tf.experimental.numpy.nanmean(x{along})",
         "softmax": "tf.nn.softmax(x{along})",
         "norm": "tf.norm(x{along})",
         "layer_norm": "tf.keras.ops.layer_normalization(x, weight, bias, epsilon={eps})",

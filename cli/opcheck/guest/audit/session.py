@@ -35,8 +35,8 @@ def _is_installed(module: str) -> bool:
         spec = importlib.util.find_spec(module)
     except (ImportError, ValueError):
         return False
-    # A bare folder of that name counts as a package, but mlx really is one.
-    return spec is not None and (module != "mlx" or _is_installed("mlx.core"))
+    # Any folder of that name would count as a package without an origin.
+    return spec is not None and spec.origin is not None
 
 
 class Session:

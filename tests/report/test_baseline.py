@@ -53,14 +53,11 @@ def test_a_header_is_known_through_any_file_that_includes_it():
     assert run([old], [seen], {"a.cc", "b.cc"}).updated == {seen: 1}
 
 
-def test_an_update_records_a_borrowed_copy_along_with_a_new_one():
-    old, seen = entry("x.h", unit="a.cc"), entry("x.h", unit="b.cc")
-    assert run([old], [seen, seen], {"b.cc"}).updated == {old: 1, seen: 2}
-
-
-def test_one_target_cannot_spend_anothers_copies():
-    x86, arm = entry(unit="x86"), entry(unit="arm")
-    assert run([x86, arm], [x86, x86], {"x86"}).accepted == (True, False)
+def test_a_headers_copies_are_pooled_over_the_files_that_include_it():
+    through_a, through_b = entry("x.h", unit="a.cc"), entry("x.h", unit="b.cc")
+    result = run([through_a, through_b], [through_b] * 3, {"b.cc"})
+    assert result.accepted == (True, True, False)
+    assert result.updated == {through_a: 1, through_b: 2}
 
 
 def test_code_moved_to_another_file_is_known_and_code_copied_there_is_not():

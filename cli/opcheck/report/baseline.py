@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from opcheck.report.findings import Severity
@@ -62,40 +62,36 @@ def compare(
     spare = Counter(baseline)
     partners: list[Entry | None] = [None] * len(found)
 
-    def pair(key: Callable[[Entry], Hashable], entries: Set[Entry], takers: Iterable[int]) -> None:
+    worst_first = sorted(enumerate(found), key=lambda each: each[1].severity.rank)
+
+    def pair(key: Callable[[Entry], Hashable], entries: Set[Entry]) -> None:
         offers: dict[Hashable, list[Entry]] = defaultdict(list)
         for entry in sorted(entries, reverse=True):
             if spare[entry]:
                 offers[key(entry), entry.severity.rank].append(entry)
-        for index in takers:
+        for index, finding in worst_first:
             # An accepted note does not cover the warning that it has become.
-            for rank in range(found[index].severity.rank, -1, -1):
-                if not partners[index] and (stack := offers.get((key(found[index]), rank))):
+            for rank in range(finding.severity.rank, -1, -1):
+                if not partners[index] and (stack := offers.get((key(finding), rank))):
                     partners[index] = stack[-1]
                     spare[stack[-1]] -= 1
                     if not spare[stack[-1]]:
                         stack.pop()
 
-    everyone = sorted(range(len(found)), key=lambda index: found[index].severity.rank)
-    pair(_identity_in_unit, baseline.keys(), everyone)
-    # A header's fault belongs to whichever file was seen to include it.
-    pair(_identity, examined, everyone)
-    # But a unit that has used up its own copies has a new one, and may not borrow from a unit
-    # that was not run.
-    own = set(map(_identity_in_unit, baseline))
-    pair(
-        _identity, baseline.keys(), [i for i in everyone if _identity_in_unit(found[i]) not in own]
-    )
+    pair(_identity_in_unit, baseline.keys())
+    # A header's fault belongs to whichever file was first seen to include it.
+    pair(_identity, examined)
+    pair(_identity, baseline.keys())
     # Code that moved to another file has left its entry behind; code that was copied has not.
-    pair(_identity_in_any_file, vacated, everyone)
+    pair(_identity_in_any_file, vacated)
 
-    # A unit that only borrowed gets no entries, or the fault would be accepted twice.
-    recorded = {
-        _identity_in_unit(finding)
+    updated = Counter(
+        {e: spare[e] if e in gone else baseline[e] for e in baseline.keys() - examined}
+    )
+    updated += Counter(
+        finding
         for finding, partner in zip(found, partners, strict=True)
         if partner is None or partner in vacated
-    }
-    kept = Counter({e: spare[e] if e in gone else baseline[e] for e in baseline.keys() - examined})
-    updated = kept | Counter(entry for entry in found if _identity_in_unit(entry) in recorded)
+    )
     stale = {entry: spare[entry] for entry in sorted(examined) if spare[entry]}
     return Comparison(tuple(partner is not None for partner in partners), stale, updated)

@@ -167,6 +167,13 @@ def test_a_partial_run_neither_loses_a_renamed_file_nor_fails_on_it(check):
     assert "ops/b.cc" not in Path("b.json").read_text()
 
 
+def test_a_finding_that_spans_files_is_dropped_only_by_a_run_over_both(check):
+    Path("ops/b.cc").touch()
+    check(run_over(replace(cast("ops/a.cc"), needs=("ops/b.cc (x86)",))), *UPDATE)
+    assert "0 dropped" in check(run_over(paths=["ops/a.cc"]), *UPDATE).stderr
+    assert "1 dropped" in check(run_over(), *UPDATE).stderr
+
+
 def test_an_update_waits_for_another_and_loses_nothing(recorded):
     path = Path("b.json")
     update = BaselineOption(path, update=True).apply

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -75,6 +75,7 @@ class BaselineOption:
                 rule=finding.rule,
                 severity=finding.severity,
                 unit=rebase.text(finding.unit),
+                needs=tuple(map(rebase.text, finding.needs)),
                 file=rebase.source_of(finding),
             )
             for finding in report.findings
@@ -83,17 +84,28 @@ class BaselineOption:
             return compare(baseline, found, examined=set())
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
         checked = {composed(rebase.text(unit)) for unit in report.checked}
-        examined = {entry for entry in ours if composed(entry.unit) in checked}
-        gone = {
-            e for e in ours if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)
-        }
-        # Only a run over everything shows that a deleted file's code did not move elsewhere.
-        file_of = file_finder(folder)
-        if not report.unchecked and not any(
-            file_of(entry.unit) for entry in ours - examined - gone
-        ):
-            examined |= gone
-        return compare(baseline, found, examined, gone)
+        return compare(baseline, found, *_reach(ours, checked, folder, not report.unchecked))
+
+
+def _reach(
+    entries: Set[Entry], checked: Set[str], folder: Path, complete: bool
+) -> tuple[Set[Entry], Set[Entry]]:
+    """The entries that the run examined, and those whose source file is gone."""
+    file_of = file_finder(folder)
+
+    def was_skipped(unit: str) -> bool:
+        return composed(unit) not in checked and bool(file_of(unit))
+
+    examined = {
+        entry
+        for entry in entries
+        if composed(entry.unit) in checked and not any(map(was_skipped, entry.needs))
+    }
+    gone = {e for e in entries if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)}
+    # Only a run over everything shows that a deleted file's code did not move elsewhere.
+    if complete and not any(was_skipped(entry.unit) for entry in entries - gone):
+        examined |= gone
+    return examined, gone
 
 
 def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:

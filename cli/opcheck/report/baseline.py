@@ -17,6 +17,7 @@ class Entry:
     rule: str
     severity: Severity
     unit: str = ""
+    needs: tuple[str, ...] = ()
     file: str = ""
     """The source file, if there is one."""
 

@@ -36,7 +36,7 @@ def read(path: Path) -> Baseline:
 def write(path: Path, baseline: Baseline) -> None:
     lines = []
     for entry in sorted(baseline):
-        item = {key: value for key, value in records.encode(entry).items() if value != ""}
+        item = {key: value for key, value in records.encode(entry).items() if value not in ("", [])}
         lines.append("\n    " + json.dumps({**item, "count": baseline[entry]}, ensure_ascii=False))
     text = f'{{\n  "version": {VERSION},\n  "entries": [{",".join(lines)}\n  ]\n}}\n'
     # What UTF-8 cannot hold comes out as \udcff, which is JSON's own escape for it.

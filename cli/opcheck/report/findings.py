@@ -95,6 +95,9 @@ class Finding:
     """A title shared by the findings that have one cause. The first stands for the rest."""
     unit: str = ""
     """The entry of `Report.checked` that this finding comes from."""
+    needs: tuple[str, ...] = ()
+    """Further entries of `Report.checked` without which it cannot be seen, such as the file that
+    defines the function that a value is passed to."""
     anchor: Location | None = None
     """Where a code host should show it, from the repository's root; line 0 is the whole file.
     The command fills this in."""

@@ -11,6 +11,8 @@ from opcheck.report.verdict import Verdict, judge
 MAX_REASONS = 8
 MAX_SUBJECTS = 4
 MAX_REASON_LINES = 6
+MAX_INLINE = 70
+"""Subjects that together are longer than this get a line each."""
 
 _VERDICT_STYLES = {Verdict.PASSED: "bold green", Verdict.FAILED: STYLES["error"]}
 
@@ -50,9 +52,15 @@ def _write_aside(page: Page, aside: wording.Aside) -> None:
     shown, _ = page.cut(entries, MAX_REASONS)
     for reason, subjects in shown:
         named, unnamed = page.cut(subjects, MAX_SUBJECTS)
-        who = ", ".join(named) + (f" and {unnamed:,} more (--all)" if unnamed else "")
         lines, omitted = page.cut(wording.visible_lines(reason), MAX_REASON_LINES)
-        page.paragraph(f"{who}: " + "\n".join(lines), lead=("  - ", ""))
+        if len(named) == 1 or (not unnamed and len(", ".join(named)) <= MAX_INLINE):
+            page.paragraph(f"{', '.join(named)}: " + "\n".join(lines), lead=("  - ", ""))
+        else:
+            page.paragraph("\n".join(lines) + ":", lead=("  - ", ""))
+            for subject in named:
+                page.paragraph(subject, lead=(" " * 6, ""), hang=8)
+            if unnamed:
+                page.more(f"{unnamed:,} more", 6)
         if omitted:
             page.more(wording.counted(omitted, "more line"), 4)
     if hidden := sum(len(subjects) for _, subjects in entries[len(shown) :]):

@@ -278,6 +278,7 @@ def test_a_timeout_raised_from_a_signal_is_not_swallowed(tmp_path):
     assert watch(tmp_path, "program.py").stderr == "timed out\n"
 
 
+@pytest.mark.slow
 def test_numpy_reuses_temporaries_and_warns_at_the_same_line(tmp_path):
     program = write(
         tmp_path,

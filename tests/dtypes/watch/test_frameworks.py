@@ -46,8 +46,8 @@ def test_torch(tmp_path):
         r.std(unbiased=False)
         torch.var_mean(r, 0), r.norm(), r.norm(1, 0), torch.norm(r[0], p=2)
         torch.linalg.norm(r, dim=1)
-        r.logsumexp(1), r.prod(0), r.cumprod(1), r.nansum(), torch.dot(r[0, 0], r[0, 1])
-        r.sum().sum(0)
+        torch.special.logsumexp(r, 1), r.prod(0), r.cumprod(1), r.nansum()
+        torch.dot(r[0, 0], r[0, 1]), r.sum().sum(0)
         r.bfloat16().var(2), r.half().softmax(1).sum(1), (r * 1j).conj().sum(0)
 
         class Block(torch.nn.Module):

@@ -110,6 +110,20 @@ def test_python_behind_a_shell_script_is_watched(tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_one_baseline_serves_two_programs_that_share_a_file(tmp_path):
+    write(
+        tmp_path, ARRAYS.replace('Array("float32")', 'train = lambda: Array("float32")'), "model.py"
+    )
+    write(tmp_path, "import model; model.train()", "train.py")
+    write(tmp_path, "import model", "evaluate.py")
+    baseline = ["--baseline", "accepted.json"]
+    assert watch(tmp_path, "train.py").status == 1
+    for program in ("train.py", "evaluate.py"):
+        watch(tmp_path, program, options=[*baseline, "--update-baseline"])
+    assert watch(tmp_path, "train.py", "--epochs=2", options=baseline).status == 0
+
+
 def test_installed_packages_are_watched_only_when_included(tmp_path):
     inner = write(tmp_path, ARRAYS, "site-packages/my_lib/inner.py")
     write(tmp_path, "import my_lib.inner")
@@ -126,6 +140,7 @@ def test_numpy_itself_can_be_included(tmp_path):
     assert_marks(watch(tmp_path, "program.py", options=["--include", "numpy"]), program)
 
 
+@pytest.mark.slow
 def test_files_that_cannot_be_rewritten_still_run_and_are_listed(tmp_path):
     write(tmp_path, "x = 1\nprint(" + " + ".join(["x"] * 600) + ")", "long.py")
     write(tmp_path, "print(2 + len(''))", "hooked.py")
@@ -256,6 +271,7 @@ def test_the_program_handles_its_own_interrupt(tmp_path):
         assert process.stderr.read().count("saving") == 1
 
 
+@pytest.mark.slow
 def test_on_a_terminal_it_reads_the_keys_and_a_second_ctrl_c_ends_it(tmp_path):
     keyboard, terminal = pty.openpty()
     source = "print(open('/dev/tty').readline().strip(), flush=True)" + WAITING.format(attempts=9)

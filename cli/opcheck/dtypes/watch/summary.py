@@ -4,6 +4,8 @@ import os
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from opcheck.dtypes.watch import drifts, mixes
 from opcheck.dtypes.watch.observations import Observations
@@ -51,15 +53,25 @@ def summarise(
         Table("dropped", "Lines no longer watched", tuple(_dropped(seen)), detail=True),
         coverage(_limits(seen, argv)),
     )
+    # Another program reaches other lines of the same file, so a baseline keeps them apart.
+    name = _program_name(argv)
+    units = tuple(sorted(f"{display_path(path)} ({name})" for path in seen.files))
     return Report(
         command="dtype-audit",
-        findings=tuple(_findings(seen)),
+        findings=tuple(replace(f, unit=f"{f.unit} ({name})") for f in _findings(seen)),
         tables=tuple(table for table in tables if table.rows),
         unchecked=tuple(unchecked),
-        checked=() if unchecked else tuple(sorted(map(display_path, seen.files))),
+        checked=() if unchecked else units,
         conclusion=f"The program {ending}. {_extent(seen)}",
         interrupted=ended.interrupted,
     )
+
+
+def _program_name(argv: Sequence[str]) -> str:
+    """The module and the Python files that the command names; its options may vary."""
+    module = [word for option, word in pairwise(argv) if option == "-m"][:1]
+    files = [os.path.basename(word) for word in argv if word.lower().endswith(".py")]
+    return " ".join(module + files) or os.path.basename(argv[0])
 
 
 def _ending(ended: Ended, timeout: float | None) -> str:

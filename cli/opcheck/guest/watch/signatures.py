@@ -10,7 +10,7 @@ OPERATIONS = {
     **dict.fromkeys(("norm", "linalg_norm", "vector_norm", "linalg_vector_norm"), "norm"),
     **dict.fromkeys(("dot", "inner"), "dot"),
     "average": "mean",
-    "logsumexp": "logsumexp",
+    **dict.fromkeys(("logsumexp", "special_logsumexp"), "logsumexp"),
     "cumulative_sum": "cumsum",
     "cumulative_prod": "cumprod",
     "reduce_variance": "var",

@@ -81,7 +81,7 @@ def main():
     files = [
         path
         for path in sorted(CASES.iterdir())
-        if path.stem not in ("win64", "x86_64")
+        if path.stem not in ("win64", "x86_64", "operators")
         and (EIGEN.is_dir() or "layer_norm" not in path.name)
     ]
     folders = [EIGEN] if EIGEN.is_dir() else []

@@ -35,7 +35,7 @@ def broken_marks(path, run):
         ("axis_split.h", "x86"),
         ("guards.c", "x86"),
         ("uses.c", "x86"),
-        ("library.cc", "x86"),
+        pytest.param("library.cc", "x86", marks=pytest.mark.slow),
         ("win64.c", "win64"),
         ("x86_64.c", "x86_64"),
         *(("guards.c", arch) for arch in ("armv7", "riscv32", "wasm32", "x86-windows")),
@@ -45,12 +45,12 @@ def broken_marks(path, run):
         ),
         *(
             pytest.param(path.name, "x86", marks=WITH_EIGEN)
-            for path in sorted(CASES.glob("layer_norm*.cc"))
+            for path in [*sorted(CASES.glob("layer_norm*.cc")), CASES / "operators.cc"]
         ),
     ],
 )
 def test_every_mark_holds(name, arch):
-    flags = ["-I", EIGEN] if name.startswith("layer_norm") else []
+    flags = ["-I", EIGEN, "--std", "c++20"] if "<Eigen/" in (CASES / name).read_text() else []
     run = check("build-check", name, "--arch", arch, *flags, cwd=CASES)
     assert run.report["unchecked"] == []
     assert {f["location"]["path"] for f in run.findings()} <= {name}

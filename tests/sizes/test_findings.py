@@ -1,6 +1,5 @@
 """What a finding says, where it points, and in what order findings come."""
 
-import shutil
 import subprocess
 import sys
 
@@ -217,13 +216,12 @@ def test_the_suggested_fix_clears_the_eigen_case(project):
 @pytest.mark.slow
 @pytest.mark.needs("cmake")
 def test_opchecks_own_native_code_is_clean(tmp_path):
-    configure = [shutil.which("cmake"), "-S", ROOT / "native", "-B", tmp_path]
-    options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", f"-DPython_EXECUTABLE={sys.executable}"]
+    configure = [sys.executable, "-m", "cmake", "-S", ROOT / "native", "-B", tmp_path]
+    options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
     subprocess.run([*configure, *options], check=True, capture_output=True)
-    run = check("build-check", "native", "-p", tmp_path, cwd=ROOT)
-    assert (run.alarms(), run.report["unchecked"]) == ([], [])
-    sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "native").rglob("*.c")}
-    unbuilt = sorted(sources - {unit.removesuffix(" (x86)") for unit in run.report["checked"]})
-    if unbuilt:
-        rest = check("build-check", *unbuilt, "-p", tmp_path, cwd=ROOT)
-        assert (rest.alarms(), rest.report["unchecked"]) == ([], [])
+    # The preload library is built for 64-bit hosts only, and says so with #error.
+    for arch, folders in (("x86", "include shapes src tests"), ("x86_64", "preload")):
+        files = [path for f in folders.split() for path in (ROOT / "native" / f).rglob("*.c")]
+        run = check("build-check", *files, "-p", tmp_path, "--arch", arch, cwd=ROOT)
+        assert (run.alarms(), run.report["unchecked"]) == ([], [])
+        assert len(run.report["checked"]) == len(files) > 0

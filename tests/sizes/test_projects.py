@@ -188,21 +188,24 @@ def test_the_cache_follows_content_includes_and_flags(project, tmp_path):
     (project.root / "first").mkdir()
 
     def state(*flags):
-        run = project.check("a.c", "-I", "first", "-I", "second", *flags, env=env)
-        return run.table("targets")[0]["cached"], run.alarms()
+        """Whether the cache answers, as nothing else can in a millisecond, and the findings."""
+        arguments = ("a.c", "-I", "first", "-I", "second", *flags)
+        run = project.check(*arguments, "--timeout", "0.001", env=env)
+        cached = not run.report["unchecked"]
+        return cached, (run if cached else project.check(*arguments, env=env)).alarms()
 
     cached, alarms = state()
-    assert (cached, len(alarms)) == (0, 1)
+    assert (cached, len(alarms)) == (False, 1)
     (project.root / "a.c").touch()
-    assert state() == (1, alarms)
-    assert state("-DOFF") == (0, [])
+    assert state() == (True, alarms)
+    assert state("-DOFF") == (False, [])
     project.write("second/dim.h", "typedef int32_t dim;\n")
-    assert state() == (0, [])
+    assert state() == (False, [])
     project.write("first/dim.h", "typedef int64_t dim;\n")
-    assert state() == (0, alarms)
+    assert state() == (False, alarms)
     for entry in (tmp_path / "cache").rglob("build-check/*"):
         entry.write_bytes(entry.read_bytes()[:40])
-    assert state() == (0, alarms)
+    assert state() == (False, alarms)
 
 
 def test_an_unusable_cache_folder_is_done_without(project):

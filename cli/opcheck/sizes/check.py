@@ -33,7 +33,7 @@ def check_project(
     incomplete = {unit_name(r.unit.path, r.target) for r in results if not r.outcome.analysis}
     names = dict.fromkeys(unit_name(result.unit.path, result.target) for result in results)
     limits = [*_limits(plan, results), *_uninstantiated(plan, results, sources)]
-    notices = [f"Flags come from {display_path(path)}." for path in plan.databases]
+    notices = list(dict.fromkeys(plan.notices))
     if silenced:
         notices.append(f"Comments silence {silenced} finding{'s' * (silenced != 1)}.")
     if not results and not plan.unchecked:
@@ -79,9 +79,8 @@ def _summary(
         rows.append(
             {
                 "arch": target.name,
-                "baseline": target.baseline_name or "none",
+                "against": target.baseline_name or "nothing",
                 "files": len({result.unit.path for result in done}),
-                "cached": len({result.unit.path for result in done if result.cached}),
                 **{f"{severity}s": counts[severity] for severity in Severity},
             }
         )

@@ -13,7 +13,8 @@ from opcheck.sizes.targets import Target
 _MAX_HOPS = 8
 _IN_BUFFER = (Sink.COPY, Sink.INDEX)
 _POSITION = re.compile(r"offs|index|idx|(?:\b|_)(?:at|pos)(?:\b|_)", re.IGNORECASE)
-_NO_SIZE = re.compile(r"(?<!ope)(?:hash|seed|rand|crc|checksum)", re.IGNORECASE)
+_FILE_POSITION = re.compile(r"[fl]seeko?|f?truncate|(?:posix_)?fallocate")
+_NO_SIZE = re.compile(r"(?<!ope)(?:hash|seed|rand|crc|checksum|_engine)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -175,12 +176,12 @@ _RULES: Mapping[Operation, _Judge] = {
 }
 
 _CERTAIN = 20
-_SINK_WEIGHTS = {Sink.ALLOCATION: 6, Sink.RETURN: 4, Sink.STORE: 2, Sink.ARGUMENT: 1}
+_SINK_WEIGHTS = {Sink.ALLOCATION: 6, Sink.RETURN: 5, Sink.STORE: 1, Sink.ARGUMENT: 1}
 _TRAIT_WEIGHTS = {
     # Factors that each look harmless are how sizes really get large.
     Trait.PRODUCT: 2,
     Trait.ACCUMULATED: 4,
-    Trait.INPUT: 3,
+    Trait.INPUT: 4,
     Trait.GIVEN: -6,
     Trait.COUNTER: -3,
     Trait.EVERY_TARGET: -2,
@@ -194,9 +195,15 @@ def _weight(site: Site, use: Use | None) -> int:
     if site.operation is not Operation.PRODUCT:
         # Whoever chose a 64-bit type expected large values.
         weight += 4 if {Trait.PRODUCT, Trait.SCALED} & set(site.traits) else 2
+    elif Trait.INPUT not in site.traits:
+        # Counts that the program keeps in 32 bits are mostly of things that it holds.
+        weight -= 2
     if use is None:
         return weight
+    if _FILE_POSITION.fullmatch(use.name):
+        # Unlike a buffer, a file is not bounded by the address space.
+        return weight + _SINK_WEIGHTS[Sink.ALLOCATION]
     # What also measures a buffer that exists is likely to be bounded by it.
     is_bounded = Trait.EXTENT in site.traits or any(u.sink in _IN_BUFFER for u in site.uses)
     is_new = use.sink is Sink.ALLOCATION or Trait.ACCUMULATED in site.traits
-    return weight + _SINK_WEIGHTS.get(use.sink, 0) - 6 * (is_bounded and not is_new)
+    return weight + _SINK_WEIGHTS.get(use.sink, 0) - 8 * (is_bounded and not is_new)

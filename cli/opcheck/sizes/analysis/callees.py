@@ -21,6 +21,10 @@ _COPIES = re.compile(
     r"|v?snprintf|fgets|p?read|p?write|fread|fwrite|recv|send|qsort|bsearch|munmap|madvise"
     r"|mprotect|mlock|munlock|getline|sgetn|sputn)(?:64|_s|_chk|_unlocked)?"
 )
+_VIEWS = re.compile(
+    r".*::(?:at|row|col|block|segment|head|tail|subspan|first|last|substr|operator\[\]"
+    r"|(?:top|bottom|middle|left|right)(?:Rows|Cols|LeftCorner|RightCorner))"
+)
 _IGNORES = re.compile(r"@(?:_Zd[la]|__cxa_|_ZNSt3__1(?:13basic_ostream\w*?ls|9to_string))")
 _GETTER = re.compile(
     r"size|numel|count|len|elements|dim|bytes|rows|cols|width|height|rank|shape|stride|extent", re.I
@@ -70,6 +74,11 @@ def known_sink(symbol: str, pointers: int) -> Sink | None:
         fills = pointers == 1 and name in ("__init", "append", "assign")
         return Sink.ALLOCATION if fills else Sink.COPY if name != "basic_string" else None
     return None
+
+
+def is_view(name: str) -> bool:
+    """Whether a method, named with its class, picks a part of what its object already holds."""
+    return _VIEWS.fullmatch(name) is not None
 
 
 def ignores_integers(symbol: str) -> bool:

@@ -8,6 +8,9 @@ def steps(value: Value, variable: Value, depth: int = 6) -> set[int | None]:
     value = plain(value)
     if value is variable:
         return {0}
+    if depth and value.op == "loop":
+        inner = {d for later in value.args[1:] for d in steps(later, value, depth - 1)}
+        return inner | steps(value.args[0], variable, depth - 1)
     if depth and value.op == "phi":
         return {d for arg in value.args for d in steps(arg, variable, depth - 1)}
     if depth and value.op in ("add", "sub") and (step := plain(value.args[1])).op == "const":

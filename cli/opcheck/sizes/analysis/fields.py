@@ -1,21 +1,42 @@
-"""Fields that only code in sight can set, so that a constructor's check holds in every method."""
+"""Memory whose every value is in sight: private fields, captured variables and constant tables."""
 
 import functools
+import re
 
+from opcheck.sizes.analysis import intervals
+from opcheck.sizes.analysis.memory import root_of
 from opcheck.sizes.analysis.program import Program
-from opcheck.sizes.analysis.traces import field_at
+from opcheck.sizes.analysis.traces import CAPTURE, field_at
 from opcheck.sizes.analysis.twins import instructions
 from opcheck.sizes.analysis.values import Path, Value
-from opcheck.sizes.ir.instructions import POINTER
+from opcheck.sizes.ir.instructions import NAME, POINTER
+
+_GLOBAL = re.compile(rf"@{NAME}")
 
 
 class Fields:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._stores: dict[str, list[tuple[Value, Path]]] = {}
+        self._tables: dict[tuple[str, int], intervals.Interval] = {}
+
+    def table(self, load: Value) -> intervals.Interval:
+        """What is read from a constant table is one of the numbers in it."""
+        root = root_of(load.detail)
+        if root.op != "global" or not (symbol := _GLOBAL.search(root.detail)):
+            return intervals.full(load.bits)
+        if (symbol[0], load.bits) not in self._tables:
+            text = self._program.module.globals.get(symbol[0], "")
+            numbers = [int(n) for n in re.findall(rf"\bi{load.bits} (-?\d+)", text)]
+            is_known = numbers and "constant " in text
+            bounds = (min(0, *numbers), max(0, *numbers)) if is_known else intervals.full(load.bits)
+            self._tables[symbol[0], load.bits] = bounds
+        return self._tables[symbol[0], load.bits]
 
     def stores(self, link: str) -> list[tuple[Value, Path]]:
         """Every value put in the field, with the path on which its setter returns; or nothing."""
+        if link.startswith(CAPTURE):
+            return self._program.captures.get(link, [])
         if link not in self._stores:
             found = self._program.stores.get(link, [])
             is_sealed = bool(found) and self._is_sealed(found[0][0]) and link not in self._escaping

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from opcheck.sizes.analysis.callees import is_view
 from opcheck.sizes.analysis.program import Program
 from opcheck.sizes.analysis.traces import Arrival, Frame, Trace
 from opcheck.sizes.analysis.values import Path, Value
@@ -77,18 +78,20 @@ class Flow:
         self._program = program
 
     def use(self, arrival: Arrival, route: Route, *, with_route: bool = True) -> Use:
-        frame, name = arrival.frame, arrival.name
+        frame, name, sink = arrival.frame, arrival.name, arrival.sink
         if not frame.is_own and frame.entry().caller:
             name = frame.entry().function.name
-        place = frame.own_place(arrival.instruction)
+        place, link = frame.own_place(arrival.instruction), arrival.link
+        if sink is Sink.ARGUMENT and is_view(name):
+            sink, link = Sink.INDEX, ""
         if not with_route:
-            return Use(arrival.sink, name, place, arrival.link)
+            return Use(sink, name, place, link)
         returner = route.returned or (frame if arrival.sink is Sink.RETURN else None)
         return Use(
-            arrival.sink,
+            sink,
             name,
             place,
-            arrival.link,
+            link,
             as_size=route.handed is not None and self._takes_size(*route.handed),
             widened=route.widened,
             returned=returner is not None and self._returns_size(returner),
@@ -123,6 +126,7 @@ class Flow:
             library = {link: self._in_library(link) for link in sorted(pending - found.keys())}
             found |= {link: uses for link, uses in library.items() if uses is not None}
             pending = {use.link for uses in library.values() for use in uses or ()}
+        found |= {link: [] for link in self._program.captures if link not in found}
         return {link: distinct(uses) for link, uses in found.items()}
 
     def _in_library(self, link: str) -> list[Use] | None:

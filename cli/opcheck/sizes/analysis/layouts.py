@@ -1,10 +1,12 @@
 """Structs whose size or offsets differ between the target and the baseline."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from opcheck.sizes.ir.debug import Debug
 from opcheck.sizes.records import LayoutChange, Place
 
+_TYPEDEF = re.compile(r'name: "(\w+)".* baseType: (!\d+)')
 _Key = tuple[Place, str]
 
 
@@ -33,6 +35,8 @@ def layout_changes(
 
 def _records(debug: Debug, is_own: Callable[[str], bool]) -> dict[_Key, str]:
     records = {}
+    typedefs = (debug.raw(node) for node in debug.containing("DW_TAG_typedef"))
+    aliases = {found[2]: found[1] for text in typedefs if (found := _TYPEDEF.search(text))}
     for node in debug.containing("distinct !DICompositeType("):
         file = debug.raw(node).partition(" file: ")[2].partition(",")[0]
         if not file or not is_own(debug.file(file)):
@@ -40,7 +44,10 @@ def _records(debug: Debug, is_own: Callable[[str], bool]) -> dict[_Key, str]:
         fields = debug.fields(node)
         is_closure = fields["tag"] == "DW_TAG_class_type" and "name" not in fields
         if "size" in fields and fields["tag"] != "DW_TAG_enumeration_type" and not is_closure:
-            records[Place(debug.file(file), debug.position(node)[0]), debug.name(node)] = node
+            records[
+                Place(debug.file(file), debug.position(node)[0]),
+                debug.name(node) or aliases.get(node, ""),
+            ] = node
     return records
 
 

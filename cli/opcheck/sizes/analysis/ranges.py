@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -12,16 +11,15 @@ from opcheck.sizes.analysis.counters import steps
 from opcheck.sizes.analysis.facts import ContradictionError, Facts, Learner, split_product
 from opcheck.sizes.analysis.fields import Fields
 from opcheck.sizes.analysis.intervals import Interval
-from opcheck.sizes.analysis.memory import array_of, root_of
+from opcheck.sizes.analysis.memory import array_of
 from opcheck.sizes.analysis.program import Program
-from opcheck.sizes.analysis.values import Merge, Path, Value
-from opcheck.sizes.ir.instructions import ARITHMETIC, NAME
+from opcheck.sizes.analysis.values import Merge, Path, Value, plain
+from opcheck.sizes.ir.instructions import ARITHMETIC
 from opcheck.sizes.ir.module import Function
 
 _MAX_DEPTH = 80
 _MAX_CASES = 6
 _LENGTHS = ("strlen", "strnlen", "wcslen", "strspn", "strcspn")
-_GLOBAL = re.compile(rf"@{NAME}")
 
 
 class Ranges:
@@ -100,13 +98,16 @@ class Ranges:
 
     def product(self, values: Sequence[Value], facts: Facts, signed: Sequence[bool] = ()) -> int:
         """The most that the exact product of `values` can be, taking them as sizes."""
-        limits = [
-            max(intervals.signed(self.of(value, facts), value.bits)[1], 0)
-            if index < len(signed) and signed[index]
-            else intervals.magnitude(self.of(value, facts), value.bits)
-            for index, value in enumerate(values)
-        ]
+        limits = [self._most(v, facts, i < len(signed) and signed[i]) for i, v in enumerate(values)]
         most = math.prod(limits)
+        for quotient, divisor in (values, values[::-1]) if len(values) == 2 else ():
+            # Rounding down to a multiple, as in n / block * block, gives no more than n.
+            quotient = plain(quotient)
+            if (
+                quotient.op in ("udiv", "sdiv")
+                and plain(quotient.args[1]).key == plain(divisor).key
+            ):
+                most = min(most, self._most(quotient.args[0], facts, quotient.op == "sdiv"))
         if facts.products:
             coefficient, variables = split_product(values)
             keys = Counter(variable.key for variable in variables)
@@ -117,6 +118,12 @@ class Ranges:
                     others = (intervals.magnitude(self.of(v, facts), v.bits) for v in rest)
                     most = min(most, coefficient * limit * math.prod(others))
         return most
+
+    def _most(self, value: Value, facts: Facts, is_signed: bool) -> int:
+        interval = self.of(value, facts)
+        if is_signed:
+            return max(intervals.signed(interval, value.bits)[1], 0)
+        return intervals.magnitude(interval, value.bits)
 
     def on_arm(self, value: Value, arm: Path, merge: Merge, facts: Facts) -> Interval | None:
         """The range of `value` if `arm` was taken; None if `facts` rule that out."""
@@ -152,7 +159,7 @@ class Ranges:
             return self._comparison(value, facts)
         if op == "load":
             known = facts.arrays.get((bits, array_of(value.detail))) if facts.arrays else None
-            return known or self._field(value) or self._table(value)
+            return known or self._field(value) or self._fields.table(value)
         if op == "loop" and self._learning:
             return self._settled.get(value) or self._one_way(value)
         if op == "loop":
@@ -179,7 +186,7 @@ class Ranges:
             return 0, 0
         left, right = self.of(a, facts), self.of(b, facts)
         interval = intervals.arithmetic(op, left, right, bits, bool(value.detail))
-        if op == "mul" and (facts.products or not value.detail):
+        if op == "mul":
             most = self.product(value.args, facts)
             if most < (1 << bits - bool(value.detail)) and most < intervals.magnitude(
                 interval, bits
@@ -271,18 +278,3 @@ class Ranges:
             return self.hull([r for v, path in results for r in self._at(v, path)], function.bits)
 
         return self._settle(function, function.bits, compute)
-
-    def _table(self, load: Value) -> Interval:
-        """What is read from a constant table is one of the numbers in it."""
-        root = root_of(load.detail)
-        if root.op != "global" or not (symbol := _GLOBAL.search(root.detail)):
-            return intervals.full(load.bits)
-
-        def compute() -> Interval:
-            text = self._program.module.globals.get(symbol[0], "")
-            numbers = [int(n) for n in re.findall(rf"\bi{load.bits} (-?\d+)", text)]
-            if "constant " not in text or not numbers:
-                return intervals.full(load.bits)
-            return min(0, *numbers), max(0, *numbers)
-
-        return self._settle((symbol[0], load.bits), load.bits, compute)

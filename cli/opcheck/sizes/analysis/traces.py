@@ -7,6 +7,9 @@ from opcheck.sizes.ir.instructions import Instruction
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.records import Place, Sink
 
+CAPTURE = "@lambda"
+"""How the link of a captured variable begins."""
+
 
 @dataclass(slots=True, eq=False)
 class Frame:
@@ -90,6 +93,10 @@ def field_at(function: Function, pointer: str) -> tuple[str, str] | None:
     """The name and link of the field that `pointer` is the address of, or of an element of."""
     definitions = function.body.definitions
     while (source := definitions.get(pointer)) and source.op == "getelementptr":
+        if source.detail.startswith("%class.anon") and len(source.operands) == 3:
+            # Closure types are numbered afresh in each module.
+            module = f"{function.path} {len(function.module.text)}"
+            return "", f"{CAPTURE} {module} {source.detail} {source.operands[2]}"
         if source.detail[0] == "%" and len(source.operands) == 3:
             owner = source.detail.strip('%"').partition(".")[2].partition(".")[0]
             name = f"{owner.rpartition('::')[2]}::{source.name[1:].rstrip('0123456789')}"

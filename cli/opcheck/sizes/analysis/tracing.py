@@ -1,12 +1,12 @@
 """Runs a function once, symbolically, block by block, and into the calls that are worth it."""
 
-import re
 from typing import TYPE_CHECKING
 
+from opcheck.sizes.analysis.accesses import Accesses
 from opcheck.sizes.analysis.callees import multiplies
 from opcheck.sizes.analysis.calls import Caller
-from opcheck.sizes.analysis.memory import Cells, Memory, Step, choose, root_of, steps_of
-from opcheck.sizes.analysis.traces import Arrival, Event, Frame, Trace, field_at
+from opcheck.sizes.analysis.memory import Cells, Memory, choose
+from opcheck.sizes.analysis.traces import Arrival, Event, Frame, Trace
 from opcheck.sizes.analysis.values import Cycle, Merge, Path, Value, merge_paths
 from opcheck.sizes.ir.control import Loop
 from opcheck.sizes.ir.instructions import ARITHMETIC, CASTS, OTHER, POINTER, Instruction
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from opcheck.sizes.analysis.program import Program
 
 _LITERALS = {"true": 1, "false": 0, "null": 0}
-_ARRAY = re.compile(r"\[\d+ x (.*)\]")
 _SHIFTS = ("shl", "lshr", "ashr")
 
 Edge = tuple[str, Path, Cells]
@@ -33,8 +32,8 @@ class Tracer:
         self.path = Path(None, None)
         self.cells: Cells = {}
         self._caller = Caller(self)
-        self._cycle: Cycle | None = None
-        self._references: dict[int, str] = {}
+        self.cycle: Cycle | None = None
+        self._accesses = Accesses(self)
 
     def start(self, function: Function) -> Trace:
         for index, (_, bits) in enumerate(function.parameters):
@@ -42,7 +41,7 @@ class Tracer:
             self.trace.parameters.append(value)
             link = self.program.parameter_link(function.symbol, index)
             if bits == POINTER:
-                self._references[value.key] = link
+                self._accesses.references[value.key] = link
             else:
                 self.source(link, value)
         self.run(Frame(function, self.program.is_own(function.path)), self.trace.parameters)
@@ -93,7 +92,7 @@ class Tracer:
         edges: dict[str, list[Edge]] = {control.order[0]: [("", self.path, self.cells)]}
         cycles: dict[str, tuple[Cycle, dict[int, Value]]] = {}
         exits: list[tuple[Value, Path, Cells]] = []
-        outer = self._cycle
+        outer = self.cycle
         for label in control.returning if frame.caller else control.order:
             if label not in edges:
                 continue
@@ -101,7 +100,7 @@ class Tracer:
             if label in control.loops:
                 cycles[label] = self._open(frame, control.loops[label])
             around = [h for h in cycles if h != label and label in control.loops[h].blocks]
-            self._cycle = None if label in cycles else cycles[around[-1]][0] if around else outer
+            self.cycle = None if label in cycles else cycles[around[-1]][0] if around else outer
             if not all(self._step(frame, instruction) for instruction in blocks[label]):
                 continue
             last = blocks[label][-1]
@@ -115,7 +114,7 @@ class Tracer:
                     path = Path(path, cycles[label][0])
                 cells = dict(self.cells) if index else self.cells
                 edges.setdefault(successor, []).append((label, path, cells))
-        self._cycle = outer
+        self.cycle = outer
         for _, variables in cycles.values():
             for variable in variables.values():
                 if all(arg is variable for arg in variable.args[1:]):
@@ -196,9 +195,9 @@ class Tracer:
         op = instruction.op
         value: Value | None
         if op == "load":
-            value = self._load(frame, instruction)
+            value = self._accesses.load(frame, instruction)
         elif op == "store":
-            self._store(frame, instruction)
+            self._accesses.store(frame, instruction)
             return True
         elif op == "alloca":
             value = Value("local", POINTER, (), instruction.detail[0] not in "%[{")
@@ -206,7 +205,7 @@ class Tracer:
             for count in self.operands(frame, instruction):
                 self.arrive(count, Sink.ALLOCATION, frame, instruction, "an array on the stack")
         elif op == "getelementptr":
-            value = self._address(frame, instruction)
+            value = self._accesses.address(frame, instruction)
         elif op == "call":
             if (value := self._caller.call(frame, instruction)) is None:
                 return False
@@ -230,52 +229,6 @@ class Tracer:
             value = Value("unknown", instruction.bits)
         frame.names[instruction.name] = value
         return True
-
-    def _load(self, frame: Frame, instruction: Instruction) -> Value:
-        address = self.operand(frame, instruction.operands[0], POINTER)
-        value = self.cells.get(address.key)
-        if value is not None and (
-            value.bits == instruction.bits or (value.bits, instruction.bits) == (128, OTHER)
-        ):
-            return value
-        value = self.memory.load(self.cells, address, instruction.bits)
-        if value.bits >= 32 and value.op == "load":
-            if self._cycle:
-                self._cycle.elements.append(value)
-            if address.key in self._references:
-                self.source(self._references[address.key], value)
-            if frame.is_own and (field := field_at(frame.function, instruction.operands[0])):
-                value.origin = field
-                self.source(field[1], value)
-        return value
-
-    def _store(self, frame: Frame, instruction: Instruction) -> None:
-        value, address = self.operands(frame, instruction)
-        self.memory.store(self.cells, address, value)
-        if value.bits >= 32 and not (address.op == "local" and address.detail):
-            if frame.is_own:
-                name, link = field_at(frame.function, instruction.operands[1]) or ("", "")
-                self.program.stores.setdefault(link, []).append((name, value, frame))
-                self.arrive(value, Sink.STORE, frame, instruction, name, link)
-            else:
-                self.arrive(value, Sink.ARGUMENT, frame, instruction)
-
-    def _address(self, frame: Frame, instruction: Instruction) -> Value:
-        base, *indexes = self.operands(frame, instruction)
-        kind = instruction.detail
-        steps: list[Step] = []
-        for position, index in enumerate(indexes):
-            array = _ARRAY.fullmatch(kind) if position else None
-            kind = array[1] if array else kind
-            if index.op != "const":
-                self.arrive(index, Sink.INDEX, frame, instruction)
-                steps.append((kind, str(index.key)))
-            elif index.detail:
-                is_field = position and not array
-                steps.append((kind, position, index.detail) if is_field else (kind, index.detail))
-        if len(steps_of(base)) > 12:
-            base = Value("unknown", POINTER, key=self.numbering.key(base.key, root_of(base).key))
-        return self.memory.offset(base, tuple(steps))
 
     def _compute(self, frame: Frame, instruction: Instruction) -> Value:
         op, bits = instruction.op, instruction.bits

@@ -11,7 +11,7 @@ from opcheck.sizes.ir.instructions import ARITHMETIC, OTHER, POINTER
 from opcheck.sizes.records import Sink, Trait
 
 _PASSING = frozenset(("zext", "sext", "mark", "phi", "loop"))
-_SIZING = _PASSING | {"add", "sub", "mul", "udiv", "sdiv", "shl", "and"}
+_SIZING = _PASSING | {"add", "sub", "mul", "udiv", "sdiv", "shl", "and", "or"}
 _ANY = _PASSING | ARITHMETIC | {"trunc"}
 _LARGEST_SCALE = 1 << 24
 

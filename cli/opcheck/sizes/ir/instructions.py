@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 POINTER = -1
 OTHER = 0
 """Widths of what is not an integer."""
-_EXACT = 128
+EXACT = 128
+"""The width given to an integer that was converted to double."""
 
 ARITHMETIC = frozenset(
     ("add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor")
@@ -221,13 +222,13 @@ def _parse_double(op: str, name: str, rest: str, location: str) -> Instruction:
     words = rest.replace(",", "").split(" ")
     if op.endswith("itofp"):
         cast = "sext" if op == "sitofp" else "zext"
-        return Instruction(cast, name, _EXACT, [words[-3]], [width(words[-4])], location)
+        return Instruction(cast, name, EXACT, [words[-3]], [width(words[-4])], location)
     operands = [_whole_number(word) for word in words[-2:]]
     if op == "fmul":
-        return Instruction("mul", name, _EXACT, operands, (_EXACT, _EXACT), location, "nsw")
+        return Instruction("mul", name, EXACT, operands, (EXACT, EXACT), location, "nsw")
     if words[-4][1:] not in ("lt", "le", "gt", "ge"):
         return Instruction("other", name, 1, (), (), location)
-    return Instruction("icmp", name, 1, operands, (_EXACT, _EXACT), location, "s" + words[-4][1:])
+    return Instruction("icmp", name, 1, operands, (EXACT, EXACT), location, "s" + words[-4][1:])
 
 
 def _whole_number(operand: str) -> str:

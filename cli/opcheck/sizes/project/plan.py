@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,19 +12,18 @@ from opcheck.report.findings import display_path
 from opcheck.sizes.project.database import NAME, Entry, find_database, read_database
 from opcheck.sizes.project.flags import Flags
 from opcheck.sizes.project.includes import Includes
+from opcheck.sizes.project.roots import beside, database_for, project_of, surroundings
 from opcheck.sizes.project.scope import (
     HEADERS,
     OTHER_LANGUAGES,
     Scope,
     is_below,
     language_of,
-    repository_of,
     suffix,
 )
 from opcheck.sizes.sources import Sources, only_code
 
 _FRAGMENTS = (".inl", ".inc", ".ipp", ".tcc", ".tpp")
-_BUILD_FILES = ("CMakeLists.txt", "meson.build", "Makefile", "configure.ac", "setup.py")
 _SYSTEM_NAMES = re.compile(
     r"(?:sys/)?(?:std\w+|string|math|time|errno|limits|float|assert|types)\.h"
 )
@@ -59,7 +57,8 @@ class Plan:
         self.unchecked: list[Unchecked] = []
         self.limits: list[tuple[str, str]] = []
         """Files that are left out, each with the reason."""
-        self.databases: dict[Path, list[Entry]] = {}
+        self.notices: list[str] = []
+        self._databases: dict[Path, list[Entry]] = {}
         self._headers: dict[str, tuple[list[Entry], list[str]]] = {}
         self._unbuilt: list[str] = []
         given = _given_database(request.database)
@@ -67,17 +66,15 @@ class Plan:
         folders = [path for path in paths if os.path.isdir(path)]
         self._named = [path for path in paths if path not in folders]
         if not paths:
-            folders = [_project_of(given, self._entries(given)) if given else os.getcwd()]
-        roots = [root for path in self._named for root in _surroundings(path, request.flags)]
-        roots += [root for folder in folders for root in _beside(folder, request.flags)]
+            folders = [project_of(given, self._entries(given)) if given else os.getcwd()]
+        roots = [root for path in self._named for root in surroundings(path, request.flags)]
+        roots += [root for folder in folders for root in beside(folder, request.flags)]
         self.scope = Scope([*folders, *roots], self._named, request.excludes)
         self.includes = Includes(sources, self.scope.is_own)
         for folder in folders:
-            self._add_folder(
-                folder, given or _database_for(folder), whole=bool(given and not paths)
-            )
+            self._add_folder(folder, given or database_for(folder), whole=bool(given and not paths))
         for path in self._named:
-            self._add_file(path, given or _database_for(os.path.dirname(path)))
+            self._add_file(path, given or database_for(os.path.dirname(path)))
         self.units = list(dict.fromkeys(self.units))
         self.unchecked += [
             Unchecked(display_path(error.filename), f"cannot read the folder: {error.strerror}")
@@ -115,9 +112,9 @@ class Plan:
         return names
 
     def _entries(self, database: Path | None) -> list[Entry]:
-        if database and database not in self.databases:
-            self.databases[database] = read_database(database)
-        return self.databases[database] if database else []
+        if database and database not in self._databases:
+            self._databases[database] = read_database(database)
+        return self._databases[database] if database else []
 
     def _add_folder(self, folder: str, database: Path | None, *, whole: bool) -> None:
         """`whole` asks for all that the database builds, such as generated sources."""
@@ -143,9 +140,14 @@ class Plan:
                 self._leave_out(path, "not in the compile database")
             elif not entries:
                 self.units.append(Unit(path, self._flags(path, [], headers)))
+        if database:
+            others = sum(bool(language_of(path)) and path not in listed for path in files)
+            self.notices.append(_about(database, is_used=bool(entries), others=others))
 
     def _add_file(self, path: str, database: Path | None) -> None:
         entries = self._entries(database)
+        if database and entries:
+            self.notices.append(_about(database, is_used=True, others=0))
         if suffix(path) in OTHER_LANGUAGES:
             self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
         elif suffix(path) in (*HEADERS, *_FRAGMENTS):
@@ -216,6 +218,13 @@ class Plan:
         return flags
 
 
+def _about(database: Path, *, is_used: bool, others: int) -> str:
+    if not is_used:
+        return f"{display_path(database)} lists none of these files, so its flags are not used."
+    left_out = f" Sources that it does not list ({others}) are checked only if you name them."
+    return f"Flags come from {display_path(database)}." + left_out * bool(others)
+
+
 def _existing(path: Path) -> str:
     try:
         path.stat()
@@ -232,49 +241,3 @@ def _given_database(path: Path | None) -> Path | None:
     raise OpcheckError(
         f"{path} has no {NAME}: CMake writes one with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
     )
-
-
-def _is_shared(folder: str) -> bool:
-    """Whether it holds much that belongs to no one project."""
-    shared = ("/usr", "/usr/local", "/opt", os.path.expanduser("~"), tempfile.gettempdir())
-    return any(is_below(os.path.realpath(path), folder) for path in shared)
-
-
-def _top_of(folder: str) -> str:
-    """The folder of the project that `folder` is in, as far as can be told."""
-    tops = (repository_of(folder), os.getcwd())
-    return next((t for t in tops if t and is_below(folder, t) and not _is_shared(t)), folder)
-
-
-def _database_for(folder: str) -> Path | None:
-    top = _top_of(folder)
-    places = (place for place in (Path(folder), *Path(folder).parents) if is_below(str(place), top))
-    return next(filter(None, map(find_database, places)), None)
-
-
-def _beside(folder: str, flags: Flags) -> list[str]:
-    """The given include folders that are siblings of `folder`, like include/ beside src/."""
-    parent = os.path.dirname(folder)
-    siblings = (path for _, path in flags.folders if os.path.dirname(path) == parent)
-    return [path for path in siblings if os.path.basename(path).lower().startswith("inc")]
-
-
-def _surroundings(path: str, flags: Flags) -> list[str]:
-    """The folders whose headers count as the user's when `path` includes them."""
-    folder = os.path.dirname(path)
-    return [_top_of(folder), *_beside(folder, flags)]
-
-
-def _project_of(database: Path, entries: Sequence[Entry]) -> str:
-    if not entries:
-        raise OpcheckError(f"{database} has no entries")
-    build = os.path.dirname(os.path.realpath(database))
-    folders = [os.path.dirname(entry.path) for entry in entries]
-    root = os.path.commonpath([f for f in folders if not is_below(f, build)] or folders)
-    while not _is_shared(parent := os.path.dirname(root)) and not os.path.exists(f"{root}/.git"):
-        has_build_file = any(os.path.exists(os.path.join(parent, name)) for name in _BUILD_FILES)
-        is_plain_sources = os.path.basename(root).lower() in ("src", "source", "lib")
-        if not (has_build_file or is_plain_sources or parent == build):
-            break
-        root = parent
-    return root

@@ -1,0 +1,59 @@
+"""Where the project that a file, folder or database belongs to begins."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from opcheck.errors import OpcheckError
+from opcheck.sizes.project.database import Entry, find_database
+from opcheck.sizes.project.flags import Flags
+from opcheck.sizes.project.scope import is_below, repository_of
+
+_BUILD_FILES = ("CMakeLists.txt", "meson.build", "Makefile", "configure.ac", "setup.py")
+
+
+def _is_shared(folder: str) -> bool:
+    """Whether it holds much that belongs to no one project."""
+    shared = ("/usr", "/usr/local", "/opt", os.path.expanduser("~"), tempfile.gettempdir())
+    return any(is_below(os.path.realpath(path), folder) for path in shared)
+
+
+def _top_of(folder: str) -> str:
+    """The folder of the project that `folder` is in, as far as can be told."""
+    tops = (repository_of(folder), os.getcwd())
+    return next((t for t in tops if t and is_below(folder, t) and not _is_shared(t)), folder)
+
+
+def database_for(folder: str) -> Path | None:
+    top = _top_of(folder)
+    places = (place for place in (Path(folder), *Path(folder).parents) if is_below(str(place), top))
+    return next(filter(None, map(find_database, places)), None)
+
+
+def beside(folder: str, flags: Flags) -> list[str]:
+    """The given include folders that are siblings of `folder`, like include/ beside src/."""
+    parent = os.path.dirname(folder)
+    siblings = (path for _, path in flags.folders if os.path.dirname(path) == parent)
+    return [path for path in siblings if os.path.basename(path).lower().startswith("inc")]
+
+
+def surroundings(path: str, flags: Flags) -> list[str]:
+    """The folders whose headers count as the user's when `path` includes them."""
+    folder = os.path.dirname(path)
+    return [_top_of(folder), *beside(folder, flags)]
+
+
+def project_of(database: Path, entries: Sequence[Entry]) -> str:
+    if not entries:
+        raise OpcheckError(f"{database} has no entries")
+    build = os.path.dirname(os.path.realpath(database))
+    folders = [os.path.dirname(entry.path) for entry in entries]
+    root = os.path.commonpath([f for f in folders if not is_below(f, build)] or folders)
+    while not _is_shared(parent := os.path.dirname(root)) and not os.path.exists(f"{root}/.git"):
+        has_build_file = any(os.path.exists(os.path.join(parent, name)) for name in _BUILD_FILES)
+        is_plain_sources = os.path.basename(root).lower() in ("src", "source", "lib")
+        if not (has_build_file or is_plain_sources or parent == build):
+            break
+        root = parent
+    return root

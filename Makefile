@@ -29,7 +29,7 @@ lint: .venv/lint.done .venv/extras.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE))
+	@$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h %.inc,$(NATIVE))
 
 bench: system-packages .venv/test.done .venv/extras.done .venv/frameworks.done .venv/bench.done
 	@for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script || exit; done

@@ -15,14 +15,14 @@ add_library(kernels STATIC
 target_include_directories(kernels PUBLIC . ../include)
 target_link_libraries(kernels PUBLIC m)
 
-# Compiles per_isa/ against simd/NAME.h. Only dispatch.c decides whether the result may run.
+# Compiles per_isa/ against simd/NAME.inc. Only dispatch.c decides whether the result may run.
 function(add_isa name)
   add_library(${name}_f32 OBJECT per_isa/operators.c per_isa/primitives.c)
   add_library(${name}_f64 OBJECT
     per_isa/operators.c per_isa/primitives.c per_isa/slices.c per_isa/subnormals.c)
   foreach(bits 32 64)
     target_compile_definitions(${name}_f${bits} PRIVATE
-      ISA=${name} ISA_HEADER="simd/${name}.h" REAL_BITS=${bits})
+      ISA=${name} ISA_HEADER="simd/${name}.inc" REAL_BITS=${bits})
     target_compile_options(${name}_f${bits} PRIVATE ${ARGN})
     target_sources(kernels PRIVATE $<TARGET_OBJECTS:${name}_f${bits}>)
   endforeach()

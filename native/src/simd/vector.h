@@ -6,6 +6,13 @@
 #include "bits.h"
 #include "dispatch.h"
 
+/* The build sets these. A tool that reads the file alone gets the plainest variant. */
+#ifndef ISA
+#define ISA scalar
+#define ISA_HEADER "simd/scalar.inc"
+#define REAL_BITS 64
+#endif
+
 #if REAL_BITS == 32
 typedef float real;
 typedef uint32_t real_bits;

@@ -17,7 +17,7 @@ INLINE uvec vec_less(vec a, vec b) {
   return a < b ? ~(uvec)0 : 0;
 }
 
-/* As in packed.h. In C the bits would go through integer registers, which would be timed too. */
+/* As in packed.inc. In C the bits would go through integer registers, which would be timed too. */
 INLINE vec vec_after(vec fresh, vec earlier, vec zero) {
 #if defined(__x86_64__) || defined(__i386__)
   __asm__("andps %1, %0\n\torps %2, %0" : "+&x"(earlier) : "x"(zero), "x"(fresh));

@@ -1,7 +1,7 @@
 #include <arm_neon.h>
 
 #define VEC_BYTES 16
-#include "packed.h"
+#include "packed.inc"
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
   return BY_WIDTH(vfmaq_f32, vfmaq_f64)(c, a, b);

@@ -1,7 +1,7 @@
 #include <emmintrin.h>
 
 #define VEC_BYTES 16
-#include "packed.h"
+#include "packed.inc"
 
 /* SSE2 has no fused form. */
 INLINE vec vec_fma(vec a, vec b, vec c) {

@@ -1,7 +1,7 @@
 #include <immintrin.h>
 
 #define VEC_BYTES 32
-#include "packed.h"
+#include "packed.inc"
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
   return BY_WIDTH(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c);

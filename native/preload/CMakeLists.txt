@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 # Loaded into the program under test, with LD_PRELOAD.
-add_library(opcheck_preload MODULE log.c maps.c python.c signals.c threads.c traps.c)
+add_library(opcheck_preload MODULE log.c maps.c python.c signals.c stacks.c threads.c traps.c)
 # initfirst: the mode must be set before another library's constructor starts a pool.
 # now: a signal handler cannot afford lazy binding.
 # static-libgcc: the unwinder is our own copy, and shares no lock with C++ exceptions.

@@ -85,11 +85,17 @@ void signals_give_back(void);
 /* While they are borrowed: runs `work`, and abandons it if it reads bad memory. */
 void signals_guarded(void (*work)(void *), void *argument);
 
+/* ---- stacks.c */
+
+void stacks_prepare(void);
+/* Call it with the signals borrowed. `resumes_at` is where the unwinder finds the program: after
+ * `pc`, if that was stepped. */
+void stacks_log(uintptr_t pc, uintptr_t resumes_at, uint64_t delay, uint64_t cost);
+
 /* ---- traps.c */
 
 /* Whether a subnormal really traps here. It does not on Arm, nor under most emulators. */
 bool traps_work(void);
-void traps_prepare(void);
 /* `sampled`: this moment was drawn at random, so the wait for the trap means something. */
 void traps_arm(ucontext_t *context, bool sampled);
 void traps_disarm(ucontext_t *context);

@@ -16,8 +16,8 @@ enum { TICK_NS = 3000000, MOST_THREADS = 4096, CENSUS_PATIENCE_MS = 2000 };
 
 static pid_t sampled_pid;
 static uint64_t abilities;
-static atomic_bool given_mode;
-static THREAD_LOCAL bool caught_up;
+/* Whether this thread, or one that it descends from, was given the mode under test. */
+static THREAD_LOCAL bool given_mode;
 static pthread_key_t thread_key;
 static _Atomic pid_t live_threads[MOST_THREADS];
 static THREAD_LOCAL int timer_id = -1;
@@ -51,10 +51,10 @@ static void on_tick(ucontext_t *context) {
   if (rehearsing) {
     return;
   }
-  /* A process that a worker started during its imports learns the mode only here. */
-  if (!given_mode && !caught_up && the_log->mode) {
+  /* A census misses other processes, and threads that have yet to start. */
+  if (!given_mode && the_log->mode) {
     set_saved_mode(context, the_log->mode & STATE_MODE);
-    caught_up = true;
+    given_mode = true;
   }
   maps_describe(saved_pc(context), true);
   log_state(RECORD_TICK, saved_state(context), saved_pc(context));
@@ -78,6 +78,7 @@ static void on_census(ucontext_t *context) {
   }
   if (census.mode >= 0) {
     set_saved_mode(context, (unsigned)census.mode);
+    given_mode = true;
   }
   if (census.begin) {
     *saved_status(context) &= ~(uint32_t)(FLAG_DENORMAL | FLAG_UNDERFLOW);
@@ -176,7 +177,7 @@ static void start(char **environment) {
   pthread_atfork(NULL, NULL, after_fork);
   sampled_pid = getpid();
   abilities = traps_work() ? CAN_TRAP : 0;
-  traps_prepare();
+  stacks_prepare();
   sigset_t all, before;
   sigfillset(&all);
   real_sigmask(SIG_SETMASK, &all, &before);
@@ -216,7 +217,6 @@ EXPORT bool opcheck_preload_census(int mode, bool begin, bool trap) {
     return false;
   }
   if (begin) {
-    given_mode = true;
     the_log->mode = mode < 0 ? 0 : (unsigned)mode;
     the_log->trapping = trap;
   }
@@ -237,13 +237,14 @@ typedef struct {
   void *(*run)(void *);
   int (*run_c11)(void *);
   void *argument;
-  bool blocks_fpe;
+  bool blocks_fpe, given_mode;
   uint32_t paused_traps;
 } launch;
 
 static void *begin_thread(void *memory) {
   const launch plan = *(launch *)memory;
   free(memory);
+  given_mode = plan.given_mode;
   signals_adopt_thread(plan.blocks_fpe);
   traps_resume(plan.paused_traps);
   enrol_thread();
@@ -262,6 +263,7 @@ static int create_thread(pthread_t *thread, const pthread_attr_t *attributes, la
     return EAGAIN;
   }
   plan.blocks_fpe = blocks_fpe;
+  plan.given_mode = given_mode;
   plan.paused_traps = traps_pause();
   *memory = plan;
   const int error = real(thread, attributes, begin_thread, memory);

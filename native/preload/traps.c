@@ -6,12 +6,11 @@
 
 #if defined(__x86_64__)
 #include <string.h>
-#include <unwind.h>
 
 /* MXCSR has six flags, and their masks seven bits higher. The x87 words use the flags' places. */
 enum { WATCHED = FLAG_DENORMAL | FLAG_UNDERFLOW, ALL_FLAGS = 0x3f, MASK_SHIFT = 7 };
 enum { X87_EXCEPTION = 16, SIMD_EXCEPTION = 19, X87_PENDING = 0x8080, SINGLE_STEP = 0x100 };
-enum { NATIVE_DEPTH = 48, PYTHON_DEPTH = 64, MOST_HARMLESS = 64 };
+enum { MOST_HARMLESS = 64 };
 
 /* The XSAVE area: where the kernel notes its size, and where the vector registers are. */
 enum { XSAVE_MAGIC_AT = 464, XSAVE_MAGIC = 0x46505853, XSAVE_SIZE_AT = 480 };
@@ -84,61 +83,6 @@ bool traps_work(void) {
   return trapped;
 }
 
-/* ---- Logging a site. */
-
-typedef struct {
-  uintptr_t native[NATIVE_DEPTH];
-  uint64_t python[PYTHON_DEPTH];
-  volatile size_t native_depth, python_depth;
-  bool borrowed;
-} stacks;
-
-static _Unwind_Reason_Code take_frame(struct _Unwind_Context *frame, void *into) {
-  stacks *found = into;
-  found->native[found->native_depth] = _Unwind_GetIP(frame);
-  return ++found->native_depth < NATIVE_DEPTH ? _URC_NO_REASON : _URC_END_OF_STACK;
-}
-
-/* Not backtrace(), which calls dlopen(). Before the C library has started, that loses `environ`. */
-static void walk_native(void *into) {
-  _Unwind_Backtrace(take_frame, into);
-}
-
-void traps_prepare(void) {
-  /* The unwinder sets itself up on first use. */
-  walk_native(&(stacks){0});
-  python_find();
-}
-
-static void walk_python(void *into) {
-  stacks *found = into;
-  python_stack(found->python, PYTHON_DEPTH, &found->python_depth, &found->borrowed);
-}
-
-/* `resumes_at` is where the unwinder finds the program: after `pc`, if that was stepped. */
-static void log_site(uintptr_t pc, uintptr_t resumes_at) {
-  stacks found = {0};
-  /* Assembly kernels can have wrong unwind tables, and another thread's frames can vanish. */
-  signals_guarded(walk_native, &found);
-  signals_guarded(walk_python, &found);
-  uint64_t fields[5 + NATIVE_DEPTH] = {(uint64_t)thread_id(), self.delay, self.cost,
-                                       found.borrowed};
-  uint64_t *frames = fields + 5;
-  size_t depth = 0, i = 0;
-  frames[depth++] = pc;
-  maps_describe(pc, true);
-  while (i < NATIVE_DEPTH && found.native[i] != resumes_at) {
-    i++;
-  }
-  for (i++; i < NATIVE_DEPTH && found.native[i]; i++) {
-    /* A return address may belong to the next line. */
-    frames[depth] = found.native[i] - 1;
-    maps_describe(frames[depth++], false);
-  }
-  fields[4] = depth;
-  log_write(RECORD_TRAP, fields, 5 + depth, found.python, found.python_depth * sizeof(uint64_t));
-}
-
 /* ---- Underflow also traps on results that round to zero, as in exp(-1000), and on subnormal
  * float16. Neither is slow or flushed. So the instruction is stepped twice from one state, with
  * FTZ and without, and counts only if the results differ. It writes nothing but registers. */
@@ -207,7 +151,7 @@ bool traps_on_step(ucontext_t *context) {
   memcpy(&context->uc_sigmask, &self.mask, sizeof(uint64_t));
   const bool harmless = hash_vectors(context) == self.flushed_result;
   if (!harmless) {
-    log_site((uintptr_t)self.pc, saved_pc(context));
+    stacks_log((uintptr_t)self.pc, saved_pc(context), self.delay, self.cost);
   }
   signals_give_back();
   if (harmless) {
@@ -262,7 +206,7 @@ bool traps_on_fault(ucontext_t *context) {
   traps_disarm(context);
   if (cause & FLAG_DENORMAL) {
     signals_borrow();
-    log_site((uintptr_t)pc, (uintptr_t)pc);
+    stacks_log((uintptr_t)pc, (uintptr_t)pc, self.delay, self.cost);
     signals_give_back();
   } else if (!also_theirs) {
     begin_stepping(context);
@@ -275,9 +219,6 @@ bool traps_on_fault(ucontext_t *context) {
 
 bool traps_work(void) {
   return false;
-}
-
-void traps_prepare(void) {
 }
 
 void traps_arm(ucontext_t *context, bool sampled) {

@@ -8,7 +8,11 @@ slow = pytest.mark.slow
 @pytest.fixture
 def bench(cases):
     def run(spec, *options, budget=0.8):
-        return check("bench-denormals", "--call", spec, "--budget", budget, *options, cwd=cases)
+        # On a busy machine, a spinning pool would burn most of the budget.
+        env = {"OMP_WAIT_POLICY": "passive"}
+        return check(
+            "bench-denormals", "--call", spec, "--budget", budget, *options, cwd=cases, env=env
+        )
 
     return run
 
@@ -99,8 +103,8 @@ def test_a_python_pool_left_out_and_its_repair(bench, marked, traps):
     [
         ("callables.py:raises", "raised ValueError: no good (at "),
         ("workloads.py:claen", "did you mean clean?"),
-        ("missing.py:f", "no such file"),
-        ("os:abort", "SIGABRT"),
+        pytest.param("missing.py:f", "no such file", marks=slow),
+        pytest.param("os:abort", "SIGABRT", marks=slow),
         pytest.param("callables.py:generator", "generator", marks=slow),
         pytest.param("callables.py:runs_out", "ZeroDivisionError", marks=slow),
         pytest.param("math:sqrt", "TypeError", marks=slow),
@@ -138,6 +142,19 @@ def test_a_file_as_windows_saves_it(bench, tmp_path, cases, marked, traps):
     finding = bench(f"{copy}:divides_subnormals").findings("denormal-exposure")[0]
     assert finding["location"]["line"] == marked("workloads.py", "expect: denormal-exposure")
     assert finding["snippet"].endswith("# expect: denormal-exposure")
+
+
+@slow
+def test_work_done_before_the_mode_is_set_is_not_taken_for_undoing_it(bench, tmp_path):
+    (tmp_path / "busy.py").write_text(
+        "import hashlib, threading, time\n"
+        "def churn():\n"
+        "    while True: hashlib.md5(bytes(1 << 20))\n"
+        "threading.Thread(target=churn, daemon=True).start()\n"
+        "time.sleep(0.2)\n"
+        "step = int\n"
+    )
+    assert bench(f"{tmp_path}/busy.py:step", budget=0.1).findings() == []
 
 
 @slow

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import ROOT, check
 from opcheck.process import run
 
 SCENES = [
@@ -117,6 +118,12 @@ def test_any_install_path(sampled, build, library, tmp_path, folder):
     copy = Path(shutil.copy(library, tmp_path / folder))
     _, trace = assert_unchanged(sampled, build("touchy.c"), "forks", library=copy)
     assert trace.processes >= 5
+
+
+@pytest.mark.slow
+def test_the_library_passes_build_check():
+    run = check("build-check", "native/preload", "-I", "native/include", cwd=ROOT)
+    assert (run.status, run.alarms()) == (0, [])
 
 
 def test_ctrl_c_leaves_nothing_behind(tmp_path):

@@ -106,6 +106,12 @@ def test_a_share_is_true_however_often_the_site_runs(busy_us, period_us, want, l
     assert share.is_rare == (want == 0)
 
 
+def test_a_stray_sample_is_no_departure_but_the_state_at_exit_is():
+    assert not threads.departure([Trace(samples=ticks(5, state=3) + ticks(1))], 3)
+    assert threads.departure([Trace(samples=ticks(50, state=3) + ticks(3))], 3)
+    assert threads.departure([Trace(samples=[Sample(Kind.EXIT, (0, 1), "", 0, KERNEL, 0)])], 3)
+
+
 def test_a_spinning_pool_is_not_time():
     spinning = ticks(900, tid=2, code=Address("/opt/libgomp-1a2b.so.1", 64))
     assert Profile.of([Trace(samples=ticks(100) + spinning)]).ticks == 100

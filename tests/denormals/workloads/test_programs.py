@@ -61,6 +61,7 @@ def test_a_pool_that_started_after_the_flush(build):
     assert bench(build("habits.c"), "early_flush").alarms() == []
 
 
+@pytest.mark.slow
 def test_a_printed_time_does_not_hide_the_result_beside_it(build):
     run = bench(build("habits.c"), "timed", options=["--no-locate", "--budget", "2"])
     (finding,) = run.alarms()
@@ -69,6 +70,7 @@ def test_a_printed_time_does_not_hide_the_result_beside_it(build):
     assert any("differs from itself" in row["reason"] for row in run.table("coverage"))
 
 
+@pytest.mark.slow
 def test_a_program_that_fails_only_when_flushed(build):
     run = bench(build("habits.c"), "needs")
     (finding,) = run.findings("flush-changes-result")
@@ -76,15 +78,18 @@ def test_a_program_that_fails_only_when_flushed(build):
     assert "exited with status 3" in finding["message"]
 
 
+@pytest.mark.slow
 def test_a_program_that_works_only_once_is_not_blamed_on_flushing(tmp_path):
     bench("mkdir", tmp_path / "once").assert_refused("exited with status 1")
 
 
+@pytest.mark.slow
 def test_every_run_gets_stdin():
     run = bench("grep", "-q", "needle", stdin="hay\nneedle\n")
     assert (run.status, run.findings()) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_silent_pipe_on_stdin_is_not_waited_for():
     reader, writer = os.pipe()
     argv = [sys.executable, "-m", "opcheck", "bench-denormals", "--budget", "0.2", "--", "cat"]
@@ -97,12 +102,14 @@ def test_a_static_program(build):
     bench(build("habits.c", "-static"), "needs").assert_refused("statically linked")
 
 
+@pytest.mark.slow
 def test_a_static_child_is_unchecked_not_clean(build):
     run = bench("sh", "-c", '"$0" rare; true', build("habits.c", "-static"))
     assert run.status == 2
     assert any("did not load" in item["reason"] for item in run.report["unchecked"])
 
 
+@pytest.mark.slow
 def test_too_few_runs_and_no_sampling_is_unchecked():
     run = bench("sleep", "0.1", options=["--no-locate", "--budget", "0.1"])
     assert run.status == 2

@@ -60,13 +60,14 @@ class _Calls:
         self._schedule: list[int] = []
         # Imports run in IEEE mode everywhere: flushing would zero the data that they build.
         self._ask("load", target=call.target, flush=mode != IEEE)
-        self._start = preload.position()
         # The IEEE runs keep any mode that the import set: that is how the code is shipped.
         bits = KEEP if mode == IEEE or call.is_model else MODES[mode]
         if not self._ask("census", mode=bits, begin=True, trap=trapping).body["preloaded"]:
             raise OpcheckError(
                 f"{call.python} did not load opcheck's library: it must be dynamically linked"
             )
+        # Only now is every thread in the mode.
+        self._start = preload.position()
 
     def _ask(self, verb: str, **arguments: Any) -> Message:
         call = self._call

@@ -137,7 +137,7 @@ _SAMPLE = struct.Struct("=4Q16s")
 
 
 def parse(data: bytes, since: int = 0) -> Trace:
-    """The trace in `data`, without the samples and traps before word `since`.
+    """The trace in `data`, without the ticks, exits and traps before word `since`.
 
     The program could write anywhere in its log, so no content is an error.
     """
@@ -165,7 +165,7 @@ def parse(data: bytes, since: int = 0) -> Trace:
         elif kind == Kind.NAME:
             points = struct.unpack_from(f"={len(body) // 4 - 2}I", body, 8)
             names[first] = "".join(chr(point) for point in points if 0 < point < 0x110000)
-        elif position >= since:
+        elif position >= since or kind == Kind.CENSUS:
             events.append((kind, process, body))
     latest: dict[Thread, Address] = {}
     for kind, process, body in events:

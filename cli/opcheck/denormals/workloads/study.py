@@ -135,6 +135,6 @@ def measure(workload: Workload, budget: float | None, locate: bool, progress: Pr
         _locate(study, workload, left, progress)
         left -= time.monotonic() - start
     slower = study.timed and study.timed.ratio(IEEE).outcome == Outcome.SLOWER
-    if study.timed and slower and left > study.timed.seconds:
+    if study.timed and slower and left > 1.5 * (study.timed.seconds + study.timed.load_seconds):
         study.halves = _time_halves(workload, min(left, 2 * study.timed.seconds), progress)
     return study

@@ -41,11 +41,13 @@ class Departure:
 
 
 def departure(traces: Sequence[Trace], mode: int) -> Departure | None:
-    samples, least = _ticks(traces), _LEAST_SAMPLES
+    samples = _ticks(traces)
     if len(samples) < _ENOUGH_TICKS:
-        samples, least = [sample for trace in traces for sample in trace.samples], 1
+        # A short run may be seen only as its threads end.
+        samples += [s for trace in traces for s in trace.samples if s.kind != Kind.TICK]
     astray = [sample for sample in samples if sample.mode != mode]
-    if len(astray) < max(least, _LEAST_SHARE * len(samples)):
+    is_sure = any(sample.kind != Kind.TICK for sample in astray)
+    if not is_sure and len(astray) < max(_LEAST_SAMPLES, _LEAST_SHARE * len(samples)):
         return None
     ((found, _),) = Counter(sample.mode for sample in astray).most_common(1)
     libraries = Counter(s.code.library for s in astray if s.code.library and _is_work(s))

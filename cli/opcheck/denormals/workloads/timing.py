@@ -49,6 +49,7 @@ class Experiment:
     schedule: tuple[int, ...]
     """The calls in each batch, warm-up included."""
     seconds: float
+    load_seconds: float
 
     def ratio(self, mode: str) -> Ratio:
         return paired_ratio(self.runs[mode].seconds, self.runs[FLUSHED].seconds)
@@ -116,6 +117,7 @@ def experiment(
     workload: Workload, modes: Sequence[str], limit: Limit, progress: Progress
 ) -> Experiment:
     with ExitStack() as stack, progress(f"Timing {' and '.join(modes)}", None) as advance:
+        began = time.monotonic()
         ordered = sorted(modes, key=lambda mode: mode != IEEE)
         rounds = _Rounds(workload, {m: stack.enter_context(workload.open(m)) for m in ordered})
         calls, warm = rounds.warm_up(limit)
@@ -136,7 +138,8 @@ def experiment(
             runs.traces = session.finish()
             runs.last = None if workload.is_program else session.result()
             runs.unseen_share = session.unseen_share()
-        return Experiment(rounds.runs, tuple(rounds.schedule), time.monotonic() - rounds.start)
+        spent = time.monotonic() - rounds.start
+        return Experiment(rounds.runs, tuple(rounds.schedule), spent, rounds.start - began)
 
 
 def replay(workload: Workload, mode: str, schedule: Sequence[int]) -> Result:

@@ -20,4 +20,4 @@ def train():
 
 def flushes_too_late():
     torch.set_flush_denormal(True)
-    return SUBNORMAL / 1.25
+    SUBNORMAL / 1.25

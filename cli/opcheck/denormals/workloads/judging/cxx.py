@@ -1,4 +1,4 @@
-"""Shortens C++ and Rust names, which run to thousands of characters, to what a person would call them."""
+"""Shortens C++ and Rust names, which can fill a page, to what a person would call them."""
 
 import re
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from opcheck.errors import OpcheckError
 
-FREE_EXPANSION = 256 << 20
-"""An archive may always expand to this many bytes."""
+FREE_EXPANSION = 1 << 30
+"""An archive may always expand to this many bytes, which takes only seconds."""
 EXPANSION_RATIO = 100
 """Beyond that, to this many times its own size."""
 
@@ -96,7 +96,8 @@ def _check_members(members: list[zipfile.ZipInfo], size: int) -> None:
     if expanded > max(FREE_EXPANSION, EXPANSION_RATIO * size):
         raise OpcheckError(
             f"an archive that expands from {size:,} to {expanded:,} bytes: the limit is "
-            f"{FREE_EXPANSION >> 20} MiB or {EXPANSION_RATIO} times its size, whichever is more"
+            f"{FREE_EXPANSION >> 30} GiB or {EXPANSION_RATIO} times its size, whichever is more. "
+            f"If you trust it, {_way_round(members)}"
         )
     for member in members:
         if member.flag_bits & 0x61:
@@ -104,6 +105,12 @@ def _check_members(members: list[zipfile.ZipInfo], size: int) -> None:
         # zipfile expands the other methods without a bound on each read.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise OpcheckError(f"{member.filename} is compressed by a method other than deflate")
+
+
+def _way_round(members: list[zipfile.ZipInfo]) -> str:
+    if any(member.filename.endswith("/data.pkl") for member in members):
+        return "scan the uncompressed file that torch.save writes"
+    return "unzip it and scan the folder"
 
 
 def stays_inside(relative: str) -> bool:

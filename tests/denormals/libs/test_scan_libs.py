@@ -231,7 +231,7 @@ def test_bad_files_are_refused_and_the_rest_is_scanned(site, tmp_path):
     expected = {
         **{"cut.so": "truncated", "stub.so": "truncated", "cut.whl": "truncated"},
         **{"empty.so": "empty", "text.so": "not a shared library", "lfs.so": "Git LFS pointer"},
-        **{"bomb.whl": "the limit is 256 MiB", "absent.so": "no such file"},
+        **{"bomb.whl": "the limit is 1 GiB", "absent.so": "no such file"},
     }
     found = reasons(run)
     assert found.keys() == expected.keys()

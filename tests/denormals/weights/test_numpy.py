@@ -110,12 +110,18 @@ def test_archives_that_expand_without_bound(tmp_path):
     with zipfile.ZipFile(tmp_path / "bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("w.npy", npy_bytes(values()))
         archive.filelist[0].file_size = 1 << 40
-    assert "the limit is 256 MiB or 100 times" in refusal(scan(tmp_path / "bomb.npz"))
+    reason = refusal(scan(tmp_path / "bomb.npz"))
+    assert "the limit is 1 GiB or 100 times" in reason
+    assert reason.endswith("unzip it and scan the folder")
     with zipfile.ZipFile(tmp_path / "bzip.npz", "w", zipfile.ZIP_BZIP2) as archive:
         archive.writestr("w.npy", npy_bytes(values()))
     assert "other than deflate" in refusal(scan(tmp_path / "bzip.npz"))
 
 
-def test_a_modest_archive_of_zeros_is_no_bomb(tmp_path):
-    np.savez_compressed(tmp_path / "zeros.npz", w=np.zeros(1 << 20, np.float32))
-    assert rows(scan(tmp_path / "zeros.npz"), "tensors")[0]["values"] == 1 << 20
+@pytest.mark.parametrize("size", [1 << 20, pytest.param(70_000_000, marks=pytest.mark.slow)])
+def test_an_archive_of_mostly_zeros_is_no_bomb(tmp_path, size):
+    pruned = np.zeros(size, np.float32)
+    pruned[-1] = 1e-40
+    np.savez_compressed(tmp_path / "zeros.npz", w=pruned)
+    (row,) = rows(scan(tmp_path / "zeros.npz"), "tensors")
+    assert (row["values"], row["subnormal"]) == (size, 1)

@@ -178,6 +178,10 @@ def test_damaged_models_are_read_or_refused(tmp_path):
     original, path = everywhere(flushed=False).SerializeToString(), tmp_path / "m.onnx"
     path.write_bytes(original[:900])
     assert "truncated" in refusal(scan(path))
+    without_opsets = everywhere(flushed=False)
+    without_opsets.ClearField("opset_import")
+    path.write_bytes(without_opsets.SerializeToString())
+    assert "truncated" in refusal(scan(path))
     draw, outcomes = random.Random(3), set()
     for _ in range(200):
         content = bytearray(original)

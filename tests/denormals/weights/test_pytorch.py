@@ -1,5 +1,8 @@
+import argparse
+import datetime
 import venv
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -96,6 +99,44 @@ def test_a_nested_checkpoint_is_counted_and_flushed(tmp_path, monkeypatch, kind)
     assert (stored_bytes(moment), copy["epoch"]) == (values(flushed=True).tobytes(), 7)
 
 
+@needs_torch
+@pytest.mark.slow
+def test_settings_and_numpy_values_beside_the_tensors(tmp_path):
+    import torch
+
+    def training_state(*, flushed):
+        weights = torch.from_numpy(values(flushed=flushed))
+        return {
+            "args": argparse.Namespace(lr=0.1, out=Path("runs"), epochs=range(3), prior=weights),
+            "best": {np.int64(3): np.float64(0.9)},
+            "saved": datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC),
+            "rng": np.random.RandomState(0).get_state(),
+            "average": np.asfortranarray(values(np.float64, flushed=flushed).reshape(3, 4)),
+            "objects": np.array([None, values(flushed=flushed)], object),
+            "empty": np.ones(0),
+            "swapped": np.ones(2, ">f4"),
+        }
+
+    (folder := tmp_path / "run").mkdir()
+    for name, zipped in {"new.pt": True, "old.pt": False}.items():
+        state = training_state(flushed=False)
+        torch.save(state, folder / name, _use_new_zipfile_serialization=zipped)
+    torch.save(Marks(tmp_path / "ran"), folder / "training_args.bin")
+    report = scan(folder, flush_to=tmp_path / "out")
+    assert (len(report.findings), report.unchecked) == (6, ())
+    assert counts(report) == {"args.prior": 3, "average": 3, "objects.1": 3}
+    listed = {row["subject"].split()[-1].split("/")[-1] for row in rows(report, "coverage")}
+    assert listed == {"swapped", "training_args.bin"}
+    assert (tmp_path / "out/training_args.bin").exists()
+    for name in ("new.pt", "old.pt"):
+        copy = torch.load(tmp_path / "out" / name, weights_only=False)
+        copy["swapped"] = copy["swapped"].astype(">f4")  # numpy swaps it on loading.
+        with np.printoptions(floatmode="unique"):
+            assert repr(copy) == repr(training_state(flushed=True))
+        assert copy["average"].flags.f_contiguous
+        assert stored_bytes(copy["args"].prior) == values(flushed=True).tobytes()
+
+
 class Marks:
     def __init__(self, path):
         self.path = path
@@ -128,6 +169,7 @@ def test_bad_checkpoints_are_refused_and_no_pickle_runs(tmp_path, monkeypatch):
             packed.writestr(name, plain.read(name))
     torch.save(Marks(tmp_path / "ran"), tmp_path / "code.pt")
     torch.save(Marks(tmp_path / "ran"), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(argparse.Namespace(x=np.array([Marks(tmp_path / "ran")])), tmp_path / "inner.pt")
     torch.save(torch.ones(999), tmp_path / "cut-old.pt", _use_new_zipfile_serialization=False)
     torch.save(torch.ones(1 << 16).as_strided((1 << 15, 1 << 15), (1, 1)), tmp_path / "view.pt")
     torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), tmp_path / "script.pt")
@@ -139,6 +181,7 @@ def test_bad_checkpoints_are_refused_and_no_pickle_runs(tmp_path, monkeypatch):
     found = {entry.subject: entry.reason for entry in report.unchecked}
     expected = {
         **{"code.pt": "io.open", "old.pt": "io.open", "script.pt": "TorchScript"},
+        "inner.pt": "io.open",
         **{"cut.pt": "truncated", "cut-old.pt": "truncated", "view.pt: view": "far fewer"},
     }
     assert found.keys() == expected.keys()

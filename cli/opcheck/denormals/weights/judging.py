@@ -34,7 +34,8 @@ def _finding(file: str, count: Count, group: str) -> Finding:
     if widened:
         details.append("a CPU widens float16 to float32 to compute, where these are normal")
     elif count.tiny:
-        details.append(f"{count.tiny:,} more are normal, but a product of two would be subnormal")
+        tiny = quantity(count.tiny, "normal value")
+        details.append(f"it also has {tiny} so small that a product of two would be subnormal")
     values = quantity(count.size, f"{count.dtype} value")
     verb = "is" if count.subnormal == 1 else "are"
     return Finding(
@@ -104,12 +105,18 @@ def tables(counts: Counts) -> tuple[Table, ...]:
     totals = [row for file, short in names.items() for row in _totals(short, counts[file])]
     totals.sort(key=lambda row: not row["subnormal"])
     each = [(file, count) for file, tensors in counts.items() for count in tensors]
-    costly = [count for _, count in each if count.subnormal and not is_widened(count)]
+    costly = [(file, c) for file, c in each if c.subnormal and not is_widened(c)]
     worst: list[Row] = [
-        {"tensor": c.name, "percent": 100 * c.subnormal / c.size, "subnormal": c.subnormal}
-        for c in sorted(costly, key=lambda count: -count.subnormal)[:_WORST]
+        {
+            "file": names[file],
+            "tensor": c.name,
+            "percent": 100 * c.subnormal / c.size,
+            "subnormal": c.subnormal,
+        }
+        for file, c in sorted(costly, key=lambda pair: -pair[1].subnormal)[:_WORST]
     ]
-    bars = Bars(labels=("tensor",), value="percent", unit="%", after=("subnormal",))
+    labels = ("file", "tensor") if len(counts) > 1 else ("tensor",)
+    bars = Bars(labels=labels, value="percent", unit="%", after=("subnormal",))
     rows = tuple({"file": file, **_numbers(c), "subnormal": c.subnormal} for file, c in each)
     return (
         Table("files", "Floating-point weights", tuple(totals), caption=_TINY),

@@ -30,7 +30,7 @@ def scan(source: Source, torch: Torch) -> Scanned:
     data_files: set[Path] = set()
     with inputs.reading():
         if source.format is Format.ONNX:
-            entries, data_files = onnx.scan_with_data(source.path)
+            entries, data_files = onnx.scan(source.path)
         elif source.format is Format.PYTORCH:
             entries = torch.scan(source.path)
         else:

@@ -35,6 +35,8 @@ _BY_SUFFIX = {
 _INDEX = re.compile(r"\.(safetensors|bin|pth?)\.index(\.\w+)?\.json$", re.IGNORECASE)
 _MAYBE = (".bin", ".ckpt", ".tar", ".pkl", ".pickle")
 """PyTorch checkpoints go by these, and so does much else."""
+_TRAINER_SETTINGS = "training_args.bin"
+"""transformers saves this object beside each checkpoint."""
 _OTHER_FORMATS = {
     **dict.fromkeys((".h5", ".hdf5", ".keras"), "HDF5 or Keras"),
     **dict.fromkeys((".gguf", ".ggml"), "GGUF"),
@@ -104,6 +106,8 @@ def _by_content(path: Path, head: bytes, claimed: Format | None) -> Format | Non
 
 
 def _identify(path: Path, relative: Path, *, named: bool) -> Source:
+    if path.name == _TRAINER_SETTINGS and not named:
+        return Source(path, relative, limit="a trainer's pickled settings, not weights")
     suffix = path.suffix.lower()
     is_index = _INDEX.search(path.name) or (named and path.name.lower().endswith(".index.json"))
     claimed = Format.INDEX if is_index else _BY_SUFFIX.get(suffix)

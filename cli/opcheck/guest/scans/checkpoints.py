@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..channel import Channel
+from . import standins
 
 _LEAST_TORCH = (2, 6)
 """Before this, a pickle could run code despite weights_only (CVE-2025-32434)."""
@@ -45,6 +46,7 @@ class Checkpoints:
                 "only: use 2.6 or later"
             )
         self._torch = torch
+        torch.serialization.add_safe_globals(list(standins.ALLOWED))
         self._devices: dict[int, str] = {}
         # Everything is loaded to the CPU. This has the copy name the same devices as the input.
         torch.serialization.register_package(
@@ -73,6 +75,11 @@ class Checkpoints:
                 yield name, value
             elif isinstance(value, torch.TypedStorage):
                 yield name, torch.empty(0, dtype=value.dtype).set_(value.untyped())
+            elif isinstance(value, standins.Array) and value.data:
+                yield name, value
+            elif isinstance(value, standins.StandIn) and id(value) not in seen:
+                seen.add(id(value))
+                pending += [(name, part) for part in value.parts()]
             elif isinstance(value, dict | list | tuple | set) and id(value) not in seen:
                 seen.add(id(value))
                 items = value.items() if isinstance(value, dict) else enumerate(value)
@@ -82,15 +89,18 @@ class Checkpoints:
         """The real type of a float tensor, and its stored values as integers, without a copy."""
         torch, dtype = self._torch, _dtype(tensor)
         real = _COMPLEX.get(dtype, dtype)
-        if real not in _BITS or tensor.is_meta:
+        if real not in _BITS:
             return None
+        word = getattr(torch, _BITS[real][0])
+        if isinstance(tensor, standins.Array):
+            return real, torch.frombuffer(tensor.data, dtype=word)
         if tensor.layout == torch.sparse_coo:
             tensor = tensor._values()
         elif tensor.layout != torch.strided or tensor.is_nested:
             tensor = tensor.values()
         parts = 2 if dtype in _COMPLEX else 1
         strides = [parts * stride for stride in tensor.stride()]
-        words = torch.empty(0, dtype=getattr(torch, _BITS[real][0])).set_(tensor.untyped_storage())
+        words = torch.empty(0, dtype=word).set_(tensor.untyped_storage())
         return real, words.as_strided(
             (*tensor.shape, parts), (*strides, 1), parts * tensor.storage_offset()
         )
@@ -110,10 +120,10 @@ class Checkpoints:
 
     def send(self, root: Any, channel: Channel) -> None:
         for name, tensor in self._tensors(root):
-            header = {"name": name, "dtype": ("meta " if tensor.is_meta else "") + _dtype(tensor)}
+            header = {"name": name, "dtype": _dtype(tensor)}
             try:
                 found = self._distinct(tensor)
-            except (RefusedError, RuntimeError, TypeError) as error:
+            except (RefusedError, RuntimeError, TypeError, ValueError) as error:
                 channel.send({**header, "refused": str(error).partition("\n")[0]})
                 continue
             if found is None:
@@ -135,11 +145,12 @@ class Checkpoints:
                 if subnormal.any():
                     block[subnormal] &= ~magnitude
         with open(copy, "wb") as file:
-            self._torch.save(root, file, _use_new_zipfile_serialization=zipped)
+            self._torch.save(root, file, standins.PICKLE, _use_new_zipfile_serialization=zipped)
 
 
 def _dtype(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    prefix = "meta " if getattr(tensor, "is_meta", False) else ""
+    return prefix + str(tensor.dtype).removeprefix("torch.")
 
 
 def _blocks(words: Any) -> Iterator[Any]:
@@ -180,7 +191,7 @@ def serve(channel: Channel) -> None:
                 checkpoints.send(root, channel)
             del root
             channel.send(None)
-        except (RefusedError, OSError, RuntimeError) as error:
+        except (RefusedError, OSError, RuntimeError, ValueError) as error:
             cause = error.__context__ if isinstance(error.__context__, OSError) else None
             channel.send(
                 {"error": str(error if isinstance(error, RefusedError) else cause or error)}

@@ -45,6 +45,9 @@ def _load(path: Path) -> Any:
         raise OpcheckError(f"a truncated or damaged ONNX model: {error}") from error
     if not model.HasField("graph"):
         raise OpcheckError("a truncated or damaged ONNX model: it has no graph")
+    # This follows the graph, and protobuf cannot tell that a file was cut between two fields.
+    if model.ir_version >= 3 and not model.opset_import:
+        raise OpcheckError("a truncated or damaged ONNX model: it names no operator set")
     return model
 
 
@@ -173,7 +176,7 @@ def _external(name: str, tensor: Any, model: Path) -> _External:
     return _External(location, path, Stored(name, dtype, offset, _size(name, tensor, length)))
 
 
-def scan_with_data(path: Path) -> tuple[list[Entry], set[Path]]:
+def scan(path: Path) -> tuple[list[Entry], set[Path]]:
     """The entries, and the files of external data."""
     entries: list[Entry] = []
     files = set()
@@ -192,10 +195,6 @@ def scan_with_data(path: Path) -> tuple[list[Entry], set[Path]]:
         else:
             entries += tensors.count(name, _FLOATS[kind][0], [_values(name, holder)])
     return entries, files
-
-
-def scan(path: Path) -> list[Entry]:
-    return scan_with_data(path)[0]
 
 
 def flush(path: Path, copy: Path, *, rename_data: bool) -> None:

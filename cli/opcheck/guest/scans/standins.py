@@ -1,0 +1,106 @@
+"""Inert stand-ins for the plain data that training scripts save beside their tensors.
+
+torch is allowed these in place of the real classes, so nothing of numpy's, say, is ever called with
+a pickle's arguments. Each only keeps what it was given, and is pickled again as it came.
+"""
+
+import copyreg
+import pickle
+import types
+from typing import Any, ClassVar
+
+_ARRAYS = ("numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct")
+_NAMES = (
+    *_ARRAYS,
+    *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
+    *("numpy.ndarray", "numpy.dtype", "argparse.Namespace", "types.SimpleNamespace"),
+    *(f"builtins.{name}" for name in ("bytes", "frozenset", "range", "slice")),
+    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
+    *(
+        f"{module}.{kind}Path"
+        for module in ("pathlib", "pathlib._local")
+        for kind in ("Posix", "Windows", "PurePosix", "PureWindows")
+    ),
+)
+_FLOATS = {
+    **{f"<f{size}": f"float{8 * size}" for size in (2, 4, 8)},
+    **{f"<c{size}": f"complex{8 * size}" for size in (8, 16)},
+}
+
+
+class StandIn:
+    real_name: ClassVar[str]
+    arguments: tuple[Any, ...]
+    state: Any = None
+    was_called = False
+    """A pickle either calls a class or only has it make an instance."""
+
+    def __new__(cls, *arguments: Any) -> "StandIn":
+        self = super().__new__(cls)
+        self.arguments = arguments
+        return self
+
+    def __init__(self, *arguments: Any) -> None:
+        self.was_called = True
+
+    def __repr__(self) -> str:
+        return f"<{self.real_name}>"
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def parts(self) -> tuple[Any, ...]:
+        """Where tensors may lie within it."""
+        return self.arguments, self.state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.was_called:
+            return type(self), self.arguments, self.state
+        return vars(copyreg)["__newobj__"], (type(self), *self.arguments), self.state
+
+
+class Array(StandIn):
+    """A numpy array. Its state is a version, the shape, the dtype, the order and the bytes."""
+
+    dtype: str
+    data: bytearray | None = None
+    """None when it is empty, or is a list of objects."""
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+        _, _, dtype, _, data = state
+        code = str(dtype.state[1] + dtype.arguments[0])
+        self.dtype = "int" if code[1] in "biuSUmM" else _FLOATS.get(code, f"numpy {code}")
+        if isinstance(data, bytes | str) and data:
+            self.data = bytearray(data.encode() if isinstance(data, str) else data)
+
+    def parts(self) -> tuple[Any, ...]:
+        return tuple(self.state or ())[4:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = (*self.state[:4], bytes(self.data)) if self.data else self.state
+        return type(self), self.arguments, state
+
+
+ALLOWED = [
+    (type("StandIn", (Array if name in _ARRAYS else StandIn,), {"real_name": name}), name)
+    for name in _NAMES
+]
+"""As torch.serialization.add_safe_globals takes them."""
+
+
+class _Pickler(pickle._Pickler):
+    """Writes each stand-in under the name that it was read by."""
+
+    def save_global(self, value: Any, name: str | None = None) -> None:
+        pickler: Any = super()
+        if isinstance(value, type) and issubclass(value, StandIn):
+            module, _, member = value.real_name.rpartition(".")
+            vars(self)["write"](pickle.GLOBAL + f"{module}\n{member}\n".encode())
+            pickler.memoize(value)
+        else:
+            pickler.save_global(value, name)
+
+
+PICKLE = types.SimpleNamespace(__name__=pickle.__name__, Pickler=_Pickler, dump=pickle.dump)
+"""What torch.save needs of a pickle module."""

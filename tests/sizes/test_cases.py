@@ -38,7 +38,10 @@ def broken_marks(path, run):
         pytest.param("library.cc", "x86", marks=pytest.mark.slow),
         ("win64.c", "win64"),
         ("x86_64.c", "x86_64"),
-        *(("guards.c", arch) for arch in ("armv7", "riscv32", "wasm32", "x86-windows")),
+        *(
+            pytest.param("guards.c", arch, marks=pytest.mark.slow)
+            for arch in ("armv7", "riscv32", "wasm32", "x86-windows")
+        ),
         *(
             pytest.param("patterns.cc", arch, marks=pytest.mark.slow)
             for arch in ("armv7", "riscv32", "wasm32")

@@ -91,6 +91,7 @@ def test_values_are_followed_into_other_files(project):
         ("narrowing", 5),
     ]
     assert run.findings()[0]["evidence"]["used_at"] == "lib.c:4"
+    assert run.findings()[0]["needs"] == ["lib.c (x86)"]
 
 
 def test_allocations_and_products_rank_first_and_sites_are_grouped(project):
@@ -134,6 +135,7 @@ def test_comments_silence_their_line_and_rule(project):
     assert "Comments silence 3 findings." in run.report["notices"]
 
 
+@pytest.mark.slow
 def test_files_as_people_save_them_give_the_same_finding(project):
     text = "#include <stdint.h>\n#include <stddef.h>\n/* é */ " + CUT
     forms = {
@@ -152,12 +154,15 @@ def test_files_as_people_save_them_give_the_same_finding(project):
     assert found == dict.fromkeys(forms, (3, 38, "size_t"))
 
 
+@pytest.mark.slow
 def test_each_target_has_its_own_findings(project):
     project.write("a.c", CUT + "long g(int64_t n) { return n; }\n")
     run = project.check(*(f"--arch={name}" for name in (*TARGETS, "I686")))
     found = sorted((f["evidence"]["arch"], f["evidence"]["function"]) for f in run.alarms())
     both = [(arch, name) for arch in ("x86", "armv7", "wasm32", "riscv32") for name in "fg"]
     assert found == sorted([*both, ("x86-windows", "f"), ("win64", "g")])
+    (on_win64,) = [f for f in run.alarms() if f["evidence"]["arch"] == "win64"]
+    assert "opcheck_to_int()" in on_win64["fix"]
     assert sorted(run.report["checked"]) == sorted(f"a.c ({name})" for name in TARGETS)
 
 
@@ -219,9 +224,7 @@ def test_opchecks_own_native_code_is_clean(tmp_path):
     configure = [sys.executable, "-m", "cmake", "-S", ROOT / "native", "-B", tmp_path]
     options = ["-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
     subprocess.run([*configure, *options], check=True, capture_output=True)
-    # The preload library is built for 64-bit hosts only, and says so with #error.
-    for arch, folders in (("x86", "include shapes src tests"), ("x86_64", "preload")):
-        files = [path for f in folders.split() for path in (ROOT / "native" / f).rglob("*.c")]
-        run = check("build-check", *files, "-p", tmp_path, "--arch", arch, cwd=ROOT)
-        assert (run.alarms(), run.report["unchecked"]) == ([], [])
-        assert len(run.report["checked"]) == len(files) > 0
+    files = list((ROOT / "native").rglob("*.c"))
+    run = check("build-check", *files, "-p", tmp_path, cwd=ROOT)
+    assert (run.alarms(), run.report["unchecked"]) == ([], [])
+    assert len(run.report["checked"]) == len(files) > 0

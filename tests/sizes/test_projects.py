@@ -21,6 +21,7 @@ def snapshot(root):
     return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_walk_leaves_out_what_is_not_the_projects(project):
     for folder in ("src", "out", "src/gen", "env", "vendor", ".hidden"):
         project.write(f"{folder}/a.c", CUT)
@@ -36,6 +37,14 @@ def test_a_walk_leaves_out_what_is_not_the_projects(project):
     ]
 
 
+def test_linked_and_generated_files_are_the_projects_own(project):
+    (project.root / "link.c").symlink_to(project.write("../elsewhere/real.c", CUT))
+    project.write("parser.c", '#line 90 "parser.y"\n' + CUT)
+    found = [(os.path.basename(path), line) for _, path, line in project.alarms()]
+    assert sorted(found) == [("parser.c", 4), ("real.c", 3)]
+
+
+@pytest.mark.slow
 def test_an_excluded_header_is_a_library(project):
     project.write("third_party/lib.h", "static inline " + CUT)
     project.write("a.c", '#include "third_party/lib.h"\nsize_t g(int64_t n) { return f(n); }\n')
@@ -43,6 +52,7 @@ def test_an_excluded_header_is_a_library(project):
     assert paths(project.alarms("--exclude", "third_*/")) == ["a.c"]
 
 
+@pytest.mark.slow
 def test_a_walk_finds_the_projects_own_include_folder(project):
     project.write("include/ops/dims.h", "typedef int64_t dim;\n")
     project.write("src/a.c", "#include <ops/dims.h>\nsize_t f(dim n) { return n; }\n")
@@ -128,6 +138,7 @@ def test_a_database_is_data(project):
     assert snapshot(project.root) == before
 
 
+@pytest.mark.slow
 def test_instruction_set_flags_stay_on_x86(project):
     project.write(
         "a.c",
@@ -155,6 +166,7 @@ def test_werror_breaks_the_build_only_for_warnings_that_the_project_enables(proj
     assert project.alarms() == [("build-break", "all.c", 3), ("build-break", "one.c", 3)]
 
 
+@pytest.mark.slow
 def test_python_h_parses_for_32_bits(project):
     include = sysconfig.get_path("include")
     if not Path(include, "Python.h").exists():
@@ -163,6 +175,7 @@ def test_python_h_parses_for_32_bits(project):
     assert project.alarms("-I", include) == [("size-truncation", "a.c", 2)]
 
 
+@pytest.mark.slow
 def test_a_database_elsewhere_names_its_project(project, tmp_path):
     project.write("src/a.c", '#include "a.h"\n')
     project.write("src/unbuilt.c", "not C at all")
@@ -181,6 +194,7 @@ def test_a_database_elsewhere_names_its_project(project, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_cache_follows_content_includes_and_flags(project, tmp_path):
     env = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     project.write("second/dim.h", "typedef int64_t dim;\n")
@@ -208,11 +222,13 @@ def test_the_cache_follows_content_includes_and_flags(project, tmp_path):
     assert state() == (False, alarms)
 
 
+@pytest.mark.slow
 def test_an_unusable_cache_folder_is_done_without(project):
     blocker = project.write("a.c", CUT)
     assert len(project.alarms(env={"XDG_CACHE_HOME": str(blocker)})) == 1
 
 
+@pytest.mark.slow
 def test_with_no_sources_it_checks_the_built_in_shapes(project):
     run = project.check()
     assert (run.status, run.report["survey"]) == (0, True)

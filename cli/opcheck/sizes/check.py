@@ -94,7 +94,7 @@ def _limits(plan: Plan, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
             limits.append((result.unit.path, f"{result.target.name}: {result.outcome.limit}"))
         elif result.outcome.failure and result.unit.is_optional:
             limits.append(
-                (result.unit.path, "the build does not include it, and it does not compile alone")
+                (result.unit.path, "no checked file includes it, and it does not compile alone")
             )
     return ((display_path(path), reason) for path, reason in dict.fromkeys(limits))
 

@@ -75,11 +75,19 @@ def _cause(draft: Draft, sources: Sources) -> str:
 
 
 def _drafts(results: Sequence[Result]) -> Iterator[_Entry]:
-    links = Links(r.outcome.analysis for r in results if r.outcome.analysis)
+    analyses = [
+        (unit_name(r.unit.path, r.target), r.outcome.analysis)
+        for r in results
+        if r.outcome.analysis
+    ]
+    links = Links(analyses)
+    analysed = {path for _, analysis in analyses for path in analysis.function_lines}
     for result in results:
         target, analysis = result.target, result.outcome.analysis
         is_cxx = result.unit.flags.language == "c++"
         for complaint in result.outcome.complaints:
+            if complaint.is_unanalysed and complaint.place.path in analysed:
+                continue
             yield _Entry(wording.from_complaint(complaint, target, is_cxx=is_cxx), result)
         for site in analysis.sites if analysis else ():
             if verdict := judge(site, links, target):
@@ -166,6 +174,7 @@ def _locate(place: Place, sources: Sources) -> tuple[Location, str, int]:
 def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
     draft, target = entry.draft, entry.result.target
     location, snippet, span = _locate(draft.place, sources)
+    unit = unit_name(entry.result.unit.path, target)
     parts = (location.path, draft.function, _code(draft.place, sources))
     return Finding(
         rule=draft.rule.name,
@@ -179,5 +188,6 @@ def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
         span=span,
         evidence={"arch": target.name, **draft.evidence},
         group=_group(draft, shared, target),
-        unit=unit_name(entry.result.unit.path, target),
+        unit=unit,
+        needs=tuple(dict.fromkeys(name for name in draft.needs if name != unit)),
     )

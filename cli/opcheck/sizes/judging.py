@@ -16,6 +16,9 @@ _POSITION = re.compile(r"offs|index|idx|(?:\b|_)(?:at|pos)(?:\b|_)", re.IGNORECA
 _FILE_POSITION = re.compile(r"[fl]seeko?|f?truncate|(?:posix_)?fallocate")
 _NO_SIZE = re.compile(r"(?<!ope)(?:hash|seed|rand|crc|checksum|_engine)", re.IGNORECASE)
 
+_End = tuple[Use, tuple[str, ...]]
+"""A use, and the units on the way to it."""
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -25,67 +28,63 @@ class Verdict:
     """The use that decides it."""
     weight: int
     """Higher is more likely a real fault."""
+    needs: tuple[str, ...]
+    """The units that the value passes through on its way to `use`."""
 
 
 class Links:
     """What the checked files do with each other's parameters, results and fields."""
 
-    def __init__(self, analyses: Iterable[Analysis]) -> None:
-        self._uses: dict[str, list[Use]] = {}
+    def __init__(self, analyses: Iterable[tuple[str, Analysis]]) -> None:
+        """Each analysis comes with the name of its unit."""
+        self._uses: dict[str, list[_End]] = {}
+        self._ends: dict[str, list[_End]] = {}
         self.small_results: set[str] = set()
-        self._ends: dict[str, list[Use]] = {}
-        for analysis in analyses:
+        for unit, analysis in analyses:
             self.small_results.update(analysis.small_results)
             for link, uses in analysis.links.items():
-                self._uses.setdefault(link, []).extend(uses)
+                self._uses.setdefault(link, []).extend((use, (unit,)) for use in uses)
 
-    def follow(self, use: Use) -> Iterator[Use]:
+    def follow(self, use: Use) -> Iterator[_End]:
         """The uses that `use` comes to. Passing a value to a known function is not one itself."""
-        if use.sink is Sink.ARGUMENT and use.link in self._uses:
-            for end in self._reached(use.link):
-                if end.sink in SIZE_SINKS[1:]:
-                    yield use
-                else:
-                    yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place)
-            return
-        yield use
-        if use.link:
-            direct = (
-                self._uses.get(use.link, []) if use.sink is Sink.STORE else self._reached(use.link)
-            )
-            for end in direct:
-                if end.sink is Sink.ALLOCATION:
-                    yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place)
+        is_passed = self._is_passed(use)
+        if not is_passed:
+            yield use, ()
+        is_field = use.sink is Sink.STORE
+        for end, units in self._uses.get(use.link, []) if is_field else self._reached(use.link):
+            if is_passed and end.sink in SIZE_SINKS[1:]:
+                yield use, ()
+            elif is_passed or end.sink is Sink.ALLOCATION:
+                yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place), units
 
-    def _reached(self, link: str) -> list[Use]:
-        if link not in self._ends:
-            self._ends[link] = list(self._search(link))
-        return self._ends[link]
+    def _is_passed(self, use: Use) -> bool:
+        return use.sink is Sink.ARGUMENT and use.link in self._uses
 
-    def _search(self, start: str) -> Iterable[Use]:
-        ends: dict[Sink, Use] = {}
-        links, seen = [start], {start}
-        for _ in range(_MAX_HOPS):
-            uses = [use for link in links for use in self._uses.get(link, ())]
-            passed = [use for use in uses if use.sink is Sink.ARGUMENT and use.link in self._uses]
-            for use in uses:
-                if use not in passed:
-                    ends.setdefault(use.sink, use)
-            links = list(dict.fromkeys(use.link for use in passed if use.link not in seen))
-            seen.update(links)
-        return ends.values()
+    def _reached(self, start: str) -> list[_End]:
+        """The nearest use of each kind."""
+        if start not in self._ends:
+            ends: dict[Sink, _End] = {}
+            pending, seen = list(self._uses.get(start, [])), {start}
+            for use, units in pending:
+                if not self._is_passed(use):
+                    ends.setdefault(use.sink, (use, units))
+                elif use.link not in seen and len(units) < _MAX_HOPS:
+                    seen.add(use.link)
+                    pending += [(later, units + more) for later, more in self._uses[use.link]]
+            self._ends[start] = list(ends.values())
+        return self._ends[start]
 
 
 def judge(site: Site, links: Links, target: Target) -> Verdict | None:
     if site.origin_link in links.small_results:
         return None
     order = list(Sink)
-    ends = (end for use in site.uses for end in links.follow(use))
+    ends = dict(end for use in site.uses for end in links.follow(use))
     uses = sorted(ends, key=lambda use: order.index(use.sink))
     rule, use = _RULES[site.operation](site, uses, target)
     if rule is None:
         return None
-    return Verdict(rule, site, use, _weight(site, use))
+    return Verdict(rule, site, use, _weight(site, use), ends[use] if use else ())
 
 
 _Ruling = tuple[Rule | None, Use | None]

@@ -145,6 +145,11 @@ class Complaint:
     flag: str = ""
     inside: Place | None = None
 
+    @property
+    def is_unanalysed(self) -> bool:
+        """A truncation that only clang has seen, and clang is blind to checks."""
+        return self.flag == "shorten-64-to-32"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:

@@ -49,7 +49,12 @@ class Runner:
             self._idle.put(analyst)
         try:
             results = self._wave("Checking files", self._plan.units, progress)
-            headers = self._plan.header_units(_covered(results))
+            # What only a failed file includes is likely to fail for the same reason.
+            failed = {path for r in results if r.outcome.failure for path in r.outcome.includes}
+            headers = [
+                replace(unit, is_optional=True) if unit.path in failed else unit
+                for unit in self._plan.header_units(_covered(results))
+            ]
             # Outermost first: a header that another includes may not compile alone.
             nested = {
                 os.path.realpath(path)

@@ -28,6 +28,7 @@ class Draft:
     weight: int = 0
     cause: str = ""
     """What it may have in common with findings in other functions."""
+    needs: tuple[str, ...] = ()
     is_symptom: bool = False
     """It says that a constant is wrong, but not why."""
 
@@ -77,6 +78,7 @@ def from_verdict(verdict: Verdict, target: Target, *, is_cxx: bool) -> Draft:
         fix=fix,
         evidence=evidence,
         weight=verdict.weight,
+        needs=verdict.needs,
         cause=site.origin if is_plain_copy else "",
         is_symptom=site.operation is Operation.CONSTANT,
     )
@@ -126,17 +128,18 @@ def _describe(site: Site, use: Use | None, target: Target, *, is_cxx: bool) -> t
             return f"{site.source} indexes a pointer, which has 32 bits {where}", becomes, ""
     verb = "is cast to" if site.operation is Operation.CAST else "becomes"
     message = f"{site.source} {verb} {site.destination}, which has 32 bits {where}"
-    return message, becomes, _cut_fix(site, is_cxx=is_cxx)
+    return message, becomes, _cut_fix(site, target, is_cxx=is_cxx)
 
 
-def _cut_fix(site: Site, *, is_cxx: bool) -> str:
+def _cut_fix(site: Site, target: Target, *, is_cxx: bool) -> str:
+    is_int = Trait.EVERY_TARGET in site.traits or target.pointer_bits == 64
     if Trait.INTERNAL in site.traits:
-        if Trait.EVERY_TARGET in site.traits or site.destination == "int":
+        if is_int:
             return "give the call a 64-bit type to work in, and check the result's range"
         return (
             f"convert each value first, with opcheck::narrow<{site.destination}>() from opcheck.h"
         )
-    if Trait.PRODUCT in site.traits and not site.signed:
+    if Trait.PRODUCT in site.traits and not site.signed and not is_int:
         helper = "opcheck_size_mul()"
     elif is_cxx:
         # The name of a parameter's type, such as Eigen's Index, may not be in scope at the call.
@@ -145,12 +148,10 @@ def _cut_fix(site: Site, *, is_cxx: bool) -> str:
             and not site.inside
             and " integer" not in site.destination
         )
-        usual = (
-            "int" if Trait.EVERY_TARGET in site.traits else "ptrdiff_t" if site.signed else "size_t"
-        )
+        usual = "int" if is_int else "ptrdiff_t" if site.signed else "size_t"
         is_known = re.fullmatch(r"(?:unsigned )?(?:int|long)|u?int32_t", site.destination)
         helper = f"opcheck::narrow<{site.destination if is_in_scope or is_known else usual}>()"
-    elif Trait.EVERY_TARGET in site.traits or site.destination in ("int", "int32_t"):
+    elif is_int:
         helper = "opcheck_to_int()"
     elif site.signed:
         helper = "opcheck_to_ptrdiff()"
@@ -196,7 +197,7 @@ def from_complaint(complaint: Complaint, target: Target, *, is_cxx: bool) -> Dra
     elif rule is rules.FORMAT_WIDTH:
         message = f"the format and its argument differ in width on {target.name}"
         details.insert(0, said)
-    elif complaint.flag == "shorten-64-to-32":
+    elif complaint.is_unanalysed:
         details.append("4294967296 becomes 0; checks of the range are seen once the file builds")
     evidence: dict[str, Value] = {"diagnostic": said}
     return Draft(
@@ -206,7 +207,7 @@ def from_complaint(complaint: Complaint, target: Target, *, is_cxx: bool) -> Dra
         details=tuple(details),
         fix=fix,
         evidence=evidence,
-        weight=_COMPLAINT_WEIGHT,
+        weight=_COMPLAINT_WEIGHT * (-1 if complaint.is_unanalysed else 1),
         cause=re.sub(r"(?: from(?: type)?| to| of type)? '.*", "", said)
         if rule is rules.BUILD_BREAK
         else "",

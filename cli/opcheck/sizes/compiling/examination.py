@@ -4,7 +4,7 @@ import enum
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,7 +100,7 @@ class Examination:
         own, base, emit = self._compile_both(target)
         includes = tuple(dict.fromkeys((self._unit.path, *own.includes, *base.includes)))
         if own.ir is None and (cause := self._cannot_judge(own, base)):
-            return Outcome(failure=_explain(cause), includes=includes)
+            return Outcome(failure=_explain(cause, self._is_own), includes=includes)
         new = diagnostics.only_on_target(own.diagnostics, base.diagnostics)
         complaints = [
             *diagnostics.width_warnings(new, self._is_own, analysed=own.ir is not None),
@@ -155,9 +155,16 @@ class Examination:
         return list(diagnostics.build_breaks(breaking, self._is_own, self._unit.path))
 
 
-def _explain(error: Diagnostic) -> str:
-    where = f" at {display_path(error.place.path)}:{error.place.line}" if error.place else ""
-    where = "" if error.place and error.place.path.startswith("<") else where
+def _explain(error: Diagnostic, is_own: Callable[[str], bool]) -> str:
+    places = (
+        error.own_place(is_own),
+        *(p for p in reversed(error.includers) if is_own(p.path)),
+        error.place,
+    )
+    place = next((p for p in places if p and not p.path.startswith("<")), None)
+    where = f" at {display_path(place.path)}:{place.line}" if place else ""
+    if error.place and place and error.place != place:
+        where += f", in {os.path.basename(error.place.path)}"
     if header := error.missing_header:
         return f"the header {header} was not found{where}: {_where_to_find(header)}"
     if error.place is None:

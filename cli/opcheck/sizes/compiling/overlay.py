@@ -49,7 +49,8 @@ def keep_functions(content: bytes) -> bytes:
         if directive is None and (found := _DIRECTIVE.match(bare)):
             directive = found[1]
             if directive == b"line" or directive.isdigit():
-                return content
+                # It would place the code in a file that is not checked, and hide the findings.
+                line = b""
             if lifted := directive.startswith(b"include") and between_declarations:
                 out += [_POP, b"#line %d" % number]
         out.append(line)

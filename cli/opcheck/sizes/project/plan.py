@@ -46,7 +46,7 @@ class Unit:
     flags: Flags
     is_header: bool = False
     is_optional: bool = False
-    """A header that the project's build never compiles, and so may not compile at all."""
+    """A header that is not known to compile in any checked file, and so may not do so alone."""
 
 
 class Plan:
@@ -75,7 +75,7 @@ class Plan:
             self._add_folder(folder, given or database_for(folder), whole=bool(given and not paths))
         for path in self._named:
             self._add_file(path, given or database_for(os.path.dirname(path)))
-        self.units = list(dict.fromkeys(self.units))
+        self.units = list({_without_exports(unit): unit for unit in self.units}.values())
         self.unchecked += [
             Unchecked(display_path(error.filename), f"cannot read the folder: {error.strerror}")
             for error in self.scope.unreadable
@@ -119,6 +119,8 @@ class Plan:
     def _add_folder(self, folder: str, database: Path | None, *, whole: bool) -> None:
         """`whole` asks for all that the database builds, such as generated sources."""
         files = list(dict.fromkeys(self.scope.walk(folder)))
+        for linked in (path for path in files if not is_below(path, folder)):
+            self.scope.adopt(linked)
         entries = self._entries(database)
         built = [e for e in entries if whole or is_below(e.path, folder)]
         if not built:
@@ -216,6 +218,12 @@ class Plan:
                 break
             flags = replace(flags, folders=(*flags.folders, *dict.fromkeys(guessed)))
         return flags
+
+
+def _without_exports(unit: Unit) -> Unit:
+    """CMake builds a file for a shared library and a static one with only this macro between."""
+    macros = tuple(macro for macro in unit.flags.macros if not macro.endswith("_EXPORTS"))
+    return replace(unit, flags=replace(unit.flags, macros=macros))
 
 
 def _about(database: Path, *, is_used: bool, others: int) -> str:

@@ -39,12 +39,14 @@ int main(int argc, char **argv) {
 }
 """
 
+# Aligned by hand: preloading shifts the heap, and alignment alone changes the speed.
 NUMPY = """
 import time, numpy as np
-x = np.full(50_000, 1e-20, np.float32)
+memory = np.full(20_000, 1e-20, np.float32)
+x, y = memory[-memory.ctypes.data % 4096 // 4 :][:16384].reshape(2, -1)
 start = time.thread_time()
 for _ in range({calls}):
-    x * x
+    np.multiply(x, x, y)
 print(time.thread_time() - start)
 """
 
@@ -93,7 +95,7 @@ def main(folder: Path) -> None:
 
     print("CPU time when sampled ÷ alone, where every tick traps (99% interval)")
     overhead("a C loop", [duty, str(int(0.15 / step_seconds[0])), "0", "1"])
-    per_call = own_seconds([sys.executable, "-c", NUMPY.format(calls=200)]) / 200
+    per_call = own_seconds([sys.executable, "-c", NUMPY.format(calls=2000)]) / 2000
     script = NUMPY.format(calls=int(0.15 / per_call))
     overhead(
         "numpy, stepping each trap and walking stacks", [sys.executable, "-c", script], own_seconds

@@ -10,7 +10,7 @@
 /* MXCSR has six flags, and their masks seven bits higher. The x87 words use the flags' places. */
 enum { WATCHED = FLAG_DENORMAL | FLAG_UNDERFLOW, ALL_FLAGS = 0x3f, MASK_SHIFT = 7 };
 enum { X87_EXCEPTION = 16, SIMD_EXCEPTION = 19, X87_PENDING = 0x8080, SINGLE_STEP = 0x100 };
-enum { MOST_HARMLESS = 64 };
+enum { MOST_HARMLESS = 64, LOOK_AHEAD = 80 };
 
 /* The XSAVE area: where the kernel notes its size, and where the vector registers are. */
 enum { XSAVE_MAGIC_AT = 464, XSAVE_MAGIC = 0x46505853, XSAVE_SIZE_AT = 480 };
@@ -35,10 +35,33 @@ static uint32_t ours(uint32_t mxcsr, uint16_t x87_control) {
   return ~(mxcsr >> MASK_SHIFT) & x87_control & WATCHED;
 }
 
+typedef struct {
+  const unsigned char *code;
+  volatile bool found;
+} search;
+
+static void find_mxcsr_access(void *argument) {
+  search *at = argument;
+  for (const unsigned char *byte = at->code; byte < at->code + LOOK_AHEAD; byte++) {
+    /* ldmxcsr and stmxcsr are 0F AE /2 and /3. */
+    at->found |= byte[0] == 0x0f && byte[1] == 0xae && (byte[2] & 0x30) == 0x10 && byte[2] < 0xc0;
+  }
+}
+
+/* <fenv.h> handles the x87 flags and then MXCSR's. One that moved in between would be missed. */
+static bool may_be_in_fenv(const ucontext_t *context) {
+  search at = {(const unsigned char *)saved_pc(context), false};
+  signals_borrow();
+  signals_guarded(find_mxcsr_access, &at);
+  signals_give_back();
+  return at.found;
+}
+
 void traps_arm(ucontext_t *context, bool sampled) {
   const fpregset_t state = context->uc_mcontext.fpregs;
   uint32_t watched = WATCHED & state->cwd;
-  if (state->mxcsr & OPCHECK_FTZ_BIT) {
+  if ((state->mxcsr & OPCHECK_FTZ_BIT) ||
+      ((state->mxcsr & FLAG_UNDERFLOW) && may_be_in_fenv(context))) {
     watched &= ~(uint32_t)FLAG_UNDERFLOW;
   }
   /* A trap raises its flag, which must then be undone without losing one that was up before. So

@@ -28,6 +28,7 @@ SCENES = [
     "closes_everything",
     "wrong_unwind_table",
     "flags",
+    "flag_races",
     "accumulates",
     "forks",
     "odd_threads",

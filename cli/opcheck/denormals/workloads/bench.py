@@ -108,7 +108,9 @@ def bench_model(
                 ]
     notices = []
     if seeded := [feed.name for feed in inputs if feed.file is None]:
-        notices.append(f"Seeded values stand in for {', '.join(seeded)}: --input gives real ones.")
+        notices.append(
+            f"Generated values stand in for {', '.join(seeded)}: --input gives real ones."
+        )
     if assumed:
         notices.append(f"Taken to be 1: {', '.join(assumed)}. --dim sets a named dimension.")
     return to_report(subject, [*answers, graph], notices)

@@ -189,6 +189,22 @@ static void flags(void) {
   printf("wrong %d\n", wrong);
 }
 
+/* Nearly all of the time goes to <fenv.h>, so that ticks fall in the middle of it. */
+static void flag_races(void) {
+  int wrong = 0;
+  for (int round = 0; round < 5; round++) {
+    AWHILE {
+      for (int i = 0; i < 1000; i++) {
+        sink = small * small;
+        wrong += !fetestexcept(FE_UNDERFLOW);
+        feclearexcept(FE_UNDERFLOW);
+        wrong += fetestexcept(FE_UNDERFLOW) != 0;
+      }
+    }
+  }
+  printf("wrong %d\n", wrong);
+}
+
 /* An instruction that overwrites its own operand shows whether stepping ran it twice. */
 static void accumulates(void) {
   float total = 0;
@@ -278,7 +294,7 @@ int main(int argc, char **argv) {
       SCENE(dies),        SCENE(blocked),           SCENE(system_calls),
       SCENE(keeps_errno), SCENE(closes_everything), SCENE(wrong_unwind_table),
       SCENE(flags),       SCENE(accumulates),       SCENE(forks),
-      SCENE(odd_threads), SCENE(old_flag),
+      SCENE(odd_threads), SCENE(old_flag), SCENE(flag_races),
   };
   for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof *scenes; i++) {
     if (strcmp(argv[1], scenes[i].name) == 0) {

@@ -86,6 +86,14 @@ def test_one_files_failure_leaves_the_others_checked(project):
     assert "not a regular file" in said["pipe.c"]
 
 
+def test_a_name_that_leaves_the_language_open_is_tried_as_both(project):
+    project.write("OLD.C", "int *p = (void *)0, new;\n" + CUT)
+    project.write("neon.h", "#include <arm_neon.h>\n")
+    assert paths(project.alarms()) == ["OLD.C"]
+    (row,) = project.check().table("coverage")
+    assert row == {"subject": "neon.h", "reason": "x86: it is written for another architecture"}
+
+
 def test_a_file_that_takes_too_long_is_unchecked(project):
     project.write("a.c", CUT)
     assert "raise --timeout" in reasons(project.check("--timeout", "0.001"))["a.c"]

@@ -1,6 +1,7 @@
 """build-check on the user's files."""
 
 import bisect
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -27,7 +28,9 @@ def check_project(
     plan = Plan(request, sources)
     if plan.is_empty and not plan.limits:
         return _check_nothing(request, targets)
-    results = Runner(plan, sources, targets, jobs or available_cores(), timeout).run(progress)
+    with tempfile.TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as scratch:
+        runner = Runner(plan, sources, targets, jobs or available_cores(), timeout, scratch)
+        results = runner.run(progress)
     findings, silenced = gather(results, sources)
     failed = [r for r in results if r.outcome.failure and not r.unit.is_optional]
     incomplete = {unit_name(r.unit.path, r.target) for r in results if not r.outcome.analysis}

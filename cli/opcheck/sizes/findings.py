@@ -144,7 +144,7 @@ def _is_silenced(draft: Draft, sources: Sources) -> bool:
 def _group(draft: Draft, shared: str, target: Target) -> str:
     file = display_path(draft.place.path)
     if draft.rule is rules.LAYOUT_CHANGE:
-        return f"{draft.cause} change their layout on {target.name}"
+        return f"structs change their layout on {target.name}"
     if draft.rule is rules.BUILD_BREAK:
         return f"{file} does not build for {target.name}: {draft.cause}"
     where = f"{draft.function} ({file})"

@@ -13,7 +13,6 @@ from opcheck.sizes.cache import Cache
 from opcheck.sizes.compiling.analyst import Analyst
 from opcheck.sizes.compiling.examination import Examination
 from opcheck.sizes.project.plan import Plan, Unit
-from opcheck.sizes.project.scope import suffix
 from opcheck.sizes.records import Outcome
 from opcheck.sizes.sources import Sources
 from opcheck.sizes.targets import Target
@@ -33,13 +32,20 @@ def available_cores() -> int:
 
 class Runner:
     def __init__(
-        self, plan: Plan, sources: Sources, targets: Sequence[Target], jobs: int, timeout: float
+        self,
+        plan: Plan,
+        sources: Sources,
+        targets: Sequence[Target],
+        jobs: int,
+        timeout: float,
+        scratch: str,
     ) -> None:
         self._plan = plan
         self._sources = sources
         self._targets = targets
         self._jobs = jobs
         self._timeout = timeout
+        self._scratch = scratch
         self._cache = Cache(plan, sources)
         self._idle: queue.LifoQueue[Analyst] = queue.LifoQueue()
 
@@ -101,12 +107,9 @@ class Runner:
         if problem := _unreadable(unit.path):
             return dict.fromkeys(targets, Outcome(failure=problem))
         outcomes = self._attempt(unit, targets)
-        if (
-            unit.is_header
-            and suffix(unit.path) == ".h"
-            and all(o.failure for o in outcomes.values())
-        ):
-            # A .h file does not say which language it is in.
+        # These names do not say which language the file is in.
+        is_ambiguous = unit.path.endswith((".h", ".H", ".C"))
+        if is_ambiguous and all(outcome.failure for outcome in outcomes.values()):
             other = "c" if unit.flags.language == "c++" else "c++"
             flags = replace(unit.flags, language=other, standard="")
             second = self._attempt(replace(unit, flags=flags), targets)
@@ -120,7 +123,7 @@ class Runner:
     def _attempt(self, unit: Unit, targets: Sequence[Target]) -> dict[Target, Outcome]:
         analyst = self._idle.get()
         try:
-            with tempfile.TemporaryDirectory(prefix="opcheck-") as folder:
+            with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 examination = Examination(unit, self._plan, self._sources, Path(folder))
                 return {t: examination.outcome(t, analyst, self._timeout) for t in targets}
         except OSError as error:

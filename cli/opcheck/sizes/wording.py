@@ -243,6 +243,6 @@ def from_layout(change: LayoutChange, target: Target) -> Draft:
         details=(moved,) if change.moved else (),
         fix="if it is saved or shared, use fixed-width fields and explicit padding",
         evidence={"type": change.name, "size": change.size, "baseline_size": change.baseline_size},
+        # A struct that holds pointers is unlikely to be saved.
         weight=-change.has_pointers,
-        cause="structs that hold pointers" if change.has_pointers else "structs of plain data",
     )

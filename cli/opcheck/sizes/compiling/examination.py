@@ -20,6 +20,9 @@ from opcheck.sizes.sources import Sources
 from opcheck.sizes.targets import Target
 
 _STRUCT = re.compile(rb"\b(?:struct|class|union)\s[\w\s:]*\{")
+_FOREIGN = re.compile(
+    r"intended only for|only meant to be used|not (?:enabled|available|supported)"
+)
 _NO_BASELINE = Compiled(None, (), ())
 
 
@@ -100,6 +103,8 @@ class Examination:
         own, base, emit = self._compile_both(target)
         includes = tuple(dict.fromkeys((self._unit.path, *own.includes, *base.includes)))
         if own.ir is None and (cause := self._cannot_judge(own, base)):
+            if self._unit.is_header and _is_bundled(cause) and _FOREIGN.search(cause.message):
+                return Outcome(limit="it is written for another architecture", includes=includes)
             return Outcome(failure=_explain(cause, self._is_own), includes=includes)
         new = diagnostics.only_on_target(own.diagnostics, base.diagnostics)
         complaints = [
@@ -130,10 +135,7 @@ class Examination:
             return next((d for d in base.diagnostics if d.is_error), errors[0])
         # A library that is installed here was configured for this host.
         first = errors[0]
-        is_bundled = first.place and first.place.path.startswith(
-            str(toolchain.zig().resolve().parent)
-        )
-        return None if is_bundled or first.own_place(self._is_own) else first
+        return None if _is_bundled(first) or first.own_place(self._is_own) else first
 
     def _breaks(
         self, target: Target, own: Compiled, base: Compiled, new: Sequence[Diagnostic]
@@ -153,6 +155,11 @@ class Examination:
                 if d.is_error and (d.place, d.flag) in warned
             ]
         return list(diagnostics.build_breaks(breaking, self._is_own, self._unit.path))
+
+
+def _is_bundled(error: Diagnostic) -> bool:
+    bundled = str(toolchain.zig().resolve().parent)
+    return error.place is not None and error.place.path.startswith(bundled)
 
 
 def _explain(error: Diagnostic, is_own: Callable[[str], bool]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from opcheck.sizes.project.flags import Flags, read_flags
 
 NAME = "compile_commands.json"
 _MAX_NESTING = 8
+_NOT_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,12 @@ def read_database(path: Path) -> list[Entry]:
 
 
 def _is_text(value: object) -> bool:
-    return isinstance(value, str) and "\0" not in value and _is_encodable(value)
+    return isinstance(value, str) and not _NOT_IN_PATHS.search(value)
 
 
-def _is_encodable(text: str) -> bool:
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        return False
-    return True
+def _native(text: str) -> str:
+    """Paths and flags are UTF-8 bytes, whatever the locale says."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def _entry(item: object, label: str, folder: str) -> Entry:
@@ -58,8 +57,8 @@ def _entry(item: object, label: str, folder: str) -> Entry:
         raise OpcheckError(f'{label} has no "file"')
     if not _is_text(item.get("directory", "")):
         raise OpcheckError(f'{label} has a "directory" that is not a path')
-    directory = os.path.join(folder, item.get("directory", ""))
-    path = os.path.realpath(os.path.join(directory, item["file"]))
+    directory = os.path.join(folder, _native(item.get("directory", "")))
+    path = os.path.realpath(os.path.join(directory, _native(item["file"])))
     arguments, command = item.get("arguments"), item.get("command")
     is_list = isinstance(arguments, list) and arguments and all(map(_is_text, arguments))
     if not is_list and not _is_text(command):
@@ -74,7 +73,7 @@ def _entry(item: object, label: str, folder: str) -> Entry:
 
 
 def _expand(words: Sequence[str], directory: str, depth: int) -> Iterator[str]:
-    for word in words:
+    for word in map(_native, words):
         if not word.startswith("@") or word.endswith(".modmap"):
             yield word
             continue

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ def run_in_foreground(
     """
     # In the terminal's own group, it can open /dev/tty, and Ctrl-C and Ctrl-Z reach it directly.
     on_terminal = _owns_terminal()
-    with _noting_signals() as received:
+    with _noting_signals() as received, _witness(on_terminal) as reached_program:
         try:
             child = subprocess.Popen(
                 argv, env=env, stdout=_STDERR, close_fds=False, start_new_session=not on_terminal
@@ -47,7 +47,7 @@ def run_in_foreground(
         waiter.start()
         family = _Family(child.pid, has_own_group=not on_terminal)
         limit = time.monotonic() + (float("inf") if timeout is None else timeout)
-        passed_on, timed_out = 0, False
+        passed_on = timed_out = False
         while waiter.is_alive():
             timed_out = time.monotonic() >= limit
             if timed_out or received not in ([], [signal.SIGINT]):
@@ -55,9 +55,10 @@ def run_in_foreground(
                 waiter.join(_GRACE_SECONDS)
                 family.send(signal.SIGKILL)
                 break
-            if len(received) > passed_on and not on_terminal:
-                family.send(signal.SIGINT)
-                passed_on = 1
+            if received and not passed_on:
+                passed_on = True
+                if not reached_program():
+                    family.send(signal.SIGINT)
             waiter.join(_POLL_SECONDS)
         waiter.join()
         return Ended(child.returncode, timed_out, interrupted=bool(received))
@@ -68,6 +69,24 @@ def _owns_terminal() -> bool:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return False
+
+
+@contextmanager
+def _witness(shares_group: bool) -> Iterator[Callable[[], bool]]:
+    """Yields a test, good once, of whether the SIGINT that we got has reached the program too.
+
+    Ctrl-C goes to our whole group and `kill` to us alone. Only the first ends an idle shell there.
+    """
+    if not shares_group:
+        yield lambda: False
+        return
+    with subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE) as shell:
+
+        def was_hit() -> bool:
+            shell.communicate(b"\n")
+            return shell.returncode != 0
+
+        yield was_hit
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Runs opcheck as a user does, and finds the optional real parts."""
 
+import functools
 import importlib.util
 import json
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 EIGEN = Path("/usr/include/eigen3")
+UV = [sys.executable, "-m", "uv", "--quiet"]
 
 # Frameworks that cannot share the main environment have their own, without opcheck.
 ENVIRONMENTS = {
@@ -25,6 +27,23 @@ def is_present(part):
     if part in ENVIRONMENTS:
         return ENVIRONMENTS[part].exists()
     return shutil.which(part) is not None or importlib.util.find_spec(part) is not None
+
+
+@functools.cache
+def interpreter(version):
+    """From PATH or pyenv. Failing those, uv downloads it."""
+    from_uv = [*UV, "run", "--no-project", "--python", version, "python"]
+    for python in ([f"python{version}"], from_uv):
+        if shutil.which(python[0]):
+            done = subprocess.run(
+                [*python, "-c", "import sys; print(sys.executable)"],
+                env={**os.environ, "PYENV_VERSION": version},
+                capture_output=True,
+                text=True,
+            )
+            if done.returncode == 0:
+                return done.stdout.strip()
+    raise AssertionError(f"no Python {version}: {done.stderr}")
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,13 @@ import itertools
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, UV, interpreter
 
 pytestmark = [pytest.mark.slow, pytest.mark.needs("uv", "git")]
 
-UV = [sys.executable, "-m", "uv", "--quiet"]
 # Between them these cover each source, installer and Python. `make test-installs` runs the rest.
 ALWAYS = [("wheel", "pip", "3.13"), ("git", "uv", "3.11")]
 MATRIX = [
@@ -25,15 +23,6 @@ def run(*argv, cwd=None, status=0, **env):
     done = subprocess.run(argv, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout.strip()
-
-
-def interpreter(version):
-    """From PATH or pyenv. Failing those, uv downloads it."""
-    ask = ["-c", "import sys; print(sys.executable)"]
-    try:
-        return run(f"python{version}", *ask, PYENV_VERSION=version)
-    except (FileNotFoundError, AssertionError):
-        return run(*UV, "run", "--no-project", "--python", version, "python", *ask)
 
 
 def source(kind, folder):

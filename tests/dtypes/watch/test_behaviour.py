@@ -1,30 +1,21 @@
-"""A watched program does what it does alone, on every version of Python that is at hand."""
+"""A watched program does what it does alone, on each version of Python that is supported."""
 
-import os
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from watching import assert_marks, assert_same, watch, write
+from watching import assert_marks, assert_same, limits, watch, write
 
+from harness import interpreter
 
-def other_python(version):
-    pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
-    found = [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
-    for python in filter(None, found):
-        if subprocess.run([python, "-c", ""], capture_output=True).returncode == 0:
-            return str(python)
-    return pytest.skip(f"no Python {version}")
-
-
-OTHERS = [pytest.param(v, marks=pytest.mark.slow) for v in ("3.10", "3.12", "3.13", "3.14")]
+OTHERS = [
+    pytest.param(version, marks=[pytest.mark.slow, pytest.mark.needs("uv")])
+    for version in ("3.10", "3.12", "3.13")
+]
 
 
 @pytest.fixture(params=["this", *OTHERS])
 def python(request):
-    return sys.executable if request.param == "this" else other_python(request.param)
+    return sys.executable if request.param == "this" else interpreter(request.param)
 
 
 LANGUAGE = '''
@@ -223,10 +214,10 @@ def test_main_arguments_path_and_stdin(tmp_path, python, argv):
 
 
 @pytest.mark.parametrize("source", ["x = (1 +", "import broken"])
-def test_a_syntax_error_reads_the_same(tmp_path, source):
+def test_a_syntax_error_reads_the_same(tmp_path, python, source):
     write(tmp_path, source)
     write(tmp_path, "def f(:", "broken.py")
-    run = assert_same(tmp_path, "program.py")
+    run = assert_same(tmp_path, "program.py", python=python)
     assert "SyntaxError" in run.stderr and len(run.report["unchecked"]) == 1
 
 
@@ -246,12 +237,62 @@ def test_code_sent_to_a_child_by_value_is_watched_there(tmp_path):
     assert_marks(assert_same(tmp_path, "program.py"), program)
 
 
-@pytest.mark.slow
 def test_a_child_on_an_old_python_runs_and_is_listed(tmp_path):
-    old = other_python("3.8")
-    write(tmp_path, f"import subprocess; subprocess.run([{old!r}, '-c', 'print(1)'])")
-    (unchecked,) = assert_same(tmp_path, "program.py").report["unchecked"]
+    # A hook ahead of the watcher's makes the child claim an older version.
+    write(tmp_path, "import sys; sys.version_info = (3, 9, 0)", "old/sitecustomize.py")
+    write(
+        tmp_path,
+        """
+        import os, subprocess, sys
+        with open("old/sitecustomize.py", "a") as hook:
+            hook.write("; del sys.path[0], sys.modules['sitecustomize']; import sitecustomize")
+        env = {**os.environ, "PYTHONPATH": "old:" + os.environ["PYTHONPATH"]}
+        subprocess.run([sys.executable, "-c", "print('ran')"], env=env)
+        """,
+    )
+    run = watch(tmp_path, "program.py")
+    assert run.stderr == "ran\n"
+    (unchecked,) = run.report["unchecked"]
     assert unchecked["reason"] == "watching needs Python 3.10 or later"
+
+
+def test_children_out_of_reach_run_as_they_would_and_are_listed(tmp_path, python):
+    for name in "abcdefg":
+        write(tmp_path, f"print({name!r})", f"sub/{name}.py")
+    write(
+        tmp_path,
+        """
+        import multiprocessing, os, shlex, subprocess, sys
+        def run(*argv, **options):
+            subprocess.run([sys.executable, *argv], cwd="sub", **options)
+        def shell(line):
+            subprocess.run(line.replace("python", shlex.quote(sys.executable)), shell=True)
+        if __name__ == "__main__":
+            run("-uI", "a.py")
+            run("-m", "b", env={**os.environ, "PYTHONPATH": "."})
+            run("c.py", env={b"PYTHONPATH": os.environb.get(b"PYTHONPATH", b"")})
+            shell("true && PYTHONPATH=. python sub/d.py | cat")
+            shell("PYTHONPATH=.:$PYTHONPATH python sub/e.py; echo python -I sub/f.py")
+            run("g.py", "-I")
+            run("-Sc", "print('probe')")
+            os.environ["PYTHONPATH"] = "."
+            worker = multiprocessing.get_context("spawn").Process(target=print, args=["worker"])
+            worker.start(), worker.join()
+            subprocess.run(["absent", "-I"])
+        """,
+    )
+    run = assert_same(tmp_path, "program.py", python=python)
+    found = {e["subject"].split(" ", 1)[1][:30]: e["reason"] for e in run.report["unchecked"][1:]}
+    replaced = "this child ran unwatched, as its PYTHONPATH does not keep the inherited one"
+    (worker,) = [subject for subject in found if "multiprocessing" in subject]
+    assert found == {
+        "-uI a.py": "this child ran unwatched, as -I ignores PYTHONPATH",
+        "-m b": replaced,
+        "c.py": "this child ran unwatched, as its environment lacks OPCHECK_WATCH",
+        "sub/d.py": replaced,
+        worker: replaced,
+    }
+    assert "this child ran unwatched, as -S skips site" in limits(run).values()
 
 
 def test_a_timeout_raised_from_a_signal_is_not_swallowed(tmp_path):

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -271,29 +271,63 @@ def test_the_program_handles_its_own_interrupt(tmp_path):
         assert process.stderr.read().count("saving") == 1
 
 
-@pytest.mark.slow
-def test_on_a_terminal_it_reads_the_keys_and_a_second_ctrl_c_ends_it(tmp_path):
+@contextmanager
+def on_a_terminal(folder, source):
     keyboard, terminal = pty.openpty()
-    source = "print(open('/dev/tty').readline().strip(), flush=True)" + WAITING.format(attempts=9)
-    # Out of the terminal's reach, so that only opcheck can end it.
-    source = source.replace('"])', '"], start_new_session=True)')
 
     def take_terminal():
         os.close(os.open(os.ttyname(terminal), os.O_RDWR))
 
-    with waiting_program(tmp_path, source, stdin=terminal, preexec_fn=take_terminal) as process:
+    try:
+        with waiting_program(folder, source, stdin=terminal, preexec_fn=take_terminal) as process:
+            yield process, keyboard
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+@pytest.mark.slow
+def test_on_a_terminal_it_reads_the_keys_and_a_second_ctrl_c_ends_it(tmp_path):
+    source = "print(open('/dev/tty').readline().strip(), flush=True)" + WAITING.format(attempts=9)
+    # Out of the terminal's reach, so that only opcheck can end it.
+    source = source.replace('"])', '"], start_new_session=True)')
+    with on_a_terminal(tmp_path, source) as (process, keyboard):
         os.write(keyboard, b"typed\n")
         assert process.stderr.readline() == "typed\n"
         child = int(process.stderr.readline().split()[1])
         os.write(keyboard, b"\x03")
         assert process.stderr.readline() == "saving\n"
         assert process.stderr.readline().startswith("ready")
-        time.sleep(0.2)
-        os.write(keyboard, b"\x03")
+        # Two signals that are pending together arrive as one, so press until it ends.
+        while process.poll() is None:
+            os.write(keyboard, b"\x03")
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
         assert "was killed by SIGTERM" in interrupted_report(process)
         assert has_ended(child)
-    os.close(keyboard)
-    os.close(terminal)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("send", "number", "ending"),
+    [
+        (os.kill, signal.SIGINT, "exited with status 1"),
+        (os.killpg, signal.SIGINT, "exited with status 1"),
+        (os.kill, signal.SIGTERM, "was killed by SIGTERM"),
+    ],
+)
+def test_on_a_terminal_a_signal_from_kill_reaches_the_program_once(tmp_path, send, number, ending):
+    counting = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print("ready", flush=True)
+signal.sigwait([signal.SIGINT])
+sys.exit(2 if signal.sigtimedwait([signal.SIGINT], 0.5) else 1)
+"""
+    with on_a_terminal(tmp_path, counting) as (process, _):
+        assert process.stderr.readline() == "ready\n"
+        send(process.pid, number)
+        assert ending in interrupted_report(process)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import math
 from opcheck.dtypes.watch.observations import Drift
 from opcheck.dtypes.watch.rules import REDUCTION_DRIFT
 from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import cast, counted, number, spelt
+from opcheck.dtypes.watch.wording import cast, how_often, number, spelt
 from opcheck.guest.watch.formats import FORMATS
 from opcheck.guest.watch.signatures import OPERATIONS
 from opcheck.report import Finding, Severity
@@ -27,7 +27,7 @@ def finding(drift: Drift, excerpt: Excerpt) -> Finding:
         ),
         details=(
             f"{output}shape {drift.shape} over {along}: {_damage(drift)}",
-            f"seen at least {counted(drift.count, 'time')}",
+            how_often(drift.count),
         ),
         fix=cure(drift),
         location=excerpt.location,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opcheck.dtypes.watch.observations import Mix
 from opcheck.dtypes.watch.rules import MIXED_DTYPES
 from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import cast, counted, number
+from opcheck.dtypes.watch.wording import cast, how_often, number
 from opcheck.guest.watch.formats import FORMATS
 from opcheck.report import Finding, Severity, Value
 
@@ -74,7 +74,7 @@ def finding(mix: Mix, verdict: Verdict, excerpt: Excerpt) -> Finding:
         severity=Severity.NOTE if harmless else Severity.WARNING,
         subject=excerpt.subject(operation),
         message=f"{operation} gives {mix.result}{message}",
-        details=(*details, f"seen at least {counted(mix.count, 'time')}"),
+        details=(*details, how_often(mix.count)),
         fix=fix,
         location=excerpt.location,
         snippet=excerpt.line,

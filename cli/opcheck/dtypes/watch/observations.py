@@ -53,6 +53,14 @@ class Drift:
     count: int = field(default=1, compare=False)
 
 
+@dataclass(frozen=True, order=True)
+class UnwatchedChild:
+    argv: tuple[str, ...]
+    cause: str
+    is_own: bool
+    """It runs a file that would have been watched, and not, say, a library's probe."""
+
+
 @dataclass
 class Observations:
     """Filled in as the journal is read."""
@@ -66,6 +74,7 @@ class Observations:
     skipped_files: dict[str, str] = field(default_factory=dict)
     """Path -> reason."""
     skipped_parts: dict[str, str] = field(default_factory=dict)
+    children: set[UnwatchedChild] = field(default_factory=set)
     with_arrays: set[Place] = field(default_factory=set)
     idle: set[Place] = field(default_factory=set)
     judged: Counter[Place] = field(default_factory=Counter)
@@ -108,6 +117,8 @@ def _add(seen: Observations, record: Any) -> None:
         seen.processes += 1
     elif kind == "file":
         seen.files.setdefault(record["path"], set()).add(record["module"])
+    elif kind == "child":
+        seen.children.add(UnwatchedChild(tuple(record["argv"]), record["cause"], record["is_own"]))
     elif kind == "skipped" and "path" in record:
         seen.skipped_files[record["path"]] = record["reason"]
     elif kind == "skipped":

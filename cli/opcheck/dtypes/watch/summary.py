@@ -31,9 +31,7 @@ def summarise(
     include: Sequence[str],
     timeout: float | None,
 ) -> Report:
-    command = shlex.join(argv)
-    if len(command) > _LONGEST_COMMAND:
-        command = command[: _LONGEST_COMMAND - 3] + "..."
+    command = _brief(argv)
     ending = _ending(ended, timeout)
     unchecked = list(_unseen(seen, command, include, failed=ended.status != 0))
     if ended.status or ended.interrupted or ended.timed_out:
@@ -62,9 +60,19 @@ def summarise(
         tables=tuple(table for table in tables if table.rows),
         unchecked=tuple(unchecked),
         checked=() if unchecked else units,
-        conclusion=f"The program {ending}. {_extent(seen)}",
+        conclusion=f"The program {ending}; {_extent(seen)}",
         interrupted=ended.interrupted,
     )
+
+
+def _brief(argv: Sequence[str]) -> str:
+    command = shlex.join([os.path.basename(argv[0]), *argv[1:]])
+    return command if len(command) <= _LONGEST_COMMAND else command[: _LONGEST_COMMAND - 3] + "..."
+
+
+def _unwatched_children(seen: Observations, *, own: bool) -> list[tuple[str, str]]:
+    children = [child for child in seen.children if child.is_own == own]
+    return sorted({(_brief(c.argv), f"this child ran unwatched, as {c.cause}") for c in children})
 
 
 def _program_name(argv: Sequence[str]) -> str:
@@ -87,10 +95,10 @@ def _lines(places: Iterable[Place]) -> set[tuple[str, int]]:
 
 def _extent(seen: Observations) -> str:
     if not seen.files:
-        return "None of its code was watched."
+        return "none of its code was watched."
     files = counted(len(seen.files), "watched file")
     if not seen.with_arrays:
-        return f"No line of {files} computed with arrays; --include adds an installed package."
+        return f"no line of {files} computed with arrays (--include adds an installed package)."
     return f"{counted(len(_lines(seen.with_arrays)), 'line')} of {files} computed with arrays."
 
 
@@ -141,6 +149,7 @@ def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]
     if seen.idle:
         reason = f"no longer watched after {SCALAR_CALLS:,} runs without an array"
         yield counted(len(_lines(seen.idle)), "line"), reason
+    yield from _unwatched_children(seen, own=False)
     # A runner such as cProfile or pdb compiles its script itself.
     known = {os.path.realpath(path) for path in (*seen.files, *seen.skipped_files)}
     for name in argv if seen.files else ():
@@ -168,6 +177,8 @@ def _unseen(
         yield Unchecked(display_path(path), reason)
     for where, reason in sorted({(_where(place), why) for place, why in seen.faults.items()}):
         yield Unchecked(where, reason)
+    for child, reason in _unwatched_children(seen, own=True):
+        yield Unchecked(child, reason)
     if not seen.processes:
         if not seen.skipped_parts:
             reason = "it ran no Python, or ran it with -I, -E, -S or another PYTHONPATH"

@@ -10,8 +10,11 @@ def number(value: int | float | str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith("s") else "s")
-    return f"{count:,} {noun if count == 1 else plural}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def how_often(count: int) -> str:
+    return "seen at least " + {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def spelt(library: str, dtype: str) -> str:

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 
-from . import compilers, loaders
+from . import compilers, launches, loaders
 from .compiling import no_warnings
 from .journal import FOLDER_VARIABLE, INCLUDE, journal
 from .rewrite import IDLE, TAPS, rewrite
@@ -29,12 +29,14 @@ def install(loaded_before: set[str]) -> None:
     loaders.after_import(
         {
             "_pytest.assertion.rewrite": partial(loaders.watch_pytest, scope),
+            "multiprocessing.util": partial(launches.watch_multiprocessing, scope),
             "numba.core.bytecode": compilers.spare_numba,
             "torch._dynamo": compilers.spare_dynamo,
         }
     )
     loaders.watch_imports(scope)
     loaders.watch_run_path(scope)
+    launches.watch_subprocess(scope)
     watch_script(scope)
     _unshadow(set(sys.modules) - loaded_before)
     journal.write("start", unwatched=_unwatched_text())

@@ -18,7 +18,7 @@ from .journal import journal
 from .scope import Scope
 
 
-def _follow(owner: Any, name: str, then: Callable[..., Any]) -> None:
+def follow(owner: Any, name: str, then: Callable[..., Any]) -> None:
     """Pass what `owner.name` returns, and its arguments, through `then`."""
     first = getattr(owner, name)
 
@@ -58,7 +58,12 @@ def watch_imports(scope: Scope) -> None:
         return from_file(code, path, module)
 
     steps = {step: getattr(SourceFileLoader, step) for step in ("source_to_code", "get_data")}
-    _follow(SourceFileLoader, "get_code", watched)
+    follow(SourceFileLoader, "get_code", watched)
+    # Python 3.10 puts a frame back when it raises again. Under importlib's file name, `import`
+    # drops ours along with its own.
+    wrapper = SourceFileLoader.get_code
+    machinery = SourceFileLoader.source_to_code.__code__.co_filename
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=machinery)
 
 
 def watch_run_path(scope: Scope) -> None:
@@ -72,7 +77,7 @@ def watch_run_path(scope: Scope) -> None:
             return from_file(loaded[0], path, "__main__"), *loaded[1:]
         return from_file(loaded, path, "__main__")
 
-    _follow(runpy, "_get_code_from_file", watched)
+    follow(runpy, "_get_code_from_file", watched)
 
 
 def watch_pytest(scope: Scope, rewriter: ModuleType) -> None:
@@ -104,9 +109,9 @@ def watch_pytest(scope: Scope, rewriter: ModuleType) -> None:
         return os.path.abspath(code.co_filename) in modules or write(state, code, *rest, **keywords)
 
     vars(rewriter).update(_read_pyc=read_unwatched, _write_pyc=write_unwatched)
-    _follow(rewriter.AssertionRewritingHook, "create_module", note_module)
-    _follow(rewriter, "rewrite_asserts", note_tree)
-    _follow(rewriter, "_rewrite_test", watched)
+    follow(rewriter.AssertionRewritingHook, "create_module", note_module)
+    follow(rewriter, "rewrite_asserts", note_tree)
+    follow(rewriter, "_rewrite_test", watched)
 
 
 def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
@@ -114,7 +119,7 @@ def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
 
     def arrange(created: None, loader: SourceFileLoader, spec: ModuleSpec) -> None:
         if spec.name in actions:
-            _follow(loader, "exec_module", lambda _, module: act(spec.name, module))
+            follow(loader, "exec_module", lambda _, module: act(spec.name, module))
 
     def act(name: str, module: ModuleType) -> None:
         try:
@@ -122,4 +127,4 @@ def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
         except AttributeError as error:
             journal.write("skipped", subject=name, reason=f"its version is not supported: {error}")
 
-    _follow(SourceFileLoader, "create_module", arrange)
+    follow(SourceFileLoader, "create_module", arrange)

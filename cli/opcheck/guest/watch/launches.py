@@ -1,0 +1,134 @@
+"""Tells when a command starts a Python that the watcher cannot reach."""
+
+import os
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .journal import FOLDER_VARIABLE, journal
+from .loaders import follow
+from .scope import Scope
+
+STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+"""The folder that must be on PYTHONPATH."""
+BLOCKING_OPTIONS = {"I": "ignores PYTHONPATH", "E": "ignores PYTHONPATH", "S": "skips site"}
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+
+
+class Invocation(NamedTuple):
+    blocking: str | None
+    """The letter of the first option that keeps the watcher out."""
+    script: str | None = None
+    module: str | None = None
+
+
+def is_python(program: str) -> bool:
+    return re.fullmatch(r"python[\d.]*t?", os.path.basename(program)) is not None
+
+
+def parse_invocation(arguments: Sequence[str]) -> Invocation:
+    """What the words after `python` ask for."""
+    blocking = None
+    rest = iter(arguments)
+    for argument in rest:
+        if argument == "-":
+            break
+        if argument == "--" or not argument.startswith("-"):
+            return Invocation(blocking, script=next(rest, None) if argument == "--" else argument)
+        if argument.startswith("--"):
+            if argument == "--check-hash-based-pycs":
+                next(rest, None)
+            continue
+        for end, letter in enumerate(argument[1:], 2):
+            if letter in BLOCKING_OPTIONS:
+                blocking = blocking or letter
+            elif letter in "cmWX":
+                value = argument[end:] or next(rest, None)
+                if letter in "cm":
+                    return Invocation(blocking, module=value if letter == "m" else None)
+                break
+    return Invocation(blocking)
+
+
+def watch_subprocess(scope: Scope) -> None:
+    """Not by an audit hook, which would slow every `id()` and `open()` of the program."""
+
+    def note(_: None, event: str, *details: Any) -> None:
+        if event == "subprocess.Popen" and len(details) == 4:
+            _note_launch(scope, *details[1:])
+
+    follow(sys, "audit", note)
+
+
+def watch_multiprocessing(scope: Scope, util: ModuleType) -> None:
+    def note(pid: int, path: object, argv: Sequence[Any], *_: object) -> int:
+        _note_launch(scope, argv, None, None)
+        return pid
+
+    follow(util, "spawnv_passfds", note)
+
+
+def _note_launch(scope: Scope, argv: Sequence[Any], cwd: Any, env: Any) -> None:
+    # A command that makes no sense is for the launch itself to refuse.
+    with suppress(TypeError, ValueError, AttributeError, OSError):
+        given = os.environ if env is None else env
+        variables = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        for words in _commands([os.fsdecode(word) for word in argv]):
+            _note_command(scope, words, os.fsdecode(cwd or "."), variables)
+
+
+def _commands(argv: list[str]) -> list[list[str]]:
+    """`argv`, or the commands in it if it is a shell's line."""
+    if len(argv) < 3 or os.path.basename(argv[0]) not in _SHELLS or argv[1] != "-c":
+        return [argv]
+    words = shlex.shlex(argv[2], posix=True, punctuation_chars=";&|()")
+    words.whitespace_split = True
+    commands: list[list[str]] = [[]]
+    for word in words:
+        if word.strip(";&|()"):
+            commands[-1].append(word)
+        else:
+            commands.append([])
+    return commands
+
+
+def _note_command(scope: Scope, words: list[str], cwd: str, variables: Mapping[str, str]) -> None:
+    variables, rest = dict(variables), list(words)
+    while rest and (rest[0] in ("env", "/usr/bin/env", "exec", "-i") or "=" in rest[0]):
+        if is_python(rest[0]) and os.path.isfile(rest[0]):
+            break
+        name, _, value = rest.pop(0).partition("=")
+        if name == "-i":
+            variables.clear()
+        elif "$" not in value:
+            variables[name] = value
+    if not rest or not is_python(rest[0]):
+        return
+    invocation = parse_invocation(rest[1:])
+    if invocation.blocking:
+        cause = f"-{invocation.blocking} {BLOCKING_OPTIONS[invocation.blocking]}"
+    elif STARTUP not in variables.get("PYTHONPATH", "").split(os.pathsep):
+        cause = "its PYTHONPATH does not keep the inherited one"
+    elif FOLDER_VARIABLE not in variables:
+        cause = f"its environment lacks {FOLDER_VARIABLE}"
+    else:
+        return
+    is_own = "--multiprocessing-fork" in rest or _runs_watched_file(scope, invocation, cwd)
+    journal.tally("child", "", (cause, *rest), argv=rest, cause=cause, is_own=is_own)
+
+
+def _runs_watched_file(scope: Scope, invocation: Invocation, cwd: str) -> bool:
+    if invocation.script is not None:
+        names = [invocation.script]
+    elif invocation.module is not None:
+        stem = invocation.module.replace(".", os.sep)
+        names = [f"{stem}.py", os.path.join(stem, "__main__.py")]
+    else:
+        return False
+    paths = (os.path.abspath(os.path.join(cwd, name)) for name in names)
+    return any(os.path.exists(path) and scope.covers(path, "__main__") for path in paths)

@@ -18,7 +18,7 @@ json.dump(outputs, open(sys.argv[1], "w"))
 
 
 @pytest.fixture(autouse=True)
-def no_telemetry(monkeypatch):
+def environment(monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
 
@@ -38,17 +38,21 @@ def _assert_shows(finding, output):
         assert got in shown and wanted == want, context
     elif isinstance(got, list):
         assert (shown, wanted) == (str(tuple(got)), str(tuple(want))), context
+    elif 0 in finding["evidence"]["shape"]:
+        # Memory that was never written holds something else in another process.
+        assert float(shown) != float(wanted), context
     else:
         assert shown != wanted, context
         assert float(shown) == float(got) or (got == "nan" and math.isnan(float(shown))), context
 
 
 @pytest.fixture
-def assert_reproduced(tmp_path):
+def assert_reproduced(tmp_path, monkeypatch):
     """Runs the findings' reproducers elsewhere, and checks that each shows what was reported."""
 
     def check(findings, python=sys.executable):
         assert findings
+        monkeypatch.setenv("MALLOC_PERTURB_", "165")
         assert not any("import opcheck" in finding["reproducer"] for finding in findings)
 
         def run(*argv, stdin=""):

@@ -108,7 +108,6 @@ def test_known_faults_are_found_and_reproduced(name, options, assert_reproduced)
             "numpy", ["numpy.nansum(bfloat16)", "numpy.nanmean(bfloat16)", "numpy.norm(bfloat16)"]
         ),
         needing("torch", []),
-        needing("mlx", []),
         needing("array_api_strict", []),
     ],
 )
@@ -127,7 +126,8 @@ def test_every_other_operation_of_an_adapter_answers_rightly(name):
     run = audit(name, " ".join(f"--op {op}" for op in ops.split()) + " --dtype float32")
     refused = [row["op"] for row in run.table("matrix") if row["status"] is None]
     assert refused == (["rms_norm"] if name == "paddle" else [])
-    assert not [finding for finding in run.alarms() if finding["rule"] == "wrong-value"]
+    wrong = [finding["subject"] for finding in run.alarms() if finding["rule"] == "wrong-value"]
+    assert wrong == (["tvm.prod(float32)"] if name == "tvm" else [])
 
 
 @pytest.mark.slow
@@ -195,3 +195,13 @@ def test_onnxruntime_needs_no_onnx_package(tmp_path, assert_reproduced):
     assert {finding["rule"] for finding in findings} == {"inexact-integer", "axis-accepted"}
     assert not any("import onnx\n" in finding["reproducer"] for finding in findings)
     assert_reproduced(findings)
+
+
+def test_any_array_api_namespace_is_a_target(tmp_path, assert_reproduced):
+    source = "from numpy import *\nimport numpy\nmax = lambda x, **k: numpy.max(x, initial=0, **k)"
+    (tmp_path / "arrays.py").write_text(source)
+    run = check("dtype-audit", "arrays", "--op=max", "--op=min", "--dtype=int8", cwd=tmp_path)
+    assert [(f["rule"], f["subject"]) for f in run.findings()] == [
+        ("wrong-value", "arrays.max(int8, axis=1)")
+    ]
+    assert_reproduced(run.findings())

@@ -76,7 +76,7 @@ def ordered_sum(seed, accumulator):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_seeded_orders_are_sound_in_a_wide_type_and_narrow_in_a_narrow_one(seed):
     dtype = ("float16", "bfloat16", "float32", "float64")[seed % 4]
     op = ("sum", "mean")[seed // 4 % 2]

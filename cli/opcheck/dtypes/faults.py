@@ -44,8 +44,6 @@ class Fault:
     """Of the element that `got` is."""
     details: tuple[str, ...] = ()
     bits: int | None = None
-    before: Call | None = None
-    """A call on the same model that must come first."""
 
     @property
     def severity(self) -> Severity:

@@ -110,11 +110,7 @@ def reproducer(operator: Operator, fault: Fault) -> str:
         # A compiler refuses when it builds the model, not when it runs it.
         display[1:1] = [f"    {line}".rstrip() for line in model.splitlines()]
         model = ""
-    parts = ["\n".join(filter(None, header)), model]
-    if fault.before:
-        earlier = operator.script(fault.before)
-        parts.append(f"{earlier.inputs}\n{earlier.step.expression}  # leaves memory to be reused")
-    parts.append("\n".join([script.inputs, *display]))
+    parts = ["\n".join(filter(None, header)), model, "\n".join([script.inputs, *display])]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 

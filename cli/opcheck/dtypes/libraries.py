@@ -42,7 +42,7 @@ def _audit_share(
     target: Target, scope: Scope, python: str, timeout: float, advance: Advance
 ) -> Campaign:
     plan = plans.COMPILER if target.compiles else plans.LIBRARY
-    with Runner(lambda: WorkerLink(python), target, timeout=timeout) as runner:
+    with Runner(lambda: WorkerLink(python, target), target, timeout=timeout) as runner:
         held = runner.framework.dtypes
         missing = [dtype for dtype in scope.dtypes or FORMATS if dtype not in held]
         limits = [(f"{target.name} {dtype}", "no arrays of this dtype here") for dtype in missing]

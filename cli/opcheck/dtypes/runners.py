@@ -38,8 +38,9 @@ class Link(Protocol):
 
 
 class WorkerLink:
-    def __init__(self, python: str) -> None:
-        self._worker = Worker("audit", python=python, env={**_ENVIRONMENT, **os.environ})
+    def __init__(self, python: str, target: Target) -> None:
+        env = {**_ENVIRONMENT, **target.environment, **os.environ}
+        self._worker = Worker("audit", python=python, env=env)
 
     def ask(self, request: dict[str, Any], timeout: float) -> Reply:
         message = self._worker.ask(request, timeout=timeout)

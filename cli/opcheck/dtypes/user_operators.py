@@ -69,7 +69,9 @@ def _audit_kernel(spec: str, target: Target, scope: Scope, python: str, timeout:
                 "if that holds 16-bit floats, say which with --dtype"
             )
         try:
-            runner = Runner(lambda: WorkerLink(python), target, timeout=timeout, setup=kernel.setup)
+            runner = Runner(
+                lambda: WorkerLink(python, target), target, timeout=timeout, setup=kernel.setup
+            )
         except UnavailableError as error:
             raise OpcheckError(f"cannot load {spec}: {error}") from error
         with runner:
@@ -88,7 +90,7 @@ def audit_call(spec: str, target: Target, scope: Scope, *, python: str, timeout:
     """The function that `spec` names, in a worker."""
     if c_kernels.is_kernel(spec):
         return _audit_kernel(spec, target, scope, python, timeout)
-    with Runner(lambda: WorkerLink(python), target, timeout=timeout, call=spec) as runner:
+    with Runner(lambda: WorkerLink(python, target), target, timeout=timeout, call=spec) as runner:
         operator = functions.bind(_operator(spec, runner, scope), runner)
         return _audit(operator, runner, scope)
 

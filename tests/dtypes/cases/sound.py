@@ -112,7 +112,7 @@ def cumsum_of_one_vector(x):
     return np.cumsum(x, dtype=np.float64).astype(x.dtype)
 
 
-@sound("max", None)
+@sound("max", "int8")
 def max_by_sorting(x, axis):
     return np.sort(lines(x, axis))[..., -1]
 

@@ -1,5 +1,6 @@
 """`--call kernel.c:name` and `--call library.so:name`."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -91,6 +92,8 @@ def load(spec: str, op: Operation, dtypes: Sequence[str]) -> Iterator[Kernel]:
         raise OpcheckError(f"{name!r} is not the name of a C function")
     if not path.is_file():
         raise OpcheckError(f"{path}: no such file")
+    if not os.access(path, os.R_OK):
+        raise OpcheckError(f"cannot read {path}: permission denied")
     if path.suffix.lower() not in building.SOURCE_SUFFIXES:
         yield _kernel(path, path, name, op, dtypes)
         return

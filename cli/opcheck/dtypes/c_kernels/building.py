@@ -40,7 +40,9 @@ def compile_command(source: Path) -> list[str]:
     flags = ["-O2", *_words("CFLAGS" if is_c else "CXXFLAGS"), "-g", "-shared", "-fPIC"]
     # Compilers take .C for C++, but a file saved as KERNEL.C is C.
     language = ["-x", "c" if is_c else "c++"]
-    inputs = ["-I", opcheck.get_include(), *language, str(source.absolute()), "-x", "none"]
+    inputs = [*language, str(source.absolute()), "-x", "none"]
+    if b"opcheck.h" in source.read_bytes():
+        flags += ["-I", opcheck.get_include()]
     return [*compiler, *flags, *inputs, *_words("LDFLAGS"), "-lm", "-o"]
 
 

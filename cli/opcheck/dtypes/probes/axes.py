@@ -9,7 +9,7 @@ from opcheck.dtypes.calls import WHOLE, Array, Call, Layout, Refusal, Result
 from opcheck.dtypes.faults import Cause, Fault, Shows
 from opcheck.dtypes.operations import Core, Kind
 from opcheck.dtypes.probes.trial import Trial
-from opcheck.dtypes.probes.values import dense, sparse
+from opcheck.dtypes.probes.values import dense
 
 ACCEPTED = Cause(rules.AXIS_ACCEPTED, "an axis outside [-rank, rank) is taken", Shows.RETURN)
 WRAPPED = Cause(
@@ -24,6 +24,8 @@ NOT_IDENTITY = Cause(
     fix="Write the identity to the result before the loop, not in its first step.",
 )
 REJECTED = Cause(rules.AXIS_REJECTED, "a valid axis is refused", Shows.EXCEPTION)
+
+_UNWRITTEN = "if the result is never written, MALLOC_PERTURB_=165 makes that show on every run"
 
 
 def _check_valid(trial: Trial, shape: tuple[int, ...]) -> bool:
@@ -96,13 +98,15 @@ def check_rank_0(trial: Trial) -> None:
     """Libraries differ on which axes a scalar has, so the answers are only recorded."""
     x = Array(trial.format.name, (), (3,))
     for axis in (None, 0, -1) if trial.operator.takes_axis else (None,):
-        if axis is None and trial.op.kind is not Kind.REDUCTION:
+        if axis is None and trial.operator.takes_axis and trial.op.kind is not Kind.REDUCTION:
             continue
         call = Call(trial.op, (x,), axis)
         outcome = trial.send(call)
-        trial.rank_0[axis] = isinstance(outcome, Result)
+        if trial.operator.takes_axis:
+            trial.rank_0[axis] = isinstance(outcome, Result)
         defined = not (trial.op.centres and trial.operator.parameters.correction)
-        if axis is None and defined and isinstance(outcome, Result) and outcome.shape == ():
+        whole = axis is None and trial.op.kind is Kind.REDUCTION
+        if whole and defined and isinstance(outcome, Result) and outcome.shape == ():
             trial.add(trial.mismatch(call, outcome))
 
 
@@ -117,10 +121,6 @@ def _check_empty(trial: Trial, layout: Layout, shape: tuple[int, ...]) -> None:
         Call(trial.op, (Array(trial.format.name, shape, (0,)),), layout.axis),
         _identity(trial),
     )
-    # A result that is never written then holds this call's, and is the same on every run.
-    before = trial.call(layout, sparse(trial, trial.small)[0], trial.small)
-    if identity is not None:
-        trial.send(before)
     result = trial.send(call)
     if not isinstance(result, Result) or not trial.has_shape(call, result) or identity is None:
         return
@@ -129,12 +129,12 @@ def _check_empty(trial: Trial, layout: Layout, shape: tuple[int, ...]) -> None:
         fault = Fault(
             cause=NOT_IDENTITY, call=call, result=result, index=index, got=got, want=identity
         )
-        trial.add(replace(fault, before=before))
+        trial.add(replace(fault, details=(_UNWRITTEN,)))
 
 
 def check_empty_arrays(trial: Trial) -> None:
     """An empty array may be refused. If it is taken, a total over nothing is the identity."""
-    for layout in trial.layouts:
+    for layout in trial.layouts if trial.plan.cheap_shapes else trial.layouts[:2]:
         _check_empty(trial, layout, layout.shape(0))
         if layout.rank == 2:
             _check_empty(trial, layout, layout.shape(trial.small, lines=0))

@@ -75,7 +75,7 @@ def _check_layout(trial: Trial, layout: Layout) -> None:
 
 
 def check_count(trial: Trial) -> None:
-    if trial.op.core is not Core.SUM and not trial.format.is_float:
+    if not trial.format.is_float and (trial.op.core is not Core.SUM or not trial.is_favoured):
         return
     for layout in trial.layouts if trial.plan.exhaustive else trial.layouts[:1]:
         _check_layout(trial, layout)

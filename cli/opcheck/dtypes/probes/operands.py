@@ -75,16 +75,13 @@ def _telling(side: Side, other: Side) -> list[float]:
     if side.dtype == "float":
         return [2.5, 0.1]
     if side.dtype == "int":
-        return [] if FORMATS[other.dtype].is_float else _telling(other, side)[:1]
+        return [] if FORMATS[other.dtype].is_float else _telling(other, side)[-1:]
     given = FORMATS[side.dtype]
     if given.is_float:
         large = {"float16": 300.0, "float64": 2.0**200}.get(given.name, 2.0**20)
         return [2.5, 1 + 2 * given.roundoff, large]
-    return [
-        2 ** (given.precision - 1) + 1,
-        -3 if given.is_signed else 3,
-        2 ** (given.width // 2) + 1,
-    ]
+    middling, large = 2 ** (given.width // 2) + 1, 2 ** (given.precision - 1) + 1
+    return [middling, -3 if given.is_signed else 3, large]
 
 
 def _cases(op: str, left: Side, right: Side) -> list[Case]:
@@ -155,7 +152,8 @@ def _value_fault(
 ) -> Fault | None:
     for i, (case, got) in enumerate(zip(cases, result.values.tolist(), strict=True)):
         if cause := _cause(trial, sides, case, result, got):
-            want = _APPLY[trial.op.name](case.a, case.b)
+            exact = _APPLY[trial.op.name](Fraction(case.a), Fraction(case.b))
+            want = int(exact) if exact.denominator == 1 and abs(exact) < 2**64 else float(exact)
             fault = Fault(cause=cause, call=call, result=result, index=(i,), got=got, want=want)
             if len(cases) == 1:
                 return fault

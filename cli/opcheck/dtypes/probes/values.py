@@ -110,9 +110,8 @@ def _wide_calls(trial: Trial) -> Iterator[Call]:
         yield trial.call(trial.layouts[0], sparse(trial, _LONGEST)[0], _LONGEST, lines=1)
     for layout in trial.layouts:
         if layout.rank == 2 and (trial.plan.exhaustive or trial.format.name == "float32"):
-            call = dense(trial, layout.shape(trial.small + 1, 67), layout.axis)
-            yield call
-            small = dense(trial, layout.shape(trial.small, 3), layout.axis)
+            yield dense(trial, layout.shape(trial.small + 1, 67), layout.axis)
+            small = dense(trial, layout.shape(trial.small), layout.axis)
             yield replace(small, operands=(replace(small.x, column_major=True),))
 
 
@@ -121,7 +120,7 @@ def check_values(trial: Trial) -> None:
     for n in sorted({trial.small, *trial.plan.lengths}):
         if n > trial.longest or (n > _DENSEST and not trial.plan.exhaustive and turn > 3):
             break
-        if n < trial.small and not trial.is_favoured:
+        if not trial.is_favoured and n != trial.small and (n == 1 or not trial.format.is_float):
             continue
         layouts = trial.layouts
         if not trial.plan.exhaustive and n != trial.small:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opcheck.dtypes.calls import Call, Operand
 from opcheck.dtypes.contracts import Contract
@@ -50,6 +50,8 @@ class Target:
     """A new shape or axis is slow, so the probes use few."""
     takes_numbers: bool = True
     """An operand may be a Python number."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """For the worker, unless the user has set them."""
     helpful: tuple[str, ...] = ()
     """Modules that `graph` uses where they are installed."""
     graph: Callable[[Call, str, Collection[str]], Step] | None = None

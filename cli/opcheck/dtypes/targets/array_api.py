@@ -23,6 +23,5 @@ def namespace(module: str) -> Target:
             **INFIX,
         },
         contract=ARRAY_API,
-        # It may well: jax.numpy and ndonnx do.
-        compiles=True,
+        compiles=module.partition(".")[0] in ("jax", "ndonnx"),
     )

@@ -61,5 +61,7 @@ TARGET = Target(
     contract=SAME_DTYPE,
     compiles=True,
     takes_numbers=False,
+    # Its empty reductions return memory that was never written. glibc can make that repeatable.
+    environment={"MALLOC_PERTURB_": "165"},
     graph=_graph,
 )

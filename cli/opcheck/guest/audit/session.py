@@ -19,10 +19,13 @@ _PLAIN = (np.ndarray, np.generic, int, float)
 _DTYPE = re.compile(r"b?float\d+|u?int\d+|complex\d+|bool")
 
 
-def dtype_name(array: Any) -> str:
+def dtype_name(array: Any, namespace: Any) -> str:
     text = str(array.dtype)
-    found = _DTYPE.search(text.lower())
-    return found.group() if found else text
+    if found := _DTYPE.search(text.lower()):
+        return found.group()
+    # The Array API promises only that a dtype equals the namespace's attribute of its name.
+    names = filter(_DTYPE.fullmatch, dir(namespace))
+    return next((name for name in names if getattr(namespace, name) == array.dtype), text)
 
 
 def _reason(error: BaseException) -> str:
@@ -74,7 +77,10 @@ class Session:
         self._readers = request["readers"]
         return {
             "version": str(eval(request["version"], self._names)),
-            "defaults": [dtype_name(array) for array in eval(request["defaults"], self._names)],
+            "defaults": [
+                dtype_name(array, self._names.get("xp"))
+                for array in eval(request["defaults"], self._names)
+            ],
             "installed": installed,
             "function": self._adopt(request["call"]),
         }, []
@@ -113,7 +119,7 @@ class Session:
             return None, np.asarray(result)
         if not hasattr(result, "dtype"):
             raise LoadError(f"it returned {type(result).__name__}, not an array or a number")
-        dtype = dtype_name(result)
+        dtype = dtype_name(result, self._names.get("xp"))
         if isinstance(result, _PLAIN):
             return dtype, np.asarray(result)
         reader = self._readers.get(dtype, self._readers["other"])

@@ -88,6 +88,19 @@ START { work(); pthread_once(&once, flush); }
 APART static void nothing(void) { table[0] = 0; }
 void (*hooks[])(void) = {nothing, flush, nothing, 0};
 START { for (int i = 0; hooks[i]; i++) hooks[i](); }
+#elif defined FIRES_THREAD_LOCAL_HOOK
+__thread void (*hook)(void);
+APART void run_hook(void) { hook(); }
+START { hook = flush; run_hook(); }
+#elif defined FIRES_HOOKS_ON_THE_HEAP
+struct hooks { void (*first)(void), (*second)(void); };
+APART void run_hooks(struct hooks *h) { h->first(); h->second(); }
+START {
+    struct hooks *h = malloc(sizeof *h);
+    h->first = work;
+    h->second = exported_flush;
+    run_hooks(h);
+}
 #elif defined FIRES_SAVED_FOR_UNLOAD
 static unsigned saved;
 START { saved = get(); set(saved | FLUSH); }
@@ -145,6 +158,10 @@ START {
     }
     set(saved);
 }
+#elif defined SILENT_THREAD_LOCAL_GUARD
+__thread unsigned saved;
+APART void leave(void) { set(saved); }
+START { saved = get(); flush(); work(); leave(); }
 #elif defined SILENT_FENV_GUARD
 START { fenv_t env; fegetenv(&env); flush(); work(); fesetenv(&env); }
 #elif defined SILENT_DEFAULT_ENV

@@ -138,11 +138,17 @@ def test_a_mode_read_from_outside_is_undecided(tmp_path):
     assert isinstance(examine([Image(build(tmp_path, source=source))]), Undecided)
 
 
+HEADERS = "#include <functional>\n#include <mutex>\n#include <string>\n"
 OBJECTS = {
     "struct S { S() { flush(); } } global;": True,
     "struct B { virtual void run() {} }; struct D : B { void run() { flush(); } } d;"
     "APART int go(B *b) { b->run(); return 1; } int done = go(&d);": True,
     "std::once_flag once; int done = (std::call_once(once, [] { flush(); }), 1);": True,
+    "std::once_flag once; int done = (std::call_once(once, flush), 1);": True,
+    "struct B { virtual void run() = 0; }; struct D : B { void run() { flush(); } };"
+    "APART int go(B *b) { b->run(); return 1; } int done = go(new D);": True,
+    "APART int go(std::function<void()> f) { f(); return 1; }int done = go([] { flush(); });": True,
+    "std::function<void()> later = flush;": False,
     "struct Guard { unsigned saved = get(); Guard() { flush(); } ~Guard() { set(saved); } };"
     'std::string warm() { Guard g; if (rand() < 0) throw 1; return std::string(99, 65) + "x"; }'
     "std::string text = warm();": False,
@@ -159,7 +165,7 @@ def test_static_objects_in_cpp(level, tmp_path):
     libraries = []
     for index, code in enumerate(OBJECTS):
         source = tmp_path / f"{index}.cc"
-        source.write_text(f'#include <mutex>\n#include "{HERE}/constructors.c"\n{code}\n')
+        source.write_text(f'{HEADERS}#include "{HERE}/constructors.c"\n{code}\n')
         libraries.append(
             build(tmp_path, level, "-s", compiler="g++", source=source, name=f"{index}")
         )

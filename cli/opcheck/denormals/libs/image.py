@@ -20,6 +20,9 @@ _PLTRELSZ, _HASH, _SYMTAB, _RELA_AT, _RELASZ, _INIT, _JMPREL = 2, 4, 6, 7, 8, 12
 _INIT_ARRAY, _INIT_ARRAYSZ, _RELRSZ, _RELR, _GNU_HASH = 25, 27, 35, 36, 0x6FFFFEF5
 _RELATIVE = (8, 1027)  # R_X86_64_RELATIVE, R_AARCH64_RELATIVE
 _SYMBOLIC = (1, 6, 7, 257, 1025, 1026)  # The 64-bit, GLOB_DAT and JUMP_SLOT types of both.
+_AARCH64_TLSDESC = 1031
+TLS_RESOLVER = "_dl_tlsdesc"
+"""Stands for the loader's function that a descriptor of a thread-local variable points to."""
 _FUNCTION, _IFUNC = 2, 10
 _SORTED_TABLE = b"\x01\x1b\x03\x3b"  # The one encoding of .eh_frame_hdr that linkers write.
 _EXECUTABLE_SECTION = 4
@@ -85,7 +88,7 @@ class Image(ElfFile):
         if kind in _RELATIVE:
             return Pointer(addend)
         if kind not in _SYMBOLIC:
-            return Pointer(None)
+            return Pointer(None, TLS_RESOLVER if kind == _AARCH64_TLSDESC else None)
         where = self._tags.get(_SYMTAB, 0) + number * _SYMBOL.itemsize
         name, info, _, section, value, _ = self._table(where, _SYMBOL.itemsize, _SYMBOL)[0].item()
         defined = section != 0 and info & 15 != _IFUNC

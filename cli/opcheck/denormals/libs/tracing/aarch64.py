@@ -38,6 +38,7 @@ _COMPARISONS = {"cmp": "subs", "cmn": "adds", "tst": "ands"}
 _SIZES = {"b": 8, "h": 16, "w": 32, "x": 64}
 _TRANSFER = re.compile(r"(ld|st)(?:n?p|u?r|ar|apr|lr)(s?)([bhw]?)")
 _EXTEND = re.compile(r"([su])xt([bhwx])")
+_LANE = re.compile(r"(v\d+)\.d\[([01])\]")
 _HARMLESS = ("nop", "hint", "bti", "paci", "auti", "xpac", "prf", "dmb", "dsb", "isb", "yield")
 
 
@@ -49,6 +50,8 @@ def _read(state: State, operand: str) -> Bits:
     if operand in _REGISTERS:
         whole, width = _REGISTERS[operand]
         return state[whole].cut(width) if whole else exactly(0)
+    if lane := _LANE.fullmatch(operand):
+        return bits.shift(state[lane[1]], -64 * int(lane[2])).cut(64)
     number = re.fullmatch(r"#(-?(?:0x[0-9a-f]+|0|[1-9]\d*))", operand)
     return exactly(int(number[1], 0)) if number else UNKNOWN
 
@@ -57,6 +60,8 @@ def _write(state: State, operand: str, value: Bits) -> None:
     if operand in _REGISTERS:
         whole, width = _REGISTERS[operand]
         state[whole] = value.cut(width)
+    elif lane := _LANE.fullmatch(operand):
+        state[lane[1]] = bits.insert(state[lane[1]], value, 64 * int(lane[2]), 64)
     else:
         for vector in re.findall(r"\bv\d+", operand):
             state[vector] = UNKNOWN
@@ -133,7 +138,7 @@ def _compute(state: State, name: str, operands: Sequence[str]) -> Bits:
     """The value of the first operand afterwards."""
     width = _width(operands[0])
     values = [_read(state, operand) for operand in operands]
-    if name in ("mov", "movz", "fmov", "adr", "adrp"):
+    if name in ("mov", "ins", "movz", "fmov", "adr", "adrp"):
         return _shifted(state, operands[1:])
     if name in ("mvn", "movn"):
         return bits.invert(_shifted(state, operands[1:]))
@@ -143,7 +148,8 @@ def _compute(state: State, name: str, operands: Sequence[str]) -> Bits:
         low = int(operands[2].partition("#")[2], 0) if len(operands) > 2 else 0
         return bits.insert(values[0], values[1], low, 16)
     if name == "mrs":
-        return state.mode.register if operands[1] == "fpcr" else UNKNOWN
+        # With the thread pointer at 0, a thread-local variable's offset is its address.
+        return {"fpcr": state.mode.register, "tpidr_el0": exactly(0)}.get(operands[1], UNKNOWN)
     if name.removesuffix("s") in _BINARY and len(operands) > 2:
         other = _shifted(state, operands[2:])
         result = _BINARY[name.removesuffix("s")](values[1], other)

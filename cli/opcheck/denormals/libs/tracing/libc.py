@@ -2,6 +2,7 @@
 
 import re
 
+from opcheck.denormals.libs.image import TLS_RESOLVER
 from opcheck.denormals.libs.tracing import bits
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, exactly
 from opcheck.denormals.libs.tracing.machine import Machine
@@ -24,6 +25,9 @@ RETURN_NULL = frozenset({"getenv", "secure_getenv"})
 """The verdict is for a plain environment: flushing that a variable must ask for is no fault."""
 
 ALLOCATORS = frozenset({"malloc", "calloc", "_Znwm", "_Znam"})
+
+THREAD_LOCALS = frozenset({"__tls_get_addr", TLS_RESOLVER})
+"""These give the place of the thread-local variable that their argument describes."""
 
 MODELLED = {*MODE_READERS, *MODE_WRITERS, *KEEP_FLUSH_BITS, *CALLBACKS, ONCE_PROXY, *RETURN_NULL}
 """All of these are taken to return zero."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from opcheck.denormals.libs.elf import SPAN
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, either, insert, shift
-from opcheck.denormals.libs.tracing.space import STACK, Space
+from opcheck.denormals.libs.tracing.space import HEAP, STACK, Space
 
 Site = tuple[int, ...]
 """The functions entered, outermost first, each followed by the address reached in it."""
@@ -52,7 +52,7 @@ class State:
     stale: bool = False
     """Code that was not followed may have written the library's variables."""
     handed_over: int | None = None
-    """The last function whose address went to an unknown place, such as thread-local storage."""
+    """The last function whose address went to thread-local storage, the heap or an unknown place."""
 
     def copy(self) -> "State":
         return replace(self, registers=dict(self.registers), words=dict(self.words))
@@ -76,9 +76,10 @@ class State:
         return shift(value, 8 * (first - start)).cut(8 * size)
 
     def store(self, address: Bits, size: int, value: Bits) -> None:
-        if (start := address.value) is None:
-            if value.value is not None and self.space.code(value.value, 1):
-                self.handed_over = value.value
+        start = address.value
+        if (start is None or start >= HEAP) and value.value and self.space.code(value.value, 1):
+            self.handed_over = value.value
+        if start is None:
             return
         for word in range(start - start % _WORD, start + size, _WORD):
             low, high = max(start, word), min(start + size, word + _WORD)

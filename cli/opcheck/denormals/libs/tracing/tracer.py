@@ -97,8 +97,11 @@ class Tracer:
             return None
         if name in libc.MODELLED:
             return self._call_libc(state, name, site)
-        if name in libc.ALLOCATORS and site and self._code.leads_to_mode(site[-1]):
+        if name in libc.ALLOCATORS:
+            state.registers = self._preserved(state)
             return self._allocate(state, site)
+        if name in libc.THREAD_LOCALS and (variable := state[self._machine.arguments[0]].value):
+            return self._allocate(state, (variable,))
         if not self._space.code(target, 1):
             return self._skip(state, local=False)
         if target in site[::2] or len(site) > 2 * _DEPTH:
@@ -132,10 +135,9 @@ class Tracer:
         state[self._machine.result] = exactly(0)
         return state
 
-    def _allocate(self, state: State, site: Site) -> State:
-        """A block for each site, so that a guard on the heap can be followed to its destructor."""
-        block = self._blocks.setdefault(site, HEAP + (len(self._blocks) << 20))
-        state.registers = self._preserved(state)
+    def _allocate(self, state: State, owner: Site) -> State:
+        """A block for each call site or variable, so that what is kept there can be followed."""
+        block = self._blocks.setdefault(owner, HEAP + (len(self._blocks) << 20))
         state[self._machine.result] = exactly(block)
         return state
 

@@ -34,6 +34,8 @@ _MOVES = {"mov", "movabs", "movzx"} | {
     prefix + name for prefix in ("", "v") for name in ("movaps", "movups", "movdqa", "movdqu")
 }
 _LOW_MOVES = {"movd": 32, "vmovd": 32, "movq": 64, "vmovq": 64}
+_HIGH_MOVES = ("punpcklqdq", "movlhps", "movhps")
+"""Compilers store a pair of pointers, such as a std::function's, by way of these."""
 _LOGIC = {"and": bits.and_, "or": bits.or_, "xor": bits.xor, "test": bits.and_}
 _SHIFTS = {"shl": "lsl", "sal": "lsl", "shr": "lsr", "sar": "asr"}
 _BIT_CHANGES: dict[str, Callable[[Bits, Bits], Bits]] = {
@@ -160,6 +162,10 @@ def step(state: State, instruction: Instruction) -> Effect | None:
         write(values[1])
     elif name in _LOW_MOVES:
         write(values[1].cut(_LOW_MOVES[name]))
+    elif name.removeprefix("v") in _HIGH_MOVES and operands[0].startswith("xmm"):
+        write(bits.insert(values[-2], values[-1], 64, 64))
+    elif name.removeprefix("v") == "pinsrq":
+        write(bits.insert(values[-3], values[-2], 64 * (values[-1].ones & 1), 64))
     elif name in ("movsx", "movsxd"):
         write(values[1].signed(_width(operands[1])))
     elif name == "cdqe":

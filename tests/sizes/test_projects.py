@@ -37,6 +37,16 @@ def test_a_walk_leaves_out_what_is_not_the_projects(project):
     ]
 
 
+def test_headers_are_checked_through_whatever_includes_them(project):
+    project.write("outer.h", 'typedef int64_t dim;\n#include "inner.h"\n')
+    project.write("inner.h", "static size_t f(dim n) { return n; }\n")
+    project.write("a.c", 'typedef int64_t wide;\n#define NAME "computed.h"\n#include NAME\n')
+    project.write("computed.h", "size_t f(wide n) { return n; }\n")
+    project.write("b.c", '#if 0\n#include "skipped.h"\n#endif\n')
+    project.write("skipped.h", "static " + CUT)
+    assert paths(project.alarms()) == ["computed.h", "inner.h", "skipped.h"]
+
+
 def test_linked_and_generated_files_are_the_projects_own(project):
     (project.root / "link.c").symlink_to(project.write("../elsewhere/real.c", CUT))
     project.write("parser.c", '#line 90 "parser.y"\n' + CUT)

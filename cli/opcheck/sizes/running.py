@@ -54,24 +54,7 @@ class Runner:
         for analyst in analysts:
             self._idle.put(analyst)
         try:
-            results = self._wave("Checking files", self._plan.units, progress)
-            # What only a failed file includes is likely to fail for the same reason.
-            failed = {path for r in results if r.outcome.failure for path in r.outcome.includes}
-            headers = [
-                replace(unit, is_optional=True) if unit.path in failed else unit
-                for unit in self._plan.header_units(_covered(results))
-            ]
-            # Outermost first: a header that another includes may not compile alone.
-            nested = {
-                os.path.realpath(path)
-                for unit in headers
-                for path in self._plan.includes.reach(unit.path, unit.flags).files[1:]
-            }
-            outer = [unit for unit in headers if unit.path not in nested]
-            results += self._wave("Checking headers", outer, progress)
-            covered = _covered(results)
-            inner = [unit for unit in headers if unit.path in nested and unit.path not in covered]
-            results += self._wave("Checking headers", inner, progress)
+            results = self._run_all(progress)
         finally:
             for analyst in analysts:
                 analyst.close()
@@ -79,11 +62,40 @@ class Runner:
             self._cache.prune()
         return results
 
+    def _run_all(self, progress: Progress) -> list[Result]:
+        plan = self._plan
+        # Headers that no file names need not wait to see what the compiler includes.
+        alone = self._outermost(plan.header_units(self._named_by(plan.units)))
+        results = self._wave("Checking files", [*plan.units, *alone], progress)
+        through_macros = _covered([result for result in results if not result.unit.is_header])
+        results = [r for r in results if not (r.unit.is_header and r.unit.path in through_macros)]
+        for choose in (self._outermost, list):
+            done = _covered(results) | {result.unit.path for result in results}
+            # What only a failed file includes is likely to fail for the same reason.
+            failed = {path for r in results if r.outcome.failure for path in r.outcome.includes}
+            headers = [
+                replace(unit, is_optional=True) if unit.path in failed else unit
+                for unit in plan.header_units(done)
+            ]
+            results += self._wave("Checking headers", choose(headers), progress)
+        return results
+
+    def _named_by(self, units: Sequence[Unit]) -> set[str]:
+        reaches = (self._plan.includes.reach(unit.path, unit.flags) for unit in units)
+        return {os.path.realpath(path) for path in {p for r in reaches for p in r.files[1:]}}
+
+    def _outermost(self, headers: Sequence[Unit]) -> list[Unit]:
+        """A header that another includes may not compile alone."""
+        nested = self._named_by(headers)
+        return [unit for unit in headers if unit.path not in nested]
+
     def _wave(self, label: str, units: Sequence[Unit], progress: Progress) -> list[Result]:
         if not units:
             return []
         # The longest first, so that no core is left with one at the end.
-        order = sorted(units, key=lambda unit: -len(self._sources.content(unit.path)))
+        order = sorted(
+            units, key=lambda u: (u.flags.language == "c", -len(self._sources.content(u.path)))
+        )
         with progress(label, len(units)) as advance:
             pool = ThreadPoolExecutor(self._jobs)
             try:

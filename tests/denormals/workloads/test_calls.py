@@ -78,6 +78,7 @@ def test_an_exception_that_only_flushing_causes(bench):
     assert "ZeroDivisionError" in finding["message"]
 
 
+@slow
 def test_a_mode_left_changed(bench):
     (finding,) = bench("callables.py:leaves_flushing_on", "--no-locate").findings("mode-changed")
     assert finding["severity"] == "warning"

@@ -49,6 +49,7 @@ def test_a_program_that_undoes_the_mode_is_not_called_no_slower(build):
     assert "slowdown" not in [table["name"] for table in run.report["tables"]]
 
 
+@pytest.mark.slow
 def test_a_pool_that_started_before_the_flush(build):
     run = bench(build("habits.c"), "late_flush")
     (finding,) = run.findings("mixed-thread-modes")
@@ -134,6 +135,7 @@ def test_refusals(arguments, cause):
     opcheck("bench-denormals", *arguments).assert_refused(cause)
 
 
+@pytest.mark.slow
 def test_without_a_workload_it_surveys():
     options = "--kernel div --dtype f32 --density 0.5 --size 256 --budget 0.2"
     run = check("bench-denormals", *options.split())

@@ -106,7 +106,7 @@ def _table(sites: list[Site], ticks: int) -> Table:
     rows: tuple[Row, ...] = tuple(
         {
             "line": _shown(site.place.line) if site.place.line else None,
-            "code": _name(site),
+            "code": _name(site) if site.place.symbol or site.place.line else f"{site.offset:#x}",
             "library": library_name(site.place.library),
             "percent": 100 * site.share.value,
         }

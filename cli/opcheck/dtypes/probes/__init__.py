@@ -49,7 +49,7 @@ def examine(trial: Trial, *, partners: Sequence[str], with_axes: bool) -> None:
     if with_axes and trial.operator.takes_axis and trial.operator.checks_axis:
         trial.attempt(axes.check_invalid_axes)
         trial.attempt(axes.check_huge_axes)
-    if with_axes or trial.is_favoured:
+    if with_axes or trial.format.name == "int32":
         trial.attempt(axes.check_empty_arrays)
 
 

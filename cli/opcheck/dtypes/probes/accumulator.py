@@ -86,7 +86,8 @@ def _measure(trial: Trial, layout: Layout, n: int, guess: int) -> _Loss | None:
     if trial.sample(layout, Line((0,)), n) is None:
         return None
     loss: _Loss | None = None
-    for places in {TYPICAL: _PLACES, LARGE: _PLACES[:2]}.get(n, _PLACES[:1]):
+    thorough = trial.plan.exhaustive or layout == trial.layouts[0]
+    for places in _PLACES[: {TYPICAL: 3, LARGE: 2}.get(n, 1) if thorough else 1]:
         lost = _first_loss(partial(_loss, trial, layout, n, places), top, min(guess, top))
         if lost is None:
             continue
@@ -126,7 +127,7 @@ def check_accumulator(trial: Trial) -> None:
     narrow: dict[Layout, Fault] = {}
     guess = trial.format.needed_bits
     for layout, n in itertools.product(trial.layouts, (trial.small, TYPICAL, LARGE)):
-        if n == LARGE and not trial.plan.cheap_shapes and layout != trial.layouts[0]:
+        if n == LARGE and not trial.plan.exhaustive and layout != trial.layouts[0]:
             continue
         if (loss := _measure(trial, layout, n, guess)) is None:
             continue

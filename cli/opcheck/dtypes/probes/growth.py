@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from opcheck.dtypes import faults, references, rules
-from opcheck.dtypes.calls import STRIDED, Call, Layout, Line
+from opcheck.dtypes.calls import CONTIGUOUS, STRIDED, Call, Layout, Line
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.operations import Core, Kind
 from opcheck.dtypes.probes.accumulator import only_in
@@ -42,7 +42,10 @@ def _grown(trial: Trial, layout: Layout) -> Sample | None:
     term = 0.1 / 64 if trial.format.name == "float16" else 0.1
     line = Line((term,) if trial.op.core is Core.SUM else (0.3, -0.3)).rounded(trial.format.name)
     lines = 2 if layout == STRIDED else 1
-    for n in trial.plan.growth:
+    # In a library, one long row mostly repeats what the whole array has shown.
+    for n in trial.plan.growth[
+        : -1 if layout == CONTIGUOUS and not trial.plan.exhaustive else None
+    ]:
         sample = trial.sample(layout, line, n, lines)
         if sample is None:
             return None

@@ -72,5 +72,5 @@ def _check_layout(trial: Trial, layout: Layout) -> None:
 
 
 def check_integers(trial: Trial) -> None:
-    for layout in trial.layouts:
+    for layout in trial.layouts if trial.plan.exhaustive else trial.layouts[::2]:
         _check_layout(trial, layout)

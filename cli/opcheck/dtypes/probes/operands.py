@@ -15,7 +15,6 @@ from opcheck.dtypes.calls import Array, Call, Operand, Result, Scalar
 from opcheck.dtypes.faults import Cause, Fault, Shows
 from opcheck.dtypes.formats import FORMATS, Format
 from opcheck.dtypes.probes.integers import DROPS_FRACTION, INEXACT
-from opcheck.dtypes.probes.plans import TYPICAL
 from opcheck.dtypes.probes.trial import Trial
 from opcheck.report import Severity
 
@@ -200,7 +199,7 @@ def _try_pair(trial: Trial, left: Side, right: Side, found: list[Fault]) -> Faul
 def _meets_scalar(trial: Trial, array: Side, scalar: Side) -> bool:
     if trial.plan.exhaustive:
         return True
-    return scalar.dtype in _COMMON_SCALARS and (trial.plan.cheap_shapes or array.dtype in _NARROW)
+    return scalar.dtype in _COMMON_SCALARS and array.dtype in _NARROW
 
 
 def check_pair(trial: Trial, other: str) -> None:
@@ -252,9 +251,7 @@ def check_lengths(trial: Trial) -> None:
     if trial.pairs.get(("arrays", dtype, dtype)) is None or trial.found(faults.WRONG_VALUE):
         return
     for n in (*trial.plan.lengths, 0):
-        if not trial.is_favoured or (
-            n > TYPICAL and not trial.plan.exhaustive and dtype != "float32"
-        ):
+        if not trial.plan.exhaustive and dtype != "float32" and (n != 33 or not trial.is_favoured):
             continue
         a, b = Array(dtype, (n,), (6, 18, 12, 30, 24)), Array(dtype, (n,), (3, 1, 2))
         call = Call(trial.op, (a, b))

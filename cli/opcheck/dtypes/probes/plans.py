@@ -33,5 +33,5 @@ LIBRARY = Plan(
     cheap_shapes=True,
     growth=(2**18, 2**20, 2**24),
 )
-ONE_COMPILED_OPERATOR = replace(LIBRARY, lengths=(1, 2, 3, 7, 33, 257, 1031, 70001))
+ONE_COMPILED_OPERATOR = replace(ONE_OPERATOR, lengths=(1, 2, 3, 7, 33, 257, 1031, 70001))
 COMPILER = Plan(lengths=(1, 1031), exhaustive=False, cheap_shapes=False, growth=(2**24,))

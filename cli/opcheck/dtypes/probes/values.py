@@ -16,6 +16,8 @@ from opcheck.report import Severity
 _DENSE = (3, -1, 2, -3, 1, 2, -2, -1, 3, -2, 1, -1, -2)
 _FACTORS = (2, 1, -1, 1, 1, -1, 0.5, 1, -1, 1, 1, -1, 1)
 _DENSEST = 4099
+_FOR_INTEGERS = (1, 4, 33, 64, 1031)
+"""The lengths for a library's eight integer dtypes, whose kernels are mostly one template."""
 _LONGEST = 2**20 + 3
 
 NAN_KEPT = Cause(
@@ -118,9 +120,11 @@ def _wide_calls(trial: Trial) -> Iterator[Call]:
 def check_values(trial: Trial) -> None:
     passing, turn = 0, list(FORMATS).index(trial.format.name)
     for n in sorted({trial.small, *trial.plan.lengths}):
-        if n > trial.longest or (n > _DENSEST and not trial.plan.exhaustive and turn > 3):
+        if n > trial.longest:
             break
         if not trial.is_favoured and n != trial.small and (n == 1 or not trial.format.is_float):
+            continue
+        if not (trial.plan.exhaustive or trial.format.is_float or n in _FOR_INTEGERS):
             continue
         layouts = trial.layouts
         if not trial.plan.exhaustive and n != trial.small:

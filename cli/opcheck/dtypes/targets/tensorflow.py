@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opcheck.dtypes.contracts import SAME_DTYPE
+from opcheck.dtypes.contracts import SAME_DTYPE, unspecified
 from opcheck.dtypes.targets.adapter import INFIX, Target
 
 _REDUCE = ("sum", "mean", "prod", "min", "max", "std", "logsumexp")
@@ -30,5 +30,11 @@ TARGET = Target(
         "rms_norm": "tf.keras.ops.rms_normalization(x, weight, epsilon={eps})",
         **INFIX,
     },
-    contract=replace(SAME_DTYPE, name="tensorflow", true_division=True),
+    contract=replace(
+        SAME_DTYPE,
+        name="tensorflow",
+        # tf.experimental.numpy follows numpy instead.
+        exceptions={"nansum": unspecified, "nanmean": unspecified},
+        true_division=True,
+    ),
 )

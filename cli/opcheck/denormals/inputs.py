@@ -19,6 +19,10 @@ EXPANSION_RATIO = 100
 _LFS_POINTER = b"version https://git-lfs"
 
 
+class ForbiddenError(OpcheckError):
+    """The file may be anything: this user cannot open it."""
+
+
 def require(path: Path) -> None:
     if not os.path.lexists(path):
         raise OpcheckError("no such file or folder")
@@ -54,7 +58,8 @@ def reading() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OpcheckError(f"cannot read it: {error.strerror or error}") from error
+        kind = ForbiddenError if isinstance(error, PermissionError) else OpcheckError
+        raise kind(f"cannot read it: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError) as error:
         raise OpcheckError(f"a truncated or damaged archive: {error or 'it ends early'}") from error
 

@@ -174,6 +174,15 @@ def test_static_objects_in_cpp(level, tmp_path):
     assert [examine([Image(library)]) is not None for library in libraries] == expected
 
 
+@pytest.mark.needs("g++")
+def test_cpp_names_are_readable(tmp_path):
+    source = tmp_path / "named.cc"
+    code = "namespace fast { int setup(int) { flush(); return 1; } } START { fast::setup(1); }"
+    source.write_text(f'#include "{HERE}/constructors.c"\n{code}\n')
+    verdict = examine([Image(build(tmp_path, compiler="g++", source=source))])
+    assert verdict.chain == ("start", "fast::setup", "flush")
+
+
 def test_damaged_libraries_are_judged_or_refused(tmp_path):
     original = build(tmp_path, "-O1", "-s", "-DFIRES_DEEP", "-Wl,-z,noseparate-code").read_bytes()
     used = [index for index, byte in enumerate(original) if byte]

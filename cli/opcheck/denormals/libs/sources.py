@@ -58,11 +58,9 @@ class Listing:
             self.unchecked.append(Unchecked(label, str(error)))
 
     def add(self, path: Path, label: str, *, claimed: bool) -> None:
-        if not claimed:
-            if _starts_as_elf(path):
-                self.sources.append(Source(path, label, claimed))
-            return
         with self.accounting_for(label):
+            if not claimed and not _starts_as_elf(path):
+                return
             head = inputs.first_bytes(path)
             if not head.startswith((_ELF, b"PK")):
                 raise _why_not(head, path)
@@ -75,6 +73,8 @@ class Listing:
 def _starts_as_elf(path: Path) -> bool:
     try:
         return inputs.first_bytes(path).startswith(_ELF)
+    except inputs.ForbiddenError as error:
+        raise NotCoveredError(f"{error}; its name is not a library's") from error
     except OpcheckError:
         return False
 

@@ -2,18 +2,26 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from opcheck.denormals import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats import npy, npz, onnx, safetensors
+from opcheck.denormals.weights.formats.flat import Flat
 from opcheck.denormals.weights.formats.pytorch import Torch
 from opcheck.denormals.weights.sources import Format, Source
 from opcheck.denormals.weights.tensors import Entry
 
-_PLAIN = {
-    Format.SAFETENSORS: (safetensors.scan, safetensors.flush),
-    Format.NPY: (npy.scan, npy.flush),
-    Format.NPZ: (npz.scan, npz.flush),
+
+class _Reader(Protocol):
+    def scan(self, path: Path, /) -> list[Entry]: ...
+    def flush(self, path: Path, copy: Path, /) -> None: ...
+
+
+_PLAIN: dict[Format, _Reader] = {
+    Format.SAFETENSORS: Flat(safetensors.layout),
+    Format.NPY: Flat(npy.layout),
+    Format.NPZ: npz,
 }
 
 
@@ -34,7 +42,7 @@ def scan(source: Source, torch: Torch) -> Scanned:
         elif source.format is Format.PYTORCH:
             entries = torch.scan(source.path)
         else:
-            entries = _PLAIN[source.format][0](source.path)
+            entries = _PLAIN[source.format].scan(source.path)
     return Scanned(source, tuple(tensors.with_distinct_names(entries)), frozenset(data_files))
 
 
@@ -46,4 +54,4 @@ def flush(source: Source, copy: Path, torch: Torch, *, alone: bool) -> None:
     elif source.format is Format.PYTORCH:
         torch.flush(source.path, copy)
     else:
-        _PLAIN[source.format][1](source.path, copy)
+        _PLAIN[source.format].flush(source.path, copy)

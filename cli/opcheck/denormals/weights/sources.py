@@ -114,8 +114,8 @@ def _identify(path: Path, relative: Path, *, named: bool) -> Source:
     try:
         inputs.require(path)
         found = _by_content(path, inputs.first_bytes(path), claimed)
-    except OpcheckError:
-        if named or claimed or suffix in _MAYBE:
+    except OpcheckError as error:
+        if named or claimed or suffix in _MAYBE or isinstance(error, inputs.ForbiddenError):
             raise
         found = None
     if found:

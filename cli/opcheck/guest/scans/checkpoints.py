@@ -177,6 +177,14 @@ def _why_not(error: Exception) -> str:
     return f"a truncated or damaged checkpoint: {first}"
 
 
+def _reason(error: Exception) -> str:
+    # When a write fails, torch raises an error of its own on closing the archive.
+    for cause in () if isinstance(error, RefusedError) else (error.__context__, error):
+        if isinstance(cause, OSError) and cause.strerror:
+            return cause.strerror
+    return str(error)
+
+
 def serve(channel: Channel) -> None:
     warnings.simplefilter("ignore")
     checkpoints = None
@@ -192,7 +200,4 @@ def serve(channel: Channel) -> None:
             del root
             channel.send(None)
         except (RefusedError, OSError, RuntimeError, ValueError) as error:
-            cause = error.__context__ if isinstance(error.__context__, OSError) else None
-            channel.send(
-                {"error": str(error if isinstance(error, RefusedError) else cause or error)}
-            )
+            channel.send({"error": _reason(error)})

@@ -52,7 +52,7 @@ class State:
     stale: bool = False
     """Code that was not followed may have written the library's variables."""
     handed_over: int | None = None
-    """The last function whose address went to thread-local storage, the heap or an unknown place."""
+    """The last function whose address was stored outside the stack and the library."""
 
     def copy(self) -> "State":
         return replace(self, registers=dict(self.registers), words=dict(self.words))

@@ -3,16 +3,13 @@
 import io
 import math
 import os
-import shutil
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from opcheck.denormals.weights import tensors
-from opcheck.denormals.weights.tensors import Entry, Stored, Unjudged
+from opcheck.denormals.weights.tensors import Stored, Unjudged
 from opcheck.errors import OpcheckError
 
 MAGIC = b"\x93NUMPY"
@@ -54,7 +51,7 @@ def read_header(stream: IO[bytes], name: str, size: int) -> tuple[Stored | Unjud
     return tensor, head + field + text
 
 
-def _arrays(file: IO[bytes], name: str) -> Iterator[Stored | Unjudged]:
+def layout(file: IO[bytes], name: str) -> Iterator[Stored | Unjudged]:
     size = os.fstat(file.fileno()).st_size
     while True:
         tensor, _ = read_header(file, name, size)
@@ -68,21 +65,3 @@ def _arrays(file: IO[bytes], name: str) -> Iterator[Stored | Unjudged]:
             yield Unjudged(name, f"{size - end:,} bytes lie beyond its shape", known_limit=False)
             return
         file.seek(end)
-
-
-def scan(path: Path) -> list[Entry]:
-    entries: list[Entry] = []
-    with path.open("rb") as file:
-        for tensor in _arrays(file, path.stem):
-            entries += (
-                tensors.count_stored(file, tensor) if isinstance(tensor, Stored) else [tensor]
-            )
-    return entries
-
-
-def flush(path: Path, copy: Path) -> None:
-    shutil.copyfile(path, copy)
-    with copy.open("r+b") as file:
-        for tensor in _arrays(file, path.stem):
-            if isinstance(tensor, Stored):
-                tensors.flush_stored(file, tensor)

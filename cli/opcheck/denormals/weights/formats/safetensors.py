@@ -6,14 +6,12 @@ The format's own library hands out whole tensors, and one tensor can be larger t
 import json
 import math
 import os
-import shutil
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from opcheck.denormals.weights import tensors
-from opcheck.denormals.weights.tensors import Entry, Stored, Unjudged
+from opcheck.denormals.weights.tensors import Stored, Unjudged
 from opcheck.errors import OpcheckError
 
 HEADER_LIMIT = 100_000_000
@@ -73,7 +71,7 @@ def _read_header(file: IO[bytes], size: int) -> dict[str, Any]:
     return header
 
 
-def _layout(file: IO[bytes]) -> list[Stored | Unjudged]:
+def layout(file: IO[bytes], _name: str) -> list[Stored | Unjudged]:
     size = os.fstat(file.fileno()).st_size
     header = _read_header(file, size)
     start, reached = file.tell(), 0
@@ -102,21 +100,3 @@ def _layout(file: IO[bytes]) -> list[Stored | Unjudged]:
     if start + described != size:
         raise OpcheckError(f"its header leaves {size - start - described:,} bytes undescribed")
     return found
-
-
-def scan(path: Path) -> list[Entry]:
-    entries: list[Entry] = []
-    with path.open("rb") as file:
-        for tensor in _layout(file):
-            entries += (
-                tensors.count_stored(file, tensor) if isinstance(tensor, Stored) else [tensor]
-            )
-    return entries
-
-
-def flush(path: Path, copy: Path) -> None:
-    shutil.copyfile(path, copy)
-    with copy.open("r+b") as file:
-        for tensor in _layout(file):
-            if isinstance(tensor, Stored):
-                tensors.flush_stored(file, tensor)

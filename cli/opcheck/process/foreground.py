@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,10 +37,11 @@ def run_in_foreground(
     """
     # In the terminal's own group, it can open /dev/tty, and Ctrl-C and Ctrl-Z reach it directly.
     on_terminal = _owns_terminal()
+    stdout = subprocess.DEVNULL if sys.__stderr__ is None else _STDERR
     with _noting_signals() as received, _witness(on_terminal) as reached_program:
         try:
             child = subprocess.Popen(
-                argv, env=env, stdout=_STDERR, close_fds=False, start_new_session=not on_terminal
+                argv, env=env, stdout=stdout, close_fds=False, start_new_session=not on_terminal
             )
         except OSError as error:
             raise OpcheckError(f"cannot run {argv[0]}: {error.strerror}") from error

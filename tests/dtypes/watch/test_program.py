@@ -46,6 +46,13 @@ def test_the_report_has_stdout_to_itself(tmp_path):
     assert "--> program.py:8:1" in run.stdout and "hello" not in run.stdout
 
 
+def test_it_runs_with_stderr_closed(tmp_path):
+    write(tmp_path, "print('hello')" + ARRAYS)
+    line = '"$0" -m opcheck dtype-audit --format json -- "$0" program.py 2>&-'
+    done = subprocess.run(["sh", "-c", line, sys.executable], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, len(json.loads(done.stdout)["findings"])) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "words"),
     [

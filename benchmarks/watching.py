@@ -34,7 +34,7 @@ random = np.random.default_rng(0)
 data = random.normal(size=(20_000, 32)).astype(np.float32)
 mixing = random.normal(size=(32, 32)).astype(np.float32)
 total = np.zeros(32, np.float32)
-for step in range(600):
+for step in range({steps}):
     scaled = (data - data.mean(axis=0)) / (data.std(axis=0) + 1e-6)
     features = np.maximum(scaled @ mixing, 0)
     features /= np.linalg.norm(features, axis=1, keepdims=True) + 1e-6
@@ -62,16 +62,16 @@ fall(100_000)
 """
 PROGRAMS = {
     "torch training loop": TORCH,
-    "numpy pipeline, 20,000 × 32": NUMPY,
+    "numpy pipeline, 20,000 × 32": NUMPY.format(steps=600),
+    "the same, a third as long": NUMPY.format(steps=200),
     "scalar loop": SCALARS,
     "numpy on 3 elements": TINY_ARRAYS,
     "empty program": "",
 }
 
-# One thread: a pool's spinning would hide the cost.
-run = functools.partial(
-    subprocess.run, check=True, capture_output=True, env={**os.environ, "OMP_NUM_THREADS": "1"}
-)
+# One thread: a pool's spinning would hide the cost. Bytecode is cached, as in an install.
+environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}
+run = functools.partial(subprocess.run, check=True, capture_output=True, env=environment)
 with tempfile.TemporaryDirectory() as folder:
     script = Path(folder, "program.py")
     alone = [sys.executable, script]

@@ -264,3 +264,30 @@ def test_a_line_that_sees_only_scalars_is_dropped_and_listed(tmp_path):
     assert_marks(run, program)
     assert limits(run) == {"1 line": "no longer watched after 1,000 runs without an array"}
     assert run.table("dropped") == [{"file": "program.py", "lines": "6"}]
+
+
+def test_a_reduction_that_is_kept_in_an_attribute(tmp_path):
+    program = write(
+        tmp_path,
+        """
+        import dataclasses, functools
+        import numpy as np
+        class Pool:
+            def __init__(self, name, given):
+                self.fixed = np.sum
+                self.named = getattr(np, name)
+                self.given = given
+                self.bound = functools.partial(np.sum, axis=0)
+        @dataclasses.dataclass
+        class Options:
+            combine: object
+        x, pool = np.ones((3000, 2), "float16"), Pool("sum", lambda x, axis: x[0])
+        pool.fixed(x, axis=0)  # drift
+        pool.named(x, 0)  # drift
+        pool.bound(x)  # drift
+        Options(np.sum).combine(x, 0)  # drift
+        pool.fixed(x, axis=1)
+        pool.given(x, axis=0)
+        """,
+    )
+    assert_marks(watch(tmp_path, "program.py"), program)

@@ -78,6 +78,19 @@ def _may_be_number(node: ast.expr) -> bool:
     return not isinstance(node, _NEVER_NUMBERS)
 
 
+def _last_name(node: ast.expr) -> str:
+    return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
+def _may_be_reduction(value: ast.expr | None) -> bool:
+    """None is the value of a field that is only declared. Most calls build layers, not these."""
+    if isinstance(value, ast.Call):
+        return _last_name(value.func) in ("getattr", "partial", "get")
+    return value is None or isinstance(
+        value, ast.Name | ast.Attribute | ast.Subscript | ast.IfExp | ast.BoolOp
+    )
+
+
 class _Rewriter:
     """Builds new nodes and changes none, so that both forms of an expression can share parts."""
 
@@ -89,11 +102,16 @@ class _Rewriter:
         self._imported: set[str] = set()
         # Names that may hold a reduction: any variable, and what is imported under such a name.
         self._aliases = set(SPELLINGS)
+        # So may an attribute that the file assigns, as in `self.pool = torch.mean`.
+        self._attributes = set(SPELLINGS)
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self._aliases.add(node.id)
             elif isinstance(node, ast.arg):
                 self._aliases.add(node.arg)
+            elif isinstance(node, ast.Assign | ast.AnnAssign) and _may_be_reduction(node.value):
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                self._attributes.update(map(_last_name, targets))
             elif isinstance(node, ast.alias):
                 self._imported.add(node.asname or node.name.partition(".")[0])
                 if node.asname and node.name in SPELLINGS:
@@ -121,7 +139,7 @@ class _Rewriter:
         if not isinstance(node, ast.Call):
             return False
         if isinstance(node.func, ast.Attribute):
-            return node.func.attr in SPELLINGS
+            return node.func.attr in self._attributes
         if isinstance(node.func, ast.Name):
             return node.func.id in self._aliases
         return isinstance(node.func, ast.Call | ast.Subscript | ast.IfExp)

@@ -16,7 +16,7 @@ _PATH = click.Path(readable=False, path_type=Path)
 @click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
 @click.option(
     "--flush-to",
-    type=_PATH,
+    type=click.Path(readable=False),  # Text, since a Path would drop a final slash.
     metavar="OUT",
     help="Write a copy with the subnormals set to zero: a file for one file, otherwise a folder.",
 )
@@ -25,7 +25,7 @@ _PATH = click.Path(readable=False, path_type=Path)
 @checking
 def command(
     paths: tuple[Path, ...],
-    flush_to: Path | None,
+    flush_to: str | None,
     python: str | None,
     timeout: float,
     progress: Progress,

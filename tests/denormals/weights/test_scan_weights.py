@@ -93,6 +93,11 @@ def test_several_inputs_go_into_a_folder_without_the_unreadable(model):
     assert "leaves out" in report.notices[-1]
 
 
+def test_a_final_slash_asks_for_a_folder(model):
+    assert opcheck("scan-weights", "model/encoder/bias.npy", "--flush-to", "new/").status == 1
+    assert np.load("new/bias.npy").tobytes() == values(flushed=True).tobytes()
+
+
 def test_one_file_goes_into_a_folder_that_exists(model):
     (model / "encoder/bias.npy").chmod(0o600)
     scan(model / "encoder/bias.npy", flush_to=Path("."))

@@ -30,9 +30,11 @@ def _refuse_inputs(target: Path, originals: Iterable[Path]) -> None:
             raise OpcheckError(f"--flush-to would overwrite its input, {display_path(original)}")
 
 
-def plan(out: Path, paths: Sequence[Path], sources: Sequence[Source]) -> Destination:
+def plan(given: str | Path, paths: Sequence[Path], sources: Sequence[Source]) -> Destination:
     """Where the copy goes. What is wrong with `out` is refused here, before any long scan."""
+    out = Path(given)
     is_folder = len(paths) > 1 or os.path.isdir(paths[0]) or sources[0].format is Format.INDEX
+    is_folder |= str(given).endswith(os.sep) and not os.path.isdir(out)
     with _writing(out):
         if not is_folder and out.is_dir():
             out /= paths[0].name

@@ -20,13 +20,13 @@ from opcheck.report.findings import display_path
 def scan_weights(
     paths: Sequence[Path],
     *,
-    flush_to: Path | None,
+    flush_to: str | Path | None,
     python: str | None,
     timeout: float,
     progress: Progress,
 ) -> Report:
     found = sources.find(paths)
-    destination = copies.plan(flush_to, paths, found) if flush_to else None
+    destination = copies.plan(flush_to, paths, found) if flush_to is not None else None
     checkpoints = [source for source in found if source.format not in (None, Format.INDEX)]
     others = [s for s in found if s.format in (None, Format.INDEX) and not s.refusal]
     refused = [Unchecked(display_path(s.path), s.refusal) for s in found if s.refusal]

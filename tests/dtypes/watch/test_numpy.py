@@ -216,8 +216,8 @@ def test_a_call_that_is_not_understood_is_counted_and_not_judged(tmp_path):
     )
     run = watch(tmp_path, "program.py")
     assert (run.status, run.findings()) == (0, [])
-    assert limits(run)["program.py:3"] == "sum not judged (1 call): where= is not understood"
-    assert list(limits(run)) == [f"program.py:{line}" for line in range(3, 11)]
+    assert limits(run)["program.py:3 (1 call)"] == "sum not judged: where= is not understood"
+    assert list(limits(run)) == [f"program.py:{line} (1 call)" for line in range(3, 11)]
 
 
 def test_a_busy_line_is_checked_less_and_again_when_its_input_changes(tmp_path):

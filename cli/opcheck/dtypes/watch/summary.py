@@ -145,7 +145,7 @@ def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]
     for (place, op, reason), count in seen.not_judged.items():
         calls[display_path(place.path), place.line, op, reason] += count
     for (path, line, op, reason), count in sorted(calls.items()):
-        yield f"{path}:{line}", f"{op} not judged ({counted(count, 'call')}): {reason}"
+        yield f"{path}:{line} ({counted(count, 'call')})", f"{op} not judged: {reason}"
     if seen.idle:
         reason = f"no longer watched after {SCALAR_CALLS:,} runs without an array"
         yield counted(len(_lines(seen.idle)), "line"), reason

@@ -28,9 +28,13 @@ class Ended:
 
 
 def run_in_foreground(
-    argv: Sequence[str], *, env: Mapping[str, str], timeout: float | None
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    timeout: float | None,
+    meanwhile: Callable[[], object],
 ) -> Ended:
-    """Run `argv` on our stdin, with its stdout on our stderr.
+    """Run `argv` on our stdin, with its stdout on our stderr, and call `meanwhile` once.
 
     The first Ctrl-C is the program's to handle, for as long as it likes. A second one, SIGTERM,
     SIGHUP or the time limit ends it and its children. If it ends by itself, they are left alone.
@@ -49,6 +53,7 @@ def run_in_foreground(
         waiter.start()
         family = _Family(child.pid, has_own_group=not on_terminal)
         limit = time.monotonic() + (float("inf") if timeout is None else timeout)
+        meanwhile()
         passed_on = timed_out = False
         while waiter.is_alive():
             timed_out = time.monotonic() >= limit

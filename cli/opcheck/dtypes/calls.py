@@ -97,6 +97,8 @@ class Array:
         """The values in a few words, as lines along `axis` where they are all alike."""
         if self.size == 0:
             return f"an empty array of shape {self.shape}"
+        if not self.shape:
+            return f"{self._brief(self.values().item())} (0-d)"
         if self.size <= _SPELT_OUT:
             values = self.values()
             if len(self.shape) == 2 and axis in (0, 1):

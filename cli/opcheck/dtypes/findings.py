@@ -100,6 +100,7 @@ def reproducer(operator: Operator, fault: Fault) -> str:
     script, framework = operator.script(fault.call), operator.framework
     header = [
         f"# {framework.target.name} {framework.version}".rstrip(),
+        *(f"# Run with {name}={value}" for name, value in framework.target.environment.items()),
         script.imports + "import numpy as np",
         *(f"import {module}" for module in framework.installed),
         framework.target.imports,

@@ -4,6 +4,7 @@ import os
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 CUT = "size_t f(int64_t n) { return n; }\n"
@@ -191,6 +192,88 @@ def test_python_h_parses_for_32_bits(project):
         pytest.skip("this interpreter has no headers")
     project.write("a.c", b"#include <Python.h>\nPy_ssize_t f(int64_t n) { return n; }\n")
     assert project.alarms("-I", include) == [("size-truncation", "a.c", 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["x86", "armv7", "x86-windows"])
+def test_numpys_sizes_follow_the_target(project, arch):
+    include = sysconfig.get_path("include")
+    if not Path(include, "Python.h").exists():
+        pytest.skip("this interpreter has no headers")
+    sizes = {
+        "LONG": "long",
+        "INTP": "void *",
+        "LONGDOUBLE": "long double",
+        "COMPLEX_LONGDOUBLE": "long double[2]",
+    }
+    lines = [
+        "#include <numpy/npy_common.h>",
+        "npy_intp f(npy_int64 n) { return n; }",
+        *(f'_Static_assert(NPY_SIZEOF_{name} == sizeof({c}), "");' for name, c in sizes.items()),
+    ]
+    project.write("a.c", "\n".join(lines))
+    alarms = project.alarms("-I", include, "-I", np.get_include(), "--arch", arch)
+    assert alarms == [("size-truncation", "a.c", 4)]
+
+
+@pytest.mark.slow
+def test_a_named_file_is_checked_whatever_the_database_and_gitignore_say(project):
+    for name in ("listed.c", "unlisted.c", "precompiled.cc", "none.c", "out/o.h"):
+        project.write(name, CUT)
+    project.write("out/o.c", '#include "o.h"\n')
+    project.write(".gitignore", "out/\n")
+    project.database(
+        ("listed.c", "cc listed.c"),
+        ("precompiled.cc", "c++ -x c++-header precompiled.cc"),
+        ("none.c", "cc -x c none.c -x none"),
+    )
+    named = ("unlisted.c", "precompiled.cc", "none.c", "out/o.c")
+    assert paths(project.alarms(*named)) == ["none.c", "out/o.h", "precompiled.cc", "unlisted.c"]
+    assert [table["name"] for table in project.check(".", *named).report["tables"]] == ["targets"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "batch", ["build/CMakeFiles/x.dir/Unity/unity_0_c.c", "build/libx.a.p/x-unity0.c"]
+)
+def test_a_unity_build_lends_its_flags_to_its_sources(project, batch):
+    source = project.write("src/a.c", "size_t f(WIDE n) { return n; }\n")
+    project.write(batch, f'#include "{source}"\n'.encode())
+    project.write(".gitignore", "build/\n")
+    project.database((batch, f"cc -DWIDE=int64_t {batch}"), name="build/compile_commands.json")
+    for arguments in ([], ["-p", "build"], ["src"]):
+        assert project.alarms(*arguments) == [("size-truncation", "src/a.c", 3)]
+
+
+@pytest.mark.slow
+def test_a_database_of_only_ignored_files_hides_no_source(project):
+    project.write("a.c", CUT)
+    project.write("build/made.c", "")
+    project.write(".gitignore", "build/\n")
+    project.database(("build/made.c", "cc build/made.c"))
+    assert paths(project.alarms()) == ["a.c"]
+
+
+@pytest.mark.slow
+def test_a_source_that_a_listed_one_includes_is_not_said_to_be_left_out(project):
+    project.write("all.c", '#include "part.c"\n')
+    project.write("part.c", CUT)
+    project.write("other.c", CUT)
+    project.database(("all.c", "cc all.c"))
+    run = project.check()
+    assert [f["location"]["path"] for f in run.alarms()] == ["part.c"]
+    assert [row["subject"] for row in run.table("coverage")] == ["other.c"]
+
+
+@pytest.mark.slow
+def test_cmakes_precompiled_header_hides_no_finding(project):
+    header = project.write("a.h", '#include <stdio.h>\nvoid f(int64_t n) { printf("%ld", n); }\n')
+    stub = "CMakeFiles/x.dir/cmake_pch.h"
+    project.write(stub, f'#pragma GCC system_header\n#include "{header}"\n')
+    project.write("a.c", "")
+    project.database(("a.c", f"cc -Wall -Werror -include {stub} a.c"))
+    # The real build does not hear the warning, so it does not break.
+    assert project.alarms() == [("format-width", "a.h", 4)]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from opcheck.progress import Progress
 from opcheck.report import Finding, Report, Row, Severity, Table, Unchecked, coverage
 from opcheck.report.findings import display_path
 from opcheck.sizes.findings import gather, unit_name
-from opcheck.sizes.project.plan import Plan, Request
+from opcheck.sizes.project.plan import UNLISTED, Plan, Request
 from opcheck.sizes.running import Result, Runner, available_cores
 from opcheck.sizes.sources import Sources
 from opcheck.sizes.targets import Target
@@ -91,7 +91,9 @@ def _summary(
 
 
 def _limits(plan: Plan, results: Sequence[Result]) -> Iterator[tuple[str, str]]:
-    limits = list(plan.limits)
+    # A source may be checked as a part of another, which includes it.
+    checked = {path for r in results if r.outcome.analysis for path in r.outcome.includes}
+    limits = [(path, why) for path, why in plan.limits if why != UNLISTED or path not in checked]
     for result in results:
         if result.outcome.limit:
             limits.append((result.unit.path, f"{result.target.name}: {result.outcome.limit}"))

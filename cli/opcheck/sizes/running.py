@@ -74,7 +74,9 @@ class Runner:
             # What only a failed file includes is likely to fail for the same reason.
             failed = {path for r in results if r.outcome.failure for path in r.outcome.includes}
             headers = [
-                replace(unit, is_optional=True) if unit.path in failed else unit
+                replace(unit, is_optional=True)
+                if unit.path in failed and not plan.is_named(unit.path)
+                else unit
                 for unit in plan.header_units(done)
             ]
             results += self._wave("Checking headers", choose(headers), progress)

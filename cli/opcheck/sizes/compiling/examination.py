@@ -50,6 +50,7 @@ class Examination:
             for path in files
             if sources.content(path)
         }
+        marked = overlay.with_warnings(unit.flags, sources) | marked
         plain = overlay.write_overlay(host, folder / "host")
         self._extra = {
             Emit.MARKED: overlay.write_overlay(marked | host, folder / "marked"),

@@ -13,6 +13,7 @@ from opcheck.sizes.sources import Sources, only_code, split_lines
 _PUSH = b"#pragma clang attribute opcheck.push(__attribute__((destructor)), apply_to = function)"
 _POP = b"#pragma clang attribute opcheck.pop"
 _DIRECTIVE = re.compile(rb"[ \t]*#[ \t]*(\w*)")
+_SYSTEM_HEADER = re.compile(rb"#[ \t]*pragma[ \t]+(?:GCC|clang)[ \t]+system_header")
 
 _PYTHON_SIZES = {
     "SIZEOF_LONG": "__SIZEOF_LONG__",
@@ -30,7 +31,17 @@ _NUMPY_SIZES = {
     "NPY_SIZEOF_INTP": "__SIZEOF_POINTER__",
     "NPY_SIZEOF_UINTP": "__SIZEOF_POINTER__",
     "NPY_SIZEOF_PY_INTPTR_T": "__SIZEOF_POINTER__",
+    "NPY_SIZEOF_WCHAR_T": "__SIZEOF_WCHAR_T__",
+    "NPY_SIZEOF_LONGDOUBLE": "__SIZEOF_LONG_DOUBLE__",
+    "NPY_SIZEOF_COMPLEX_LONGDOUBLE": "(2 * __SIZEOF_LONG_DOUBLE__)",
 }
+_NOT_ON_WINDOWS = b"""
+#ifdef _WIN32
+#undef HAVE_SYS_SELECT_H
+#undef HAVE_ALLOCA_H
+#undef NPY_HAVE_ENDIAN_H
+#endif
+"""
 
 
 def keep_functions(content: bytes) -> bytes:
@@ -65,6 +76,16 @@ def keep_functions(content: bytes) -> bytes:
     return b"\n".join([*out, b"", _POP, b""])
 
 
+def with_warnings(flags: Flags, sources: Sources) -> dict[str, bytes]:
+    """CMake's precompiled header silences every header that it includes: these copies do not."""
+    contents = {path: sources.content(path) for path in flags.forced if os.path.isabs(path)}
+    return {
+        path: _SYSTEM_HEADER.sub(b"", content)
+        for path, content in contents.items()
+        if _SYSTEM_HEADER.search(content)
+    }
+
+
 def host_configurations(flags: Flags, sources: Sources) -> dict[str, bytes]:
     """Python's and numpy's generated headers, with the target's sizes in place of the host's."""
     copies = {}
@@ -79,10 +100,10 @@ def host_configurations(flags: Flags, sources: Sources) -> dict[str, bytes]:
             content = re.sub(
                 rb"#define HAVE_GCC_(?:UINT128_T|ASM_FOR_X64|ASM_FOR_X87) 1", b"", content
             )
-            copies[python] = _redefine(content, _PYTHON_SIZES)
+            copies[python] = _redefine(content, _PYTHON_SIZES) + _NOT_ON_WINDOWS
         numpy = os.path.join(folder, "numpy", "_numpyconfig.h")
         if content := sources.content(numpy):
-            copies[numpy] = _redefine(content, _NUMPY_SIZES)
+            copies[numpy] = _redefine(content, _NUMPY_SIZES) + _NOT_ON_WINDOWS
     return copies
 
 

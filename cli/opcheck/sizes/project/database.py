@@ -5,14 +5,18 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opcheck.errors import OpcheckError
 from opcheck.sizes.project.flags import Flags, read_flags
+from opcheck.sizes.project.includes import included_names
+from opcheck.sizes.sources import Sources
 
 NAME = "compile_commands.json"
 _MAX_NESTING = 8
+_UNITY = re.compile(r"(?:/Unity/unity_[^/]+|\.p/[^/]+-unity\d*\.\w+)$")
+"""The batches of sources that CMake and Meson generate for a unity build."""
 _NOT_IN_PATHS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
@@ -41,6 +45,14 @@ def read_database(path: Path) -> list[Entry]:
         raise OpcheckError(f"{path} is not a compile database: it should be a list of entries")
     folder = os.path.dirname(os.path.realpath(path))
     return [_entry(item, f"{path}: entry {n}", folder) for n, item in enumerate(document, 1)]
+
+
+def split_unity(entries: Sequence[Entry], sources: Sources) -> Iterator[Entry]:
+    """In place of each batch of a unity build, its sources with its flags."""
+    for entry in entries:
+        names = included_names(sources.content(entry.path)) if _UNITY.search(entry.path) else []
+        paths = [os.path.join(os.path.dirname(entry.path), name) for _, name in names]
+        yield from [replace(entry, path=os.path.realpath(path)) for path in paths] or [entry]
 
 
 def _is_text(value: object) -> bool:

@@ -96,7 +96,7 @@ def read_flags(arguments: Sequence[str], directory: str) -> Flags:
         elif flag in ("-include", "-imacros", "-include-pch"):
             forced += _forced_header(flag, value, directory)
         elif flag == "-x":
-            language = value
+            language = language if value == "none" else value
         elif flag.startswith(("-std=", "--std=")):
             standard = flag.partition("=")[2].replace("c++latest", "c++23")
         elif flag == "-pthread":

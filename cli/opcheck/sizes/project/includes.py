@@ -21,6 +21,11 @@ class Reach:
     """Names that no given folder has."""
 
 
+def included_names(content: bytes) -> list[tuple[bool, str]]:
+    """Each name that `content` includes, and whether it is in quotes."""
+    return [(mark == b'"', os.fsdecode(name)) for mark, name in _INCLUDE.findall(content)]
+
+
 class Includes:
     def __init__(self, sources: Sources, is_own: Callable[[str], bool]) -> None:
         self._sources = sources
@@ -30,10 +35,8 @@ class Includes:
         self._owned: dict[str, bool] = {}
 
     def names(self, path: str) -> list[tuple[bool, str]]:
-        """Each name that `path` includes, and whether it is in quotes."""
         if path not in self._names:
-            found = _INCLUDE.findall(self._sources.content(path))
-            self._names[path] = [(mark == b'"', os.fsdecode(name)) for mark, name in found]
+            self._names[path] = included_names(self._sources.content(path))
         return self._names[path]
 
     def reach(self, path: str, flags: Flags) -> Reach:

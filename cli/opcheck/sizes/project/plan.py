@@ -9,7 +9,7 @@ from pathlib import Path
 from opcheck.errors import OpcheckError
 from opcheck.report import Unchecked
 from opcheck.report.findings import display_path
-from opcheck.sizes.project.database import NAME, Entry, find_database, read_database
+from opcheck.sizes.project.database import NAME, Entry, find_database, read_database, split_unity
 from opcheck.sizes.project.flags import Flags
 from opcheck.sizes.project.includes import Includes
 from opcheck.sizes.project.roots import beside, database_for, project_of, surroundings
@@ -23,6 +23,7 @@ from opcheck.sizes.project.scope import (
 )
 from opcheck.sizes.sources import Sources, only_code
 
+UNLISTED = "not in the compile database"
 _FRAGMENTS = (".inl", ".inc", ".ipp", ".tcc", ".tpp")
 _SYSTEM_NAMES = re.compile(
     r"(?:sys/)?(?:std\w+|string|math|time|errno|limits|float|assert|types)\.h"
@@ -85,6 +86,9 @@ class Plan:
     def is_empty(self) -> bool:
         return not (self.units or self._headers or self.unchecked)
 
+    def is_named(self, path: str) -> bool:
+        return path in self._named
+
     def header_units(self, included: Collection[str]) -> list[Unit]:
         """For the headers that no checked file includes."""
         unwanted = self._included_by(self._unbuilt)
@@ -113,7 +117,7 @@ class Plan:
 
     def _entries(self, database: Path | None) -> list[Entry]:
         if database and database not in self._databases:
-            self._databases[database] = read_database(database)
+            self._databases[database] = list(split_unity(read_database(database), self._sources))
         return self._databases[database] if database else []
 
     def _add_folder(self, folder: str, database: Path | None, *, whole: bool) -> None:
@@ -123,15 +127,17 @@ class Plan:
             self.scope.adopt(linked)
         entries = self._entries(database)
         built = [e for e in entries if whole or is_below(e.path, folder)]
-        if not built:
+        wanted = [
+            entry
+            for entry in built
+            if self.scope.is_own(entry.path) or (whole and not self.scope.is_excluded(entry.path))
+        ]
+        if not wanted and not whole:
             entries = []
-        for entry in built:
-            is_wanted = self.scope.is_own(entry.path) or (
-                whole and not self.scope.is_excluded(entry.path)
-            )
-            if is_wanted and self._add_entry(entry):
+        for entry in wanted:
+            if self._add_entry(entry):
                 self.scope.adopt(entry.path)
-        listed = {entry.path for entry in built}
+        listed = {*(entry.path for entry in built), *self._named}
         headers = [path for path in files if suffix(path) in HEADERS]
         for path in files:
             if suffix(path) in HEADERS:
@@ -139,7 +145,7 @@ class Plan:
             elif suffix(path) in OTHER_LANGUAGES:
                 self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
             elif entries and path not in listed:
-                self._leave_out(path, "not in the compile database")
+                self._leave_out(path, UNLISTED)
             elif not entries:
                 self.units.append(Unit(path, self._flags(path, [], headers)))
         if database:
@@ -166,7 +172,10 @@ class Plan:
     def _add_entry(self, entry: Entry) -> bool:
         language = entry.flags.language or language_of(entry.path)
         if language and language.endswith("-header"):
-            return False
+            # The source of a precompiled header: a stub that the build made, or a header.
+            if not (language_of(entry.path) and self.scope.is_own(entry.path)):
+                return False
+            language = language.removesuffix("-header")
         is_foreign = suffix(entry.path) in (*OTHER_LANGUAGES, ".s", ".asm", ".f", ".f90", ".rc")
         if entry.problem:
             self.unchecked.append(Unchecked(display_path(entry.path), entry.problem))

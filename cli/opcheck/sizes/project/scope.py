@@ -57,6 +57,14 @@ class Scope:
         self._ignores: dict[str, pathspec.GitIgnoreSpec | None] = {}
         self._hidden: dict[tuple[str, str], bool] = {}
         self.unreadable: list[OSError] = []
+        # A file that is named in a folder that a walk leaves out brings its headers with it.
+        for folder in sorted({os.path.dirname(path) for path in named}):
+            root = self._root_of(folder)
+            if root is not None and self._is_hidden(folder, root):
+                self.roots = sorted([*self.roots, folder], key=len, reverse=True)
+
+    def _root_of(self, path: str) -> str | None:
+        return next((root for root in self.roots if is_below(path, root)), None)
 
     def adopt(self, path: str) -> None:
         self._named.add(path)
@@ -64,7 +72,7 @@ class Scope:
     def is_own(self, path: str) -> bool:
         if path in self._named:
             return True
-        root = next((root for root in self.roots if is_below(path, root)), None)
+        root = self._root_of(path)
         return root is not None and not self.is_excluded(path) and not self._is_hidden(path, root)
 
     def is_excluded(self, path: str) -> bool:

@@ -1,7 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from opcheck.errors import OpcheckError
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a new file beside `path`, which takes its place if the block succeeds."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".opcheck-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".opcheck-{os.urandom(6).hex()}.tmp")
     try:
         draft.touch(exist_ok=False)
         try:

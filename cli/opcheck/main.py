@@ -1,5 +1,6 @@
 """The command group, and the one place where errors become messages and exit codes."""
 
+import gc
 import io
 import os
 import signal
@@ -119,9 +120,12 @@ def _run() -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
             signal.signal(number, _interrupt)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(_run())
+    status = _run()
+    gc.freeze()  # Nor is there any point in collecting at exit.
+    sys.exit(status)

@@ -9,7 +9,7 @@ from pathlib import Path
 from opcheck.commands import terminal
 from opcheck.commands.output import require_writable
 from opcheck.errors import OpcheckError
-from opcheck.render.wording import counted
+from opcheck.plurals import counted
 from opcheck.report import Finding, Report, Stale, baseline_file
 from opcheck.report.baseline import Baseline, Comparison, Entry, compare, composed
 from opcheck.report.paths import Rebaser, file_finder

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from opcheck.plurals import counted
 from opcheck.render import wording
 from opcheck.render.grids import Cell, grid
 from opcheck.report import Finding, Report, Table
@@ -57,7 +58,7 @@ def _blocks(report: Report) -> Iterator[str]:
     for first, *others in wording.grouped(report.findings):
         yield from _finding(first)
         if others:
-            title = f"{wording.counted(len(others), 'more finding')}: {first.group}"
+            title = f"{counted(len(others), 'more finding')}: {first.group}"
             yield from _folded(title, itertools.chain.from_iterable(map(_finding, others)))
     for aside in wording.asides(report):
         yield f"### {escape(aside.title)}"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from opcheck.plurals import counted
 from opcheck.report import Finding, Report, Severity, Table, Value
 from opcheck.report.verdict import Verdict, judge
 
@@ -30,10 +31,6 @@ def _spell(character: str) -> str:
 def visible_lines(text: str) -> list[str]:
     """For text that is meant to have lines, such as code or a compiler's message."""
     return [visible(line.expandtabs(4)) for line in re.split("\r?\n", text.strip("\r\n"))]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: Value) -> float | None:

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from opcheck.denormals.weights.rules import SUBNORMAL_WEIGHTS
 from opcheck.denormals.weights.tensors import Count
+from opcheck.plurals import counted
 from opcheck.report import Bars, Finding, Row, Severity, Table
 
 Counts = Mapping[str, Sequence[Count]]
@@ -19,10 +20,6 @@ def is_widened(count: Count) -> bool:
     return count.dtype in ("float16", "complex32")
 
 
-def quantity(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _percent(part: int, whole: int) -> str:
     share = 100 * part / whole
     return f"{share:.3g}%" if share >= 0.001 else "under 0.001%"
@@ -34,9 +31,9 @@ def _finding(file: str, count: Count, group: str) -> Finding:
     if widened:
         details.append("a CPU widens float16 to float32 to compute, where these are normal")
     elif count.tiny:
-        tiny = quantity(count.tiny, "normal value")
+        tiny = counted(count.tiny, "normal value")
         details.append(f"it also has {tiny} so small that a product of two would be subnormal")
-    values = quantity(count.size, f"{count.dtype} value")
+    values = counted(count.size, f"{count.dtype} value")
     verb = "is" if count.subnormal == 1 else "are"
     return Finding(
         rule=SUBNORMAL_WEIGHTS.name,
@@ -81,8 +78,8 @@ def findings(counts: Counts) -> tuple[Finding, ...]:
         for widened in (False, True):
             alike = [c for c in counts[file] if c.subnormal and is_widened(c) == widened]
             noun = "subnormal float16 value" if widened else "subnormal value"
-            values = quantity(sum(count.subnormal for count in alike), noun)
-            group = f"{short} has {values}, in {quantity(len(alike), 'tensor')}"
+            values = counted(sum(count.subnormal for count in alike), noun)
+            group = f"{short} has {values}, in {counted(len(alike), 'tensor')}"
             found += [(count.subnormal, _finding(file, count, group)) for count in alike]
     return tuple(finding for _, finding in sorted(found, key=lambda pair: -pair[0]))
 
@@ -127,10 +124,10 @@ def tables(counts: Counts) -> tuple[Table, ...]:
 
 def conclusion(counts: Counts) -> str:
     tensors = [count for file in counts.values() for count in file]
-    where = f"{quantity(len(tensors), 'floating-point tensor')} in {quantity(len(counts), 'file')}"
+    where = f"{counted(len(tensors), 'floating-point tensor')} in {counted(len(counts), 'file')}"
     costly = [count for count in tensors if count.subnormal and not is_widened(count)]
     if costly:
-        values = quantity(sum(count.subnormal for count in costly), "subnormal value")
+        values = counted(sum(count.subnormal for count in costly), "subnormal value")
         return f"{values} in {len(costly):,} of {where}."
     but = ", except harmless float16 ones" if any(count.subnormal for count in tensors) else ""
     return f"No subnormal values in {where}{but}."

@@ -11,6 +11,7 @@ from opcheck.denormals.weights.readers import Scanned
 from opcheck.denormals.weights.sources import Format, Source
 from opcheck.denormals.weights.tensors import Count, Unjudged
 from opcheck.errors import OpcheckError
+from opcheck.plurals import counted
 from opcheck.process import find_interpreter
 from opcheck.progress import Progress
 from opcheck.report import Report, Unchecked, coverage
@@ -60,11 +61,11 @@ def _copy_notices(
     destination: copies.Destination, scanned: Sequence[Scanned], refused: Sequence[Unchecked]
 ) -> Iterator[str]:
     counts = [entry for file in scanned for entry in file.entries if isinstance(entry, Count)]
-    values = judging.quantity(sum(count.subnormal for count in counts), "subnormal value")
+    values = counted(sum(count.subnormal for count in counts), "subnormal value")
     yield f"Wrote {destination.path} with {values} set to zero. This report describes the input."
     if widened := sum(count.subnormal for count in counts if judging.is_widened(count)):
         yield (
-            f"That includes {judging.quantity(widened, 'float16 value')}. Those can be as large "
+            f"That includes {counted(widened, 'float16 value')}. Those can be as large "
             "as 6.1e-05, so check the copy's accuracy."
         )
     if refused:

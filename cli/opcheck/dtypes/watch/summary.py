@@ -10,9 +10,9 @@ from itertools import pairwise
 from opcheck.dtypes.watch import drifts, mixes
 from opcheck.dtypes.watch.observations import Observations
 from opcheck.dtypes.watch.sources import Sources
-from opcheck.dtypes.watch.wording import counted
 from opcheck.guest.watch.scope import is_within
 from opcheck.guest.watch.sites import SCALAR_CALLS, Place
+from opcheck.plurals import counted
 from opcheck.process import describe_exit
 from opcheck.process.foreground import Ended
 from opcheck.report import Finding, Location, Report, Row, Table, Unchecked, coverage

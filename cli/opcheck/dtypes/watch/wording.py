@@ -9,10 +9,6 @@ def number(value: int | float | str) -> str:
     return str(value)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def how_often(count: int) -> str:
     return "seen at least " + {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from opcheck.errors import MissingExtraError
+from opcheck.plurals import counted
 from opcheck.render import wording
 from opcheck.render.grids import Grid, Scale, grid, stands_out
 from opcheck.report import Bars, Lines, Matrix, Report, Table
@@ -51,7 +52,12 @@ def render(report: Report) -> str:
     page = environment.from_string((folder / "page.html").read_text("utf-8"))
     figures = [_figure(table, index) for index, table in enumerate(wording.measurements(report))]
     style = (folder / "page.css").read_text("utf-8")
-    return page.render(report=report, wording=wording, figures=figures, style=style).strip() + "\n"
+    return (
+        page.render(
+            report=report, wording=wording, counted=counted, figures=figures, style=style
+        ).strip()
+        + "\n"
+    )
 
 
 def _figure(table: Table, index: int) -> _Figure:

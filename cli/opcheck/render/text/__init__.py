@@ -1,5 +1,6 @@
 """For a terminal: tables to take in at a glance, the findings worst first, then the verdict."""
 
+from opcheck.plurals import counted
 from opcheck.render import wording
 from opcheck.render.screen import Screen
 from opcheck.render.text.findings import write_findings
@@ -62,13 +63,13 @@ def _write_aside(page: Page, aside: wording.Aside) -> None:
             if unnamed:
                 page.more(f"{unnamed:,} more", 6)
         if omitted:
-            page.more(wording.counted(omitted, "more line"), 4)
+            page.more(counted(omitted, "more line"), 4)
     if hidden := sum(len(subjects) for _, subjects in entries[len(shown) :]):
         page.more(f"{hidden:,} more", 2)
 
 
 def _write_hints(page: Page, report: Report, hidden_tables: int) -> None:
-    extras = [wording.counted(hidden_tables, "more table")] if hidden_tables else []
+    extras = [counted(hidden_tables, "more table")] if hidden_tables else []
     if not page.screen.uncut and any(finding.reproducer for finding in report.findings):
         extras.append("scripts that reproduce the findings")
     hints = [f"--all adds {' and '.join(extras)}."] if extras else []

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
 from rich.text import Text
 
 from opcheck.render.screen import Screen
@@ -89,6 +88,8 @@ class Page:
     def finish(self) -> str:
         if not self.screen.color:
             return "".join(line.plain + "\n" for line in self.lines)
+        from rich.console import Console
+
         out = io.StringIO()
         console = Console(file=out, force_terminal=True, color_system="standard", no_color=False)
         console.print(Text("\n").join(self.lines), soft_wrap=True)

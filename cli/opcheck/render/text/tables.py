@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from rich.cells import cell_len
 
+from opcheck.plurals import counted
 from opcheck.render.grids import Column, Scale, grid, stands_out
 from opcheck.render.text.page import STYLES, Page, fold
-from opcheck.render.wording import counted
 from opcheck.report import Bars, Row, Table
 
 MAX_ROWS = 24

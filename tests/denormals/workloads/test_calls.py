@@ -131,9 +131,21 @@ def test_child_processes_are_flushed_and_sampled(bench, tmp_path, traps, start):
     work = "print(sum(5e-320 * i for i in range(500_000)) * 1e300)"
     (tmp_path / "parent.py").write_text(f"import subprocess, sys\nWORK = {work!r}\n{start}")
     run = bench(f"{tmp_path}/parent.py:step")
-    assert run.findings("mode-changed") == []
+    assert run.findings("mode-changed") == run.report["unchecked"] == []
     assert run.findings("denormal-exposure")
     assert run.findings("flush-changes-result")[0]["evidence"]["got"] == 0
+
+
+@slow
+@pytest.mark.parametrize(("flags", "env"), [(["-static"], None), ([], {})], ids=["static", "env"])
+def test_a_child_without_the_library_is_unchecked_not_clean(bench, build, tmp_path, flags, env):
+    argv = [str(build("habits.c", *flags)), "rare"]
+    (tmp_path / "parent.py").write_text(
+        f"import subprocess\ndef step(): subprocess.check_call({argv!r}, env={env!r})"
+    )
+    run = bench(f"{tmp_path}/parent.py:step")
+    assert run.status == 2
+    assert "did not load" in run.report["unchecked"][0]["reason"]
 
 
 @slow

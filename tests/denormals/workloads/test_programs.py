@@ -108,6 +108,14 @@ def test_a_static_child_is_unchecked_not_clean(build):
     run = bench("sh", "-c", '"$0" rare; true', build("habits.c", "-static"))
     assert run.status == 2
     assert any("did not load" in item["reason"] for item in run.report["unchecked"])
+    assert "None of this holds" in run.report["conclusion"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "status"), [(["env", "-i"], 2), (["env"], 0)])
+def test_a_brief_program_behind_a_cleared_environment(build, env, status):
+    run = bench(*env, build("habits.c"), "brief")
+    assert (run.status, bool(run.report["unchecked"])) == (status, status == 2)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.denormals.workloads.log import Trace
+from opcheck.denormals.workloads.log import Kind, Trace
 from opcheck.denormals.workloads.preload import Preload
 from opcheck.denormals.workloads.results import Part, Result
 from opcheck.denormals.workloads.sessions import IEEE, Session, WorkloadFailedError, timed_out
@@ -66,6 +66,7 @@ class _Calls:
             raise OpcheckError(
                 f"{call.python} did not load opcheck's library: it must be dynamically linked"
             )
+        self._clocks = self._ask("clocks").body
         # Only now is every thread in the mode.
         self._start = preload.position()
 
@@ -111,4 +112,11 @@ class _Calls:
         return self.traces()
 
     def unseen_share(self) -> float:
-        return 0.0
+        now = self._ask("clocks").body
+        own, children = (now[clock] - self._clocks[clock] for clock in ("own", "children"))
+        if children <= 0:
+            return 0.0
+        (trace,) = self.traces()
+        worker = {sample.thread[0] for sample in trace.of_kind(Kind.CENSUS)}
+        trace.samples = [sample for sample in trace.samples if sample.thread[0] not in worker]
+        return max(0.0, children - trace.cpu_seconds()) / (own + children)

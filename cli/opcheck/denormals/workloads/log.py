@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 MODE_BITS, READ_SUBNORMAL, UNDERFLOWED = 3, 4, 8
 _CAN_TICK, _CAN_TRAP = 1, 2
 _NOT_SAMPLED = 2**64 - 1
+# The time from the last tick to an _exit is never logged. This is its mean on a 100 Hz kernel.
+_UNLOGGED_SECONDS_A_PROCESS = 0.005
 
 
 class Kind(enum.IntEnum):
@@ -85,6 +87,11 @@ class Trace:
 
     def of_kind(self, kind: Kind) -> list[Sample]:
         return [sample for sample in self.samples if sample.kind == kind]
+
+    def cpu_seconds(self) -> float:
+        """The CPU time that the processes in this log can account for."""
+        clocks = {sample.thread[0]: sample.cpu_seconds for sample in self.samples}
+        return sum(clocks.values()) + _UNLOGGED_SECONDS_A_PROCESS * self.processes
 
 
 def _records(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:

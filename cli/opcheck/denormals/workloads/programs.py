@@ -24,8 +24,6 @@ from opcheck.kernels.modes import MODES
 
 _MOST_INPUT_BYTES = 2**30
 _PIPE_PATIENCE_SECONDS = 1.0
-# Start-up, before the library loads, and the last moments before an _exit are never seen.
-_UNSEEN_SECONDS_A_RUN, _UNSEEN_SECONDS_A_PROCESS = 0.01, 0.004
 
 
 def read_input() -> bytes | None:
@@ -111,7 +109,7 @@ class _Runs:
                 how += " (if it works alone, it resets SIGFPE in a way that opcheck cannot follow)"
             raise WorkloadFailedError(program.subject, self._mode, how)
         self._used_seconds += resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
-        self._seen_seconds += _seconds_accounted_for(trace)
+        self._seen_seconds += trace.cpu_seconds()
         self._traces.append(trace)
         self._stdout = done.stdout
         return done.seconds
@@ -126,9 +124,3 @@ class _Runs:
 
     def unseen_share(self) -> float:
         return max(0.0, 1 - self._seen_seconds / self._used_seconds) if self._used_seconds else 0.0
-
-
-def _seconds_accounted_for(trace: Trace) -> float:
-    clocks = {sample.thread[0]: sample.cpu_seconds for sample in trace.samples}
-    slack = _UNSEEN_SECONDS_A_RUN + _UNSEEN_SECONDS_A_PROCESS * trace.processes
-    return sum(clocks.values()) + slack

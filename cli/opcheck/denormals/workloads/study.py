@@ -52,6 +52,11 @@ class Study:
         return all(trace.can_trap and trace.can_tick for trace in self.traces)
 
     @property
+    def unseen_share(self) -> float:
+        """The share of the CPU time in processes that were neither flushed nor sampled."""
+        return self.timed.runs[IEEE].unseen_share if self.timed else 0.0
+
+    @property
     def exposure(self) -> float:
         """The share of the CPU time in code that is busy with subnormals."""
         traps = (trap for trace in self.sampled for trap in trace.traps)

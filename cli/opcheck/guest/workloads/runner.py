@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import sys
 import time
 import traceback
@@ -71,6 +72,10 @@ class _Runner:
 
     def census(self, mode: int, begin: bool, trap: bool) -> dict[str, Any]:
         return {"preloaded": _census(mode, begin=begin, trap=trap)}
+
+    def clocks(self) -> dict[str, Any]:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        return {"own": time.process_time(), "children": children}
 
     def run(self, calls: int) -> dict[str, Any]:
         function, wait = self.function, _waiter()

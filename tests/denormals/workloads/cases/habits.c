@@ -75,6 +75,12 @@ int main(int argc, char **argv) {
     FOR_SECONDS(0.05) exponentials(-100);
   } else if (IS("to_zero")) {
     FOR_SECONDS(0.05) exponentials(-1000);
+  } else if (IS("brief")) {
+    while (clock() < 0.016 * CLOCKS_PER_SEC) {
+      for (int i = 0; i < 20; i++) {
+        scale(&normal);
+      }
+    }
   } else if (IS("timed")) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);

@@ -101,11 +101,11 @@ def _blind_spots(subject: str, study: Study) -> Iterator[Unchecked]:
         yield Unchecked(f"{subject}: threads", "this system gave no CPU-time timers to sample with")
     if any(trace.overflowed for trace in study.traces):
         yield Unchecked(f"{subject}: threads", "it ran too long for the log: shorten the workload")
-    unseen = study.timed.runs[IEEE].unseen_share if study.timed else 0
-    if unseen > _MOST_UNSEEN:
+    if study.unseen_share > _MOST_UNSEEN:
         reason = (
-            f"{percent(unseen)} of the CPU time went to processes that did not load opcheck's "
-            "library: they are statically linked, or their environment was cleared"
+            f"at least {percent(study.unseen_share)} of the CPU time went to processes that did "
+            "not load opcheck's library: link them dynamically, and let them inherit "
+            "LD_PRELOAD and OPCHECK_PRELOAD_LOG"
         )
         yield Unchecked(f"{subject}: child processes", reason)
 
@@ -117,6 +117,9 @@ def judge(subject: str, study: Study) -> Answer:
     if mixture:
         answer.findings.append(_mixed(subject, mixture, stack))
         answer.sentence = "Only some of its threads flush."
+    if study.unseen_share > _MOST_UNSEEN:
+        caveat = "None of this holds for the processes that opcheck could not enter."
+        answer.sentence = f"{answer.sentence} {caveat}".lstrip()
     trace = mixture.trace if mixture else next(iter(study.as_shipped), None)
     if trace and (table := _table(trace, detail=mixture is None)).rows[1:]:
         answer.tables.append(table)

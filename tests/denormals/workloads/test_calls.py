@@ -64,12 +64,18 @@ def test_a_result_that_changes_only_after_some_calls(bench):
 
 @slow
 @pytest.mark.parametrize(
-    ("name", "reason"), [("unseeded", "differs from itself"), ("returns_nothing", "no values")]
+    ("name", "reason"),
+    [
+        ("unseeded", "differs from itself"),
+        ("returns_nothing", "no values"),
+        ("returns_an_object", "type object were not compared"),
+    ],
 )
 def test_results_that_cannot_be_judged(bench, name, reason):
     run = bench(f"callables.py:{name}")
     assert (run.status, run.findings()) == (0, [])
     assert any(reason in row["reason"] for row in run.table("coverage"))
+    assert "leaves its result the same" not in run.report["conclusion"]
 
 
 @slow

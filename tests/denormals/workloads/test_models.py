@@ -46,6 +46,7 @@ def test_names_the_initializer_the_first_nodes_and_the_option(tmp_path, traps):
     assert run.status == 1
     (weights,) = run.findings("subnormal-weights")
     assert (weights["evidence"]["tensor"], weights["evidence"]["count"]) == ("bias", 256)
+    assert weights["fix"].endswith("--flush-to OUT")
     nodes = [(row["node"], row["role"], row["tensor"]) for row in run.table("nodes")]
     assert nodes == [("again", "makes", "smaller"), ("unused_path", "reads", "bias")]
     exposure = run.findings("denormal-exposure")[0]
@@ -55,6 +56,19 @@ def test_names_the_initializer_the_first_nodes_and_the_option(tmp_path, traps):
     assert run.findings("mode-changed") == []
     (changed,) = run.findings("flush-changes-result")
     assert (changed["severity"], changed["evidence"]["total"]) == ("note", 2 * 64 * 256)
+
+
+def test_weights_that_the_result_needs_are_not_just_flushed(tmp_path):
+    import onnx
+
+    model = save(tmp_path / "model.onnx", factor=1e-39)
+    np.save(tmp_path / "x.npy", np.full((1, 256), 1e38, np.float32))
+    graph = onnx.load(model)
+    graph.graph.output.add().name = "small"
+    onnx.save(graph, model)
+    run = bench(model, "--input", "x=x.npy", "--no-locate")
+    assert run.findings("flush-changes-result")[0]["severity"] == "warning"
+    assert "Check the copy's outputs" in run.findings("subnormal-weights")[0]["fix"]
 
 
 def test_a_clean_model_is_exposed_only_by_its_input(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from opcheck.denormals.rules import FLUSH_CHANGES_RESULT
 from opcheck.denormals.workloads.calls import Call
 from opcheck.denormals.workloads.judging import exposure, flushing, modes, speed
 from opcheck.denormals.workloads.judging.answers import Answer
@@ -18,7 +19,7 @@ from opcheck.denormals.workloads.study import measure
 from opcheck.errors import MissingExtraError, OpcheckError
 from opcheck.process import find_interpreter
 from opcheck.progress import Progress
-from opcheck.report import Report, Unchecked, coverage
+from opcheck.report import Report, Severity, Unchecked, coverage
 from opcheck.report.findings import display_path
 
 _NOT_PROGRAMS = {".py": "-- python {0}, or --call {0}:NAME", ".onnx": "--onnx {0}"}
@@ -92,7 +93,12 @@ def bench_model(
     inputs, assumed = feeds.plan_feeds(model.graph, files, dims)
     call = Call(subject, graphs.target(path, inputs), python, library, settings.timeout)
     answers = answer_questions(call, settings)
-    graph = Answer(findings=graphs.weight_findings(subject, stored))
+    can_flush = not any(
+        found.rule == FLUSH_CHANGES_RESULT.name and found.severity != Severity.NOTE
+        for answer in answers
+        for found in answer.findings
+    )
+    graph = Answer(findings=graphs.weight_findings(subject, stored, can_flush=can_flush))
     if settings.locate:
         try:
             with settings.progress("Following the graph", None):

@@ -38,8 +38,10 @@ def target(path: Path, feeds: list[Feed]) -> dict[str, Any]:
     return {"model": os.path.abspath(path), "inputs": list(map(dataclasses.asdict, feeds))}
 
 
-def weight_findings(subject: str, stored: Sequence[Count]) -> list[Finding]:
+def weight_findings(subject: str, stored: Sequence[Count], *, can_flush: bool) -> list[Finding]:
     fix = f"write a copy without them: opcheck scan-weights {shlex.quote(subject)} --flush-to OUT"
+    if not can_flush:
+        fix += ". Check the copy's outputs before you use it: flushing changes this model's result"
     return [dataclasses.replace(found, fix=fix) for found in judging.findings({subject: stored})]
 
 

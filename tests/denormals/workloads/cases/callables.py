@@ -34,6 +34,10 @@ def unseeded():
     return np.random.default_rng().random(100)
 
 
+def returns_an_object():
+    return object(), 1.0
+
+
 def returns_nothing():
     np.ones(100).sum()
 

@@ -80,7 +80,9 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
         return Answer("Flushing makes it fail.", [finding])
     found, answer = study.comparison, Answer()
     if study.result.opaque:
-        answer.limits.append(("result", f"cannot compare a {' or a '.join(study.result.opaque)}"))
+        kinds = " or ".join(study.result.opaque)
+        reason = f"values of type {kinds} were not compared: return arrays, numbers or text"
+        answer.limits.append(("result", reason))
     if found.unstable:
         more = f" and {len(found.unstable) - 1:,} more" if found.unstable[1:] else ""
         reason = "differs from itself between runs, which hides small changes: seed it if you can"
@@ -95,6 +97,8 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
         answer.sentence = "Its result differs from itself between runs; flushing shows no more."
     elif found.changed:
         answer.sentence = "Flushing changes its result only by subnormal amounts."
+    elif study.result.opaque:
+        answer.sentence = "Whether flushing is safe is unknown."
     elif not study.result.parts:
         how = "it prints nothing" if is_program else "it returns no values"
         answer.limits.append(("result", f"{how}, so whether flushing is safe is unknown"))

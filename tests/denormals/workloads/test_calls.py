@@ -58,7 +58,7 @@ def test_every_mode_makes_the_same_calls(bench):
 
 @slow
 def test_a_result_that_changes_only_after_some_calls(bench):
-    run = bench("callables.py:decays_late", "--no-locate", budget=0.5)
+    run = bench("callables.py:decays_late", "--no-locate", budget=3)
     assert [f["severity"] for f in run.findings("flush-changes-result")] == ["warning"]
 
 
@@ -118,7 +118,8 @@ def test_a_python_pool_left_out_and_its_repair(bench, marked, traps):
     ],
 )
 def test_refusals(bench, spec, cause):
-    bench(spec).assert_refused(cause)
+    # Each fails early, but one only on its fifth call, which a short budget might not reach.
+    bench(spec, budget=60).assert_refused(cause)
 
 
 @slow

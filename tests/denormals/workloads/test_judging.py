@@ -9,7 +9,7 @@ import pytest
 from opcheck import progress
 from opcheck.denormals.workloads import threads
 from opcheck.denormals.workloads.judging import speed
-from opcheck.denormals.workloads.log import READ_SUBNORMAL, Address, Kind, Sample, Trace, Trap
+from opcheck.denormals.workloads.log import READ_SUBNORMAL, UNDERFLOWED, Address, Kind, Sample, Trace, Trap
 from opcheck.denormals.workloads.results import Result
 from opcheck.denormals.workloads.sampling import Profile
 from opcheck.denormals.workloads.study import measure
@@ -73,6 +73,13 @@ def test_a_slower_process_that_meets_no_subnormal_is_not_blamed_on_them():
     answer, _ = timed(1.3, 0, flags=0)
     assert answer.findings == []
     assert "noise" in answer.sentence
+
+
+def test_nor_is_one_that_flushes_them_by_itself():
+    workload = Scripted(lambda mode: 1.3 if mode == "ieee" else 1, MODES["ftz+daz"] | UNDERFLOWED)
+    study = measure(workload, budget=1000, locate=False, progress=progress.silent)
+    study.sites = []
+    assert speed.judge("scripted", study).findings == []
 
 
 def test_rounds_are_paired_and_shuffled():

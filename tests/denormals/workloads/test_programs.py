@@ -65,8 +65,8 @@ def test_a_pool_that_started_after_the_flush(build):
 @pytest.mark.slow
 def test_a_printed_time_does_not_hide_the_result_beside_it(build):
     run = bench(build("habits.c"), "timed", options=["--no-locate", "--budget", "2"])
-    (finding,) = run.alarms()
-    assert finding["rule"] == "flush-changes-result"
+    assert rules(run) == {"flush-changes-result"}
+    (finding,) = run.findings("flush-changes-result")
     assert (finding["evidence"]["differing"], finding["evidence"]["got"]) == (1, 0)
     assert any("differs from itself" in row["reason"] for row in run.table("coverage"))
 

@@ -65,6 +65,9 @@ def _has_cause(study: Study, timed: Experiment) -> bool:
     """Two processes can differ in speed for good, by the luck of their memory layout."""
     if study.sites is not None and any(not site.is_rare for site in study.sites):
         return True
+    if study.sites == [] and departure(timed.runs[IEEE].traces, MODES[IEEE]):
+        # Its own flushing raises the underflow flag, which is then no sign of slow arithmetic.
+        return False
     if study.sites is not None and Profile.of(study.sampled).ticks >= _TICKS_TO_RULE_OUT:
         # A program may spend most of its time elsewhere, but not all of it.
         return bool(study.sites) and timed.ratio(IEEE).low > 1.5

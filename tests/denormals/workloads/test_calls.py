@@ -58,7 +58,7 @@ def test_every_mode_makes_the_same_calls(bench):
 
 @slow
 def test_a_result_that_changes_only_after_some_calls(bench):
-    run = bench("callables.py:decays_late", "--no-locate", budget=3)
+    run = bench("callables.py:decays_late", "--no-locate", budget=1)
     assert [f["severity"] for f in run.findings("flush-changes-result")] == ["warning"]
 
 

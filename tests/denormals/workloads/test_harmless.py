@@ -122,6 +122,26 @@ def test_any_install_path(sampled, build, library, tmp_path, folder):
 
 
 @pytest.mark.slow
+@pytest.mark.needs("gcc")
+@pytest.mark.parametrize("sanitizer", ["undefined", "address"])
+def test_under_a_sanitizer(sampled, build, tmp_path, monkeypatch, sanitizer):
+    cmake, flags = [sys.executable, "-m", "cmake"], f"-fsanitize={sanitizer}"
+    env = {**os.environ, "CC": "gcc", "CFLAGS": f"-O1 -g {flags} -fno-sanitize-recover=all"}
+    subprocess.run([*cmake, "-S", ROOT / "native", "-B", tmp_path], env=env, check=True)
+    subprocess.run([*cmake, "--build", tmp_path, "--target", "opcheck_preload"], check=True)
+    library, program = tmp_path / "preload" / "libopcheck_preload.so", build("touchy.c")
+    if sanitizer == "address":
+        # Unless its runtime intercepts siglongjmp, a frame that a handler leaves stays poisoned.
+        runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True)
+        monkeypatch.setenv("LD_PRELOAD", runtime.strip())
+    # The scenes' own signals and leaks are no fault of the library's.
+    monkeypatch.setenv("ASAN_OPTIONS", "handle_sigfpe=0:detect_leaks=0")
+    for scene in SCENES:
+        assert_unchanged(sampled, program, scene, library=library)
+    assert_unchanged(sampled, sys.executable, "-c", PYTHON, library=library)
+
+
+@pytest.mark.slow
 def test_the_library_passes_build_check():
     run = check("build-check", "native/preload", "-I", "native/include", cwd=ROOT)
     assert (run.status, run.alarms()) == (0, [])

@@ -9,7 +9,15 @@ import pytest
 from opcheck import progress
 from opcheck.denormals.workloads import threads
 from opcheck.denormals.workloads.judging import speed
-from opcheck.denormals.workloads.log import READ_SUBNORMAL, UNDERFLOWED, Address, Kind, Sample, Trace, Trap
+from opcheck.denormals.workloads.log import (
+    READ_SUBNORMAL,
+    UNDERFLOWED,
+    Address,
+    Kind,
+    Sample,
+    Trace,
+    Trap,
+)
 from opcheck.denormals.workloads.results import Result
 from opcheck.denormals.workloads.sampling import Profile
 from opcheck.denormals.workloads.study import measure

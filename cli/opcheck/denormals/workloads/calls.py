@@ -113,7 +113,7 @@ class _Calls:
 
     def unseen_share(self) -> float:
         now = self._ask("clocks").body
-        own, children = (now[clock] - self._clocks[clock] for clock in ("own", "children"))
+        own, children = (float(now[key] - self._clocks[key]) for key in ("own", "children"))
         if children <= 0:
             return 0.0
         (trace,) = self.traces()

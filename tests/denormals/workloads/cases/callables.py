@@ -27,7 +27,7 @@ def counts_calls():
 
 def decays_late():
     CALLS.append(None)
-    return SUBNORMAL * np.float32(1e30) if len(CALLS) > 3 else np.ones_like(SUBNORMAL)
+    return SUBNORMAL * np.float32(1e30) if len(CALLS) > 1 else np.ones_like(SUBNORMAL)
 
 
 def unseeded():

@@ -80,7 +80,9 @@ def _changes(subject: str, study: Study, stack: Stack) -> Iterator[Finding]:
         found = _NAMES[undone.found]
         detail = f"{percent(undone.share)} of the flushed runs' samples were in {found} mode{where}"
         message = "it turns flushing off again, which undoes the mode under test"
-        yield finding("mode undone", message, detail, _RESTORE[stack], mode=found, share=undone.share)
+        yield finding(
+            "mode undone", message, detail, _RESTORE[stack], mode=found, share=undone.share
+        )
     change = threads.left_changed(ieee[-1]) or (
         None if undone else threads.left_changed(flushed[-1])
     )
@@ -88,12 +90,16 @@ def _changes(subject: str, study: Study, stack: Stack) -> Iterator[Finding]:
         before, after = _NAMES[change.before], _NAMES[change.after]
         message = f"the call leaves the mode at {after}, where it found {before}"
         detail = f"on {change.threads} thread{'s' * (change.threads != 1)}"
-        yield finding("mode left changed", message, detail, _RESTORE[stack], before=before, after=after)
+        yield finding(
+            "mode left changed", message, detail, _RESTORE[stack], before=before, after=after
+        )
     elif own := threads.departure(ieee, MODES[IEEE]):
         when = "its import" if threads.mode_after_import(ieee[-1]) else "it"
         found = _NAMES[own.found]
         detail = f"{percent(own.share)} of the IEEE runs' samples were in {found} mode"
-        yield finding("own mode", f"{when} turns flushing on", detail, "", mode=found, share=own.share)
+        yield finding(
+            "own mode", f"{when} turns flushing on", detail, "", mode=found, share=own.share
+        )
 
 
 def _blind_spots(subject: str, study: Study) -> Iterator[Unchecked]:

@@ -113,6 +113,21 @@ def test_allocations_and_products_rank_first_and_sites_are_grouped(project):
     assert ["user0", "user1", "user2"] in groups.values()
 
 
+@pytest.mark.slow
+def test_what_a_held_buffer_bounds_ranks_last(project):
+    project.write(
+        "a.c",
+        MALLOC + "void *realloc(void *, size_t); void pass(void *, void *, size_t, size_t);\n"
+        "void scratch(void *in, void *out, size_t n, size_t each) {\n"
+        "  pass(in, out, n, each); pass(malloc(n * each), 0, 0, 0); }\n"
+        "void *grown(void *p, int64_t held, int64_t more) { return realloc(p, held + more); }\n"
+        "void *copied(char *in, int64_t n) { return __builtin_memcpy(malloc(n), in, n); }\n"
+        "void *resized(void *p, int64_t n) { return realloc(p, n); }\n",
+    )
+    functions = [finding["evidence"]["function"] for finding in project.check().alarms()]
+    assert functions == ["resized", "copied", "scratch", "grown"]
+
+
 def test_a_header_is_reported_once(project):
     project.write("sizes.h", "#pragma once\nstatic inline " + CUT)
     project.write("a.c", '#include "sizes.h"\n')

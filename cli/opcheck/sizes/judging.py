@@ -197,6 +197,9 @@ def _weight(site: Site, use: Use | None) -> int:
     elif Trait.INPUT not in site.traits:
         # Counts that the program keeps in 32 bits are mostly of things that it holds.
         weight -= 2
+    elif Trait.GIVEN in site.traits:
+        # The dimensions of a buffer that the caller holds multiply to no more than its size.
+        weight -= 2
     if use is None:
         return weight
     if _FILE_POSITION.fullmatch(use.name):
@@ -205,4 +208,11 @@ def _weight(site: Site, use: Use | None) -> int:
     # What also measures a buffer that exists is likely to be bounded by it.
     is_bounded = Trait.EXTENT in site.traits or any(u.sink in _IN_BUFFER for u in site.uses)
     is_new = use.sink is Sink.ALLOCATION or Trait.ACCUMULATED in site.traits
-    return weight + _SINK_WEIGHTS.get(use.sink, 0) - 8 * (is_bounded and not is_new)
+    is_held = (is_bounded and not is_new) or _is_growth(site, use)
+    return weight + _SINK_WEIGHTS.get(use.sink, 0) - 8 * is_held
+
+
+def _is_growth(site: Site, use: Use) -> bool:
+    """A buffer that grows by adding runs out of memory before its size passes 32 bits."""
+    is_multiplied = Trait.PRODUCT in site.traits or Trait.SCALED in site.traits
+    return use.name == "realloc" and Trait.SUM in site.traits and not is_multiplied

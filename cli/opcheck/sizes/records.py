@@ -66,6 +66,8 @@ class Trait(enum.StrEnum):
     """It has two or more variable factors."""
     SCALED = "scaled"
     """It has a constant factor."""
+    SUM = "sum"
+    """It is made by adding."""
     COUNTER = "counter"
     """It steps through a loop, or has a factor that does."""
     OFFSET = "offset"

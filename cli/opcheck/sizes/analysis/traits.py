@@ -29,6 +29,8 @@ def traits_of(program: Program, value: Value) -> set[Trait]:
                 traits.add(Trait.ACCUMULATED)
             if any(map(_measures_buffer, variables)):
                 traits.add(Trait.EXTENT)
+        elif term.op == "add":
+            traits.add(Trait.SUM)
         elif _is_input(program, term):
             traits.add(Trait.INPUT)
     variables = split_product([value])[1]

@@ -154,8 +154,9 @@ class Plan:
 
     def _add_file(self, path: str, database: Path | None) -> None:
         entries = self._entries(database)
-        if database and entries:
-            self.notices.append(_about(database, is_used=True, others=0))
+        notice = _about(database, is_used=True, others=0) if database and entries else ""
+        if notice and not any(said.startswith(notice) for said in self.notices):
+            self.notices.append(notice)
         if suffix(path) in OTHER_LANGUAGES:
             self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
         elif suffix(path) in (*HEADERS, *_FRAGMENTS):

@@ -30,6 +30,12 @@ def test_a_time_limit():
     assert process.run(["sleep", "600"], timeout=0.05).timed_out
 
 
+def test_endless_output_is_stopped(monkeypatch):
+    monkeypatch.setattr(process.children, "MOST_OUTPUT", 1 << 20)
+    with pytest.raises(OpcheckError, match="yes printed more than 1 MiB"):
+        process.run(["yes"], timeout=5)
+
+
 def test_a_grandchild_is_neither_awaited_nor_left():
     done = process.run(["sh", "-c", "sleep 600 & echo $!"], timeout=60)
     assert not done.timed_out

@@ -20,6 +20,10 @@ DEVNULL = subprocess.DEVNULL
 Child = subprocess.Popen[bytes]
 Stream = int | IO[bytes] | None
 
+MOST_OUTPUT = 1 << 30
+"""Bytes that run() collects, so that a program stuck printing cannot fill the disk."""
+_GUARD_SECONDS = 0.1
+
 _running: set[Child] = set()
 _stopping = threading.Event()
 
@@ -91,6 +95,19 @@ def spawn(
             _running.discard(child)
 
 
+def _too_long(*outputs: IO[bytes]) -> bool:
+    return sum(os.fstat(output.fileno()).st_size for output in outputs) > MOST_OUTPUT
+
+
+def _guard(
+    child: Child, deadline: float, outputs: Sequence[IO[bytes]], ended: threading.Event
+) -> None:
+    while not ended.wait(min(_GUARD_SECONDS, max(0, deadline - time.perf_counter()))):
+        if time.perf_counter() >= deadline or _too_long(*outputs):
+            _kill(child)
+            return
+
+
 def run(
     argv: Sequence[str | Path],
     *,
@@ -110,15 +127,20 @@ def run(
         source.seek(0)
         start = time.perf_counter()
         with spawn(argv, env=env, cwd=cwd, stdin=source, stdout=out, stderr=err) as child:
-            # wait(timeout) polls, which would add up to 50 ms to the measured time.
-            limit = threading.Timer(min(timeout, threading.TIMEOUT_MAX), _kill, (child,))
-            limit.daemon = True
-            limit.start()
+            # A thread, since wait(timeout) polls and would add up to 50 ms to the measured time.
+            ended = threading.Event()
+            guard = threading.Thread(
+                target=_guard, args=(child, start + timeout, (out, err), ended), daemon=True
+            )
+            guard.start()
             try:
                 status = child.wait()
                 seconds = time.perf_counter() - start
             finally:
-                limit.cancel()
+                ended.set()
+                guard.join()
+        if _too_long(out, err):
+            raise OpcheckError(f"{argv[0]} printed more than {MOST_OUTPUT >> 20} MiB")
         out.seek(0)
         err.seek(0)
         timed_out = status == -signal.SIGKILL and seconds >= timeout

@@ -7,6 +7,8 @@ from harness import is_present
 
 # Otherwise importing onnxruntime starts an uploader.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests that run pytest themselves compare its output.
+os.environ.pop("PYTEST_ADDOPTS", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -200,6 +200,11 @@ def test_adam_with_decayed_state(bench, marked, traps):
 
 
 @pytest.mark.needs("torch")
+def test_a_library_that_keeps_ieee_mode_to_itself_is_no_alarm(bench, traps):
+    assert bench("with_torch.py:clean_in_mkl", budget=2).alarms() == []
+
+
+@pytest.mark.needs("torch")
 def test_set_flush_denormal_misses_a_running_pool(bench):
     run = bench("with_torch.py:flushes_too_late", budget=3)
     (finding,) = run.findings("mixed-thread-modes")

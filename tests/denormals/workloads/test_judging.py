@@ -121,6 +121,17 @@ def test_a_share_is_true_however_often_the_site_runs(busy_us, period_us, want, l
     assert share.is_rare == (want == 0)
 
 
+@pytest.mark.parametrize(
+    ("inside", "at_exit", "can_trap", "undone"),
+    [(0, 3, True, False), (READ_SUBNORMAL, 3, True, True), (0, 0, True, True), (0, 3, False, True)],
+)
+def test_a_lapse_that_is_put_back_counts_only_if_it_may_have_read_subnormals(
+    inside, at_exit, can_trap, undone
+):
+    samples = [*ticks(50, state=inside), Sample(Kind.EXIT, (0, 1), "", at_exit, KERNEL, 0)]
+    assert bool(threads.undoing([Trace(samples=samples, can_trap=can_trap)])) == undone
+
+
 def test_a_stray_sample_is_no_departure_but_the_state_at_exit_is():
     assert not threads.departure([Trace(samples=ticks(5, state=3) + ticks(1))], 3)
     assert threads.departure([Trace(samples=ticks(50, state=3) + ticks(3))], 3)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from opcheck.denormals.workloads.log import Kind, Sample, Thread, Trace
+from opcheck.denormals.workloads.log import MODE_BITS, READ_SUBNORMAL, Kind, Sample, Thread, Trace
 from opcheck.denormals.workloads.sampling import Profile
 from opcheck.denormals.workloads.sites import is_interpreter
 from opcheck.denormals.workloads.waiting import working_ticks
@@ -54,6 +54,22 @@ def departure(traces: Sequence[Trace], mode: int) -> Departure | None:
     return Departure(
         len(astray) / len(samples), found, max(libraries, key=libraries.__getitem__, default="")
     )
+
+
+def is_put_back(flushed: Sequence[Trace]) -> bool:
+    """Whether every thread was flushing again when the calls or the program ended."""
+    ends = {s.mode for trace in flushed for s in trace.samples if s.kind != Kind.TICK}
+    return ends == {MODE_BITS}
+
+
+def undoing(flushed: Sequence[Trace]) -> Departure | None:
+    """Flushing turned off where that matters. MKL's exp and sqrt, which torch calls, turn it off
+    for their own length: that is harmless unless the sticky flag shows a subnormal read there."""
+    has_flag = all(trace.can_trap for trace in flushed)
+    read = any(s.state & READ_SUBNORMAL for trace in flushed for s in trace.samples)
+    if has_flag and not read and is_put_back(flushed):
+        return None
+    return departure(flushed, MODE_BITS)
 
 
 @dataclass(frozen=True)

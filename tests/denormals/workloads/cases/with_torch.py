@@ -18,6 +18,10 @@ def train():
     return WEIGHTS
 
 
+def clean_in_mkl():
+    return torch.exp(WEIGHTS.detach()).sqrt()
+
+
 def flushes_too_late():
     torch.set_flush_denormal(True)
     SUBNORMAL / 1.25

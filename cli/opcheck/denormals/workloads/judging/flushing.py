@@ -8,8 +8,7 @@ from opcheck.denormals.workloads.judging.answers import Answer
 from opcheck.denormals.workloads.safety import Comparison
 from opcheck.denormals.workloads.sessions import FLUSHED
 from opcheck.denormals.workloads.study import Study
-from opcheck.denormals.workloads.threads import departure
-from opcheck.kernels.modes import MODES
+from opcheck.denormals.workloads.threads import undoing
 from opcheck.report import Finding, Severity, Value
 
 _FIX = "keep IEEE mode for the code that needs these values, or rescale so that they stay normal"
@@ -102,7 +101,7 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
     elif not study.result.parts:
         how = "it prints nothing" if is_program else "it returns no values"
         answer.limits.append(("result", f"{how}, so whether flushing is safe is unknown"))
-    elif departure(study.timed.runs[FLUSHED].traces, MODES[FLUSHED]):
+    elif undoing(study.timed.runs[FLUSHED].traces):
         answer.limits.append(("result", "the flushed runs did not stay flushed"))
     else:
         answer.sentence = "Flushing leaves its result the same."

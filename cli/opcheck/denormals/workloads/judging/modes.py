@@ -75,14 +75,16 @@ def _changes(subject: str, study: Study, stack: Stack) -> Iterator[Finding]:
     if study.timed is None:
         return
     ieee, flushed = (study.timed.runs[mode].traces for mode in (IEEE, FLUSHED))
-    if undone := threads.departure(flushed, MODES[FLUSHED]):
+    if undone := threads.undoing(flushed):
         where = f", mostly in {library_name(undone.library)}" if undone.library else ""
         found = _NAMES[undone.found]
         detail = f"{percent(undone.share)} of the flushed runs' samples were in {found} mode{where}"
         message = "it turns flushing off again, which undoes the mode under test"
-        yield finding(
-            "mode undone", message, detail, _RESTORE[stack], mode=found, share=undone.share
-        )
+        fix = _RESTORE[stack]
+        if threads.is_put_back(flushed):
+            message = "it turns flushing off for part of its work, then puts it back"
+            fix = "no switch reaches that code: set its subnormal inputs to zero before the call"
+        yield finding("mode undone", message, detail, fix, mode=found, share=undone.share)
     change = threads.left_changed(ieee[-1]) or (
         None if undone else threads.left_changed(flushed[-1])
     )

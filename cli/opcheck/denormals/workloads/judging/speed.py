@@ -10,7 +10,7 @@ from opcheck.denormals.workloads.judging.answers import Answer, percent
 from opcheck.denormals.workloads.sampling import Profile
 from opcheck.denormals.workloads.sessions import FLUSHED, IEEE
 from opcheck.denormals.workloads.study import Study
-from opcheck.denormals.workloads.threads import departure
+from opcheck.denormals.workloads.threads import departure, undoing
 from opcheck.denormals.workloads.timing import LEAST_ROUNDS, Experiment
 from opcheck.kernels.modes import MODES
 from opcheck.report import Bars, Finding, Row, Table, Unchecked
@@ -109,7 +109,7 @@ def judge(subject: str, study: Study) -> Answer:
         return Answer(limits=[("timing", "there is no flushed run to compare with")])
     ratio = timed.ratio(IEEE)
     answer = Answer(tables=[_table(subject, study, timed)])
-    undone = departure(timed.runs[FLUSHED].traces, MODES[FLUSHED])
+    undone = undoing(timed.runs[FLUSHED].traces)
     own = departure(timed.runs[IEEE].traces, MODES[IEEE])
     if ratio.outcome == Outcome.SLOWER and _has_cause(study, timed):
         answer.findings.append(_finding(subject, study, timed))

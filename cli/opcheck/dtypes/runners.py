@@ -1,6 +1,7 @@
 """Where calls run: in a worker that is replaced when it dies, or in this process."""
 
 import os
+import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -15,7 +16,7 @@ from opcheck.dtypes.targets.adapter import Step, Target
 from opcheck.errors import OpcheckError
 from opcheck.guest.audit.session import Session
 from opcheck.guest.channel import Blob
-from opcheck.process import Worker, WorkerLostError
+from opcheck.process import Worker, WorkerLostError, describe_exit
 
 _IMPORT_SECONDS = 300
 _ENVIRONMENT = {
@@ -116,6 +117,8 @@ class Runner:
         inputs = "\n".join(self.framework.build("x", Array(dtype, (4,), (1,))))
         # The first array can start a whole runtime, which is not the operator's time.
         outcome = self.run(Script(inputs, Step("x")), limit=4, timeout=_IMPORT_SECONDS)
+        if isinstance(outcome, Crash):
+            raise UnavailableError(f"making an array of {dtype}, the process {outcome.cause}")
         return isinstance(outcome, Result) and outcome.dtype == dtype
 
     def __enter__(self) -> Self:
@@ -140,11 +143,21 @@ class Runner:
             raise UnavailableError(body["error"])
         return link, body
 
+    def _ask(self, request: dict[str, Any], timeout: float, *, again: bool = True) -> Reply:
+        link = self._link or self._open()[0]
+        try:
+            return link.ask(request, timeout)
+        except WorkerLostError as lost:
+            self._close()
+            # SIGKILL mostly comes from outside, so it is the operator's only if it recurs.
+            if not again or lost.cause != describe_exit(-signal.SIGKILL):
+                raise
+        return self._ask(request, timeout, again=False)
+
     def run(
         self, script: Script, *, limit: int, pick: Pick | None = None, timeout: float = 0
     ) -> Outcome:
         """A result of more than `limit` elements comes back without its values."""
-        link = self._link or self._open()[0]
         request = {
             "verb": "call",
             "inputs": script.imports + script.inputs,
@@ -155,9 +168,8 @@ class Runner:
             "pick": pick and list(pick.index),
         }
         try:
-            body, blobs = link.ask(request, timeout or self.timeout)
+            body, blobs = self._ask(request, timeout or self.timeout)
         except WorkerLostError as lost:
-            self._close()
             return Crash(lost.cause, lost.timed_out)
         if "error" in body:
             return Refusal(body["error"])

@@ -43,9 +43,9 @@ def _worst_density(m: Measurement) -> float:
     ieee = {density: ratio for (density, mode), ratio in m.ratios.items() if mode == "ieee"}
     worst = next(o for o in _WORST_FIRST if any(ratio.outcome == o for ratio in ieee.values()))
     alike = {density: ratio for density, ratio in ieee.items() if ratio.outcome == worst}
-    # The densest stands for the rest, unless another is measurably worse.
+    # The densest stands for the rest, unless another is clearly worse.
     densest, highest = max(alike), max(alike, key=lambda density: alike[density].low)
-    return highest if alike[highest].low > THRESHOLD * alike[densest].high else densest
+    return highest if alike[highest].low > THRESHOLD * alike[densest].low else densest
 
 
 def _worst(m: Measurement, mode: str = "ieee") -> Ratio:

@@ -134,7 +134,7 @@ def _is_silenced(draft: Draft, sources: Sources) -> bool:
     above = sources.line(path, number - 1).strip()
     is_comment = above.startswith(b"//") or (above.startswith(b"/*") and above.endswith(b"*/"))
     for line in (sources.line(path, number), above * is_comment):
-        if found := _IGNORE.search(line):
+        if found := _IGNORE.search(line.replace("\N{NO-BREAK SPACE}".encode(), b" ")):
             names = re.split(rb"[\s,]+", (found[1] or b"").lower().replace(b"_", b"-"))
             if found[1] is None or draft.rule.name.encode() in names:
                 return True

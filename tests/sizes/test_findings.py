@@ -139,7 +139,7 @@ def test_comments_silence_their_line_and_rule(project):
     lines = [
         "size_t a(int64_t n) { return n; }  // opcheck: ignore[size-truncation]",
         "size_t b(int64_t n) { return n; }",
-        "size_t c(int64_t n) { return n; }  /* opcheck:\xa0ignore[narrowing,\xa0size-truncation] */",
+        "size_t c(int64_t n) { return n; } /* opcheck:\xa0ignore[narrowing,\xa0size-truncation] */",
         "size_t d(int64_t n) { return n; }  // opcheck: ignore[unchecked-cast]",
         "// opcheck: ignore[size-truncation]",
         "size_t e(int64_t n) { return n; }",

@@ -1,6 +1,8 @@
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -40,6 +42,43 @@ def test_a_grandchild_is_neither_awaited_nor_left():
     done = process.run(["sh", "-c", "sleep 600 & echo $!"], timeout=60)
     assert not done.timed_out
     assert ends(int(done.stdout))
+
+
+@pytest.fixture
+def after_each_start(monkeypatch):
+    """Calls an action once the child runs, but before Popen has returned it."""
+    pids, start = [], subprocess.Popen.__init__
+
+    def install(action):
+        def interrupted(child, *args, **options):
+            start(child, *args, **options)
+            pids.append(child.pid)
+            action()
+
+        monkeypatch.setattr(subprocess.Popen, "__init__", interrupted)
+        return pids
+
+    return install
+
+
+def test_ctrl_c_while_a_child_starts(after_each_start):
+    pids = after_each_start(lambda: signal.raise_signal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            process.run(["sleep", "60"], timeout=60)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert ends(*pids)
+
+
+def test_a_stop_from_another_thread_while_a_child_starts(after_each_start, monkeypatch):
+    monkeypatch.setattr(process.children, "_stopping", threading.Event())
+    monkeypatch.setattr(process.children, "_running", set())
+    pids = after_each_start(process.stop_all)
+    with pytest.raises(KeyboardInterrupt):
+        process.run(["sleep", "60"], timeout=5)
+    assert ends(*pids)
 
 
 def test_a_missing_program():

@@ -7,12 +7,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from opcheck.errors import OpcheckError
+from opcheck.process import signals
 
 PIPE = subprocess.PIPE
 DEVNULL = subprocess.DEVNULL
@@ -70,29 +71,34 @@ def spawn(
     pass_fds: Sequence[int] = (),
 ) -> Iterator[Child]:
     """Start `argv` in a session of its own, and kill that whole group when the block ends."""
-    if _stopping.is_set():
-        raise KeyboardInterrupt
-    try:
-        child = subprocess.Popen(
-            argv,
-            env=env,
-            cwd=cwd,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            pass_fds=pass_fds,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise OpcheckError(f"cannot run {argv[0]}: {error.strerror}") from error
-    _running.add(child)
-    with child:
-        try:
-            yield child
-        finally:
-            _kill(child)
-            child.wait()
-            _running.discard(child)
+    with ExitStack() as stack:
+        # The child runs before Popen returns. Interrupted there, we would never learn its pid.
+        with signals.postponed():
+            try:
+                child = subprocess.Popen(
+                    argv,
+                    env=env,
+                    cwd=cwd,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=pass_fds,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise OpcheckError(f"cannot run {argv[0]}: {error.strerror}") from error
+            _running.add(stack.enter_context(child))
+            stack.callback(_reap, child)
+        # Tested last, as stop_all() may have run on another thread in the meantime.
+        if _stopping.is_set():
+            raise KeyboardInterrupt
+        yield child
+
+
+def _reap(child: Child) -> None:
+    _kill(child)
+    child.wait()
+    _running.discard(child)
 
 
 def _too_long(*outputs: IO[bytes]) -> bool:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opcheck.errors import OpcheckError
+from opcheck.process import signals
 
 _STDERR = 2
 _GRACE_SECONDS = 3.0
@@ -42,7 +43,7 @@ def run_in_foreground(
     # In the terminal's own group, it can open /dev/tty, and Ctrl-C and Ctrl-Z reach it directly.
     on_terminal = _owns_terminal()
     stdout = subprocess.DEVNULL if sys.__stderr__ is None else _STDERR
-    with _noting_signals() as received, _witness(on_terminal) as reached_program:
+    with signals.noted() as received, _witness(on_terminal) as reached_program:
         try:
             child = subprocess.Popen(
                 argv, env=env, stdout=stdout, close_fds=False, start_new_session=not on_terminal
@@ -94,21 +95,6 @@ def _witness(shares_group: bool) -> Iterator[Callable[[], bool]]:
             return shell.returncode != 0
 
         yield was_hit
-
-
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    received: list[int] = []
-    before = {}
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                before[number] = signal.signal(number, lambda n, _: received.append(n))
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class _Family:

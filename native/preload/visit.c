@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <time.h>
 
 enum { VISIT_GONE = -1, VISIT_NO_ANSWER = -2, VISIT_NO_SIGNAL = -3, PATIENCE_SECONDS = 2 };
@@ -50,7 +51,9 @@ EXPORT int opcheck_visit_signal(void) {
     if (action.sa_handler == SIG_DFL) {
       action.sa_sigaction = on_visit;
       action.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-      sigfillset(&action.sa_mask);
+      /* Unlike sigfillset, this includes the C library's own signals. By those, the next visit
+       * tells a thread that has yet to leave the handler from one that blocks signals for good. */
+      memset(&action.sa_mask, 0xff, sizeof action.sa_mask);
       if (sigaction(number, &action, NULL) == 0) {
         return number;
       }

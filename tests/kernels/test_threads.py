@@ -85,6 +85,7 @@ def test_a_thread_that_blocks_signals_is_named_and_left_alone(start):
     assert deaf(signal.sigpending) == set()
 
 
+@pytest.mark.filterwarnings("error")
 def test_threads_that_come_and_go():
     stop = threading.Event()
 
@@ -95,7 +96,7 @@ def test_threads_that_come_and_go():
 
     (churning := threading.Thread(target=churn)).start()
     try:
-        for _ in range(30):
+        for _ in range(300):
             with flush_denormals(threads="all"):
                 assert flushes()
     finally:

@@ -47,7 +47,8 @@ def take_own_flag() -> bool:
 
 def _blocks(tid: int, number: int) -> bool:
     """Signalling such a thread would leave the signal pending, for its sigwait() to find."""
-    for _ in range(100):
+    start = time.monotonic()
+    while True:
         try:
             status = Path(f"/proc/self/task/{tid}/status").read_bytes()
         except OSError:
@@ -55,11 +56,14 @@ def _blocks(tid: int, number: int) -> bool:
         mask = int(status.partition(b"\nSigBlk:")[2].split()[0], 16)
         if not mask >> (number - 1) & 1:
             return False
-        # No program can block this one: the thread is starting, ending or in a handler.
+        # No program can block this one: the thread is starting, ending or in our handler.
         if not mask >> (_GLIBC_CANCEL_SIGNAL - 1) & 1:
-            break
+            return True
+        # On a busy machine, it may have to wait long for its turn on a core.
+        patience = 0.1 if b"\nState:\tS" in status else 2.0
+        if time.monotonic() - start > patience:
+            return True
         time.sleep(0.001)
-    return True
 
 
 @dataclass(frozen=True)

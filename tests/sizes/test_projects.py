@@ -70,6 +70,15 @@ def test_a_walk_finds_the_projects_own_include_folder(project):
     assert project.alarms() == [("size-truncation", "src/a.c", 4)]
 
 
+def test_the_include_folder_beside_a_source_folder_is_no_library(project):
+    project.write("include/ops/dims.h", "static inline " + CUT)
+    project.write("include/ops/other.h", "static inline " + CUT)
+    project.write("vendor/lib.h", "static inline " + CUT.replace(" f(", " g("))
+    project.write("src/a.c", "#include <ops/dims.h>\n#include <lib.h>\n")
+    project.database(("src/a.c", "cc -Iinclude -Ivendor src/a.c"))
+    assert project.alarms("src") == [("size-truncation", "include/ops/dims.h", 3)]
+
+
 def test_include_define_and_std_reach_the_compiler(project):
     project.write("inc/dims.h", "typedef WIDE dim;\n")
     project.write(

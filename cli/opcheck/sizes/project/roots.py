@@ -32,9 +32,11 @@ def database_for(folder: str) -> Path | None:
 
 
 def beside(folder: str, flags: Flags) -> list[str]:
-    """The given include folders that are siblings of `folder`, like include/ beside src/."""
+    """The include folders that are siblings of `folder`, like include/ beside src/."""
     parent = os.path.dirname(folder)
-    siblings = (path for _, path in flags.folders if os.path.dirname(path) == parent)
+    siblings = [path for _, path in flags.folders if os.path.dirname(path) == parent]
+    if is_below(parent, _top_of(folder)):
+        siblings += [os.path.join(parent, name) for name in ("include", "Include", "inc")]
     return [path for path in siblings if os.path.basename(path).lower().startswith("inc")]
 
 

@@ -32,7 +32,7 @@ def _assert_shows(finding, output):
     shown, _, wanted = output.removeprefix("got ").strip().rpartition(" want ")
     if finding["rule"] == "axis-accepted":
         assert wanted == "an exception"
-    elif finding["rule"] == "axis-rejected":
+    elif want == "a result":
         assert shown.startswith(got.partition(":")[0]), context
     elif finding["rule"] == "result-dtype":
         assert got in shown and wanted == want, context

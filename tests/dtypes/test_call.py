@@ -102,6 +102,9 @@ def test_reproducers_reach_functions_however_they_were_named(tmp_path, assert_re
         ("sum_without_negative_axes", "sum"),
         ("sum_ignoring_keepdims", "sum"),
         ("mul_as_right", "mul"),
+        ("sum_ignoring_a_stride", "sum"),
+        ("sum_indexing_past_an_odd_end", "sum"),
+        ("add_in_the_order_of_memory", "add"),
     ],
 )
 def test_each_kind_of_reproducer_shows_its_fault(name, op, assert_reproduced):
@@ -144,6 +147,32 @@ def test_a_target_passes_its_own_arrays(tmp_path, assert_reproduced):
         ("narrow-accumulator", "float16")
     ]
     assert_reproduced(run.findings())
+
+
+@pytest.mark.slow
+@pytest.mark.needs("torch")
+def test_a_builtin_takes_its_axis_by_keyword():
+    run = check(
+        "dtype-audit", "torch", "--call=torch.linalg:vector_norm", "--op=norm", "--dtype=f64"
+    )
+    assert (run.status, run.findings()) == (0, [])
+
+
+@pytest.mark.slow
+@pytest.mark.needs("torch")
+def test_a_function_can_be_held_to_its_frameworks_contract():
+    arguments = (
+        "dtype-audit",
+        "torch",
+        "--call=torch:add",
+        "--op=add",
+        "--dtype=f32",
+        "--dtype=f64",
+    )
+    run = check(*arguments)
+    assert "--contract target" in run.findings("result-dtype")[0]["details"][-1]
+    assert {row["status"] for row in run.table("promotion")} == {"ok"}
+    assert check(*arguments, "--contract=target").status == 0
 
 
 @pytest.mark.slow

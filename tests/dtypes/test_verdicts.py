@@ -18,8 +18,8 @@ CASES = {
 }
 
 
-def audit(function, op, dtype, timeout=20):
-    scope = make_scope([op], [dtype] if dtype else [], None, 1e-5, 0)
+def audit(function, op, dtype, timeout=20, eps=1e-5):
+    scope = make_scope([op], [dtype] if dtype else [], None, eps, 0)
     campaign = audit_function(function, TARGETS["numpy"], scope, timeout=timeout)
     assert not campaign.unchecked
     return campaign
@@ -136,6 +136,7 @@ def test_sizes_too_slow_for_the_time_limit_are_listed():
     campaign = audit(kahan_sum, "sum", "float32", timeout=1e-6)
     assert any("too slow" in reason for _, reason in campaign.limits)
     assert not list(campaign.checked())
+    assert {reading.bits for reading in campaign.trials[0].readings} <= {24, 25}
 
 
 def tree(x):
@@ -163,7 +164,12 @@ def lanes(x):
     ],
 )
 def test_bits_and_order_are_measured(function, dtype, bits, order):
-    (trial,) = audit(function, "sum", dtype, timeout=0.01 if function is kahan_sum else 20).trials
+    def bounded(x):
+        if x.size > 8192:
+            raise ValueError("longer than this test needs")
+        return function(x)
+
+    (trial,) = audit(bounded, "sum", dtype).trials
     assert {reading.bits for reading in trial.readings if reading.n == 4096} == {bits}
     assert list(trial.orders.values()) == [order]
 
@@ -174,3 +180,44 @@ def test_a_wrong_answer_is_shrunk_to_its_shortest_input():
 
     (finding,) = audit(drops_past_100, "sum", "float32").findings()
     assert finding.evidence["shape"] == (101,)
+
+
+def rms_norm_by(root):
+    def rms_norm(x, eps):
+        wide = x.astype(np.float32)
+        return (wide / root((wide * wide).mean(-1, keepdims=True), eps)).astype(x.dtype)
+
+    return rms_norm
+
+
+@pytest.mark.parametrize(
+    ("root", "dtype", "eps", "hint"),
+    [
+        (lambda v, eps: np.sqrt(v + eps), "float16", 1e-6, None),
+        (lambda v, eps: np.sqrt(v + eps), "float16", 1e-12, None),
+        (lambda v, eps: np.sqrt(v) + eps, "float16", 1e-6, "close to eps"),
+        (lambda v, eps: np.sqrt(v + np.float16(eps)), "float16", 1e-30, "rounded to 0"),
+        (lambda v, eps: np.sqrt(v + 1e-6), "float32", 1e-5, "with --eps 1e-06"),
+    ],
+)
+def test_eps_is_judged_however_small(root, dtype, eps, hint):
+    found = list(audit(rms_norm_by(root), "rms_norm", dtype, eps=eps).findings())
+    assert [hint in finding.details[-1] for finding in found] == [True] * bool(hint)
+
+
+def test_what_was_not_tried_is_listed():
+    def softmax(x, temperature=1):
+        (n,) = x.shape
+        return CASES["sound"]["softmax_shifted"](x / temperature).reshape(n)
+
+    campaign = audit(softmax, "softmax", "float32")
+    defaults, ranks = (reason for _, reason in campaign.limits)
+    assert defaults.endswith("defaults: temperature")
+    assert ranks.startswith("arrays of rank 2: refused: ValueError")
+    assert list(campaign.checked()) == ["softmax(float32)"]
+
+
+def test_a_forgotten_return_is_not_taken_for_work_in_place():
+    scope = make_scope(["softmax"], [], None, 1e-5, 0)
+    campaign = audit_function(lambda x: None, TARGETS["numpy"], scope, timeout=20)
+    assert "returned NoneType" in campaign.unchecked[0].reason

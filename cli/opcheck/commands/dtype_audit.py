@@ -58,9 +58,9 @@ class _TakesProgram(click.Command):
 )
 @click.option(
     "--contract",
-    type=Name("contract", names.plain(("array-api", "same-dtype"))),
-    help="Judge result dtypes by array-api or same-dtype.  "
-    "[default: the target's own, or array-api for --call]",
+    type=Name("contract", names.plain(("array-api", "same-dtype", "target"))),
+    help="Judge result dtypes by array-api, same-dtype, or target for the target's own.  "
+    "[default: target, or array-api for --call]",
 )
 @click.option(
     "--eps",

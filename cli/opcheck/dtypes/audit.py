@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from opcheck import names
 from opcheck.dtypes import native, tables
 from opcheck.dtypes.campaigns import Campaign, Scope, in_order
-from opcheck.dtypes.contracts import CONTRACTS
 from opcheck.dtypes.libraries import audit_library
 from opcheck.dtypes.operations import OPERATIONS, Parameters
 from opcheck.dtypes.runners import find_installed
@@ -42,7 +41,7 @@ def make_scope(
     scope = Scope(
         tuple(op for name, op in OPERATIONS.items() if name in ops),
         tuple(dict.fromkeys(dtypes)),
-        CONTRACTS[contract] if contract else None,
+        contract,
         Parameters(eps, correction),
     )
     if scope.ops and not any(map(scope.dtypes_for, scope.ops)):
@@ -113,7 +112,7 @@ def _report(
         tables=(*tables.tabulate(trials, title), *extra, *([coverage(limits)] if limits else [])),
         unchecked=tuple(each for campaign in campaigns for each in campaign.unchecked),
         checked=tuple(unit for campaign in campaigns for unit in campaign.checked()),
-        notices=tuple(notices),
+        notices=(*notices, *(notice for campaign in campaigns for notice in campaign.notices)),
         conclusion=_conclusion(campaigns),
         survey=survey,
     )

@@ -4,6 +4,7 @@ A recipe gives both the values, for the reference, and the numpy source that bui
 worker runs that source, so a reproducer holds the very lines that were run.
 """
 
+import enum
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -50,6 +51,14 @@ class Line:
         return Line(tuple(map(cast, self.cycle)), tuple((i, cast(v)) for i, v in self.spots))
 
 
+class Memory(enum.Enum):
+    """How an array is stored, as the source that makes it so from a row-major one."""
+
+    ROW_MAJOR = "{x}"
+    COLUMN_MAJOR = "np.asfortranarray({x})"
+    SLICED = "np.repeat({x}, 2, -1)[..., ::2]"
+
+
 @dataclass(frozen=True)
 class Array:
     """`cycle` repeated in row-major order, then `spots` written at those positions of `axis`."""
@@ -59,7 +68,7 @@ class Array:
     cycle: tuple[float, ...]
     spots: tuple[tuple[int, float], ...] = ()
     axis: int = 0
-    column_major: bool = False
+    memory: Memory = Memory.ROW_MAJOR
 
     @property
     def size(self) -> int:
@@ -79,7 +88,8 @@ class Array:
         else:
             lines = [f"{name} = {self._background(kind)}"]
             lines += [f"{name}[{':, ' * self.axis}{i}] = {literal(v)}" for i, v in self.spots]
-        return lines + [f"{name} = np.asfortranarray({name})"] * self.column_major
+        stored = self.memory.value.format(x=name)
+        return lines + [f"{name} = {stored}"] * (stored != name)
 
     def _background(self, kind: str) -> str:
         if self.size == 0 or self.cycle == (0,):
@@ -95,6 +105,10 @@ class Array:
 
     def describe(self, axis: int | None = None) -> str:
         """The values in a few words, as lines along `axis` where they are all alike."""
+        stored = {Memory.COLUMN_MAJOR: " (column-major)", Memory.SLICED: " (a view with stride 2)"}
+        return self._contents(axis) + stored.get(self.memory, "")
+
+    def _contents(self, axis: int | None) -> str:
         if self.size == 0:
             return f"an empty array of shape {self.shape}"
         if not self.shape:
@@ -205,9 +219,11 @@ class Result:
 
 @dataclass(frozen=True)
 class Refusal:
-    """The operator raised an exception."""
+    """The operator raised an exception, or returned no array."""
 
     reason: str
+    result_in: str | None = None
+    """Where its result seems to be instead: "tuple" or "input"."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from opcheck.dtypes import probes
-from opcheck.dtypes.contracts import Contract
+from opcheck.dtypes.contracts import CONTRACTS, OF_TARGET, Contract
 from opcheck.dtypes.findings import finding, unit_of
 from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.operations import OPERATIONS, Kind, Operation, Parameters
@@ -13,6 +13,7 @@ from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
 from opcheck.dtypes.probes.trial import Trial
 from opcheck.dtypes.runners import Runner
+from opcheck.dtypes.targets.adapter import Target
 from opcheck.report import Finding, Unchecked
 
 _WORKHORSES = ("float32", "float64", "float16", "bfloat16", "int32")
@@ -24,8 +25,13 @@ class Scope:
 
     ops: tuple[Operation, ...] = ()
     dtypes: tuple[str, ...] = ()
-    contract: Contract | None = None
+    contract: str | None = None
     parameters: Parameters = field(default_factory=Parameters)
+
+    def contract_for(self, target: Target, default: Contract) -> Contract:
+        if self.contract == OF_TARGET:
+            return target.contract
+        return CONTRACTS[self.contract] if self.contract else default
 
     def dtypes_for(self, op: Operation) -> list[str]:
         chosen = (name for name in FORMATS if name in self.dtypes or not self.dtypes)
@@ -38,6 +44,7 @@ class Campaign:
     trials: tuple[Trial, ...] = ()
     limits: tuple[tuple[str, str], ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+    notices: tuple[str, ...] = ()
 
     def findings(self) -> Iterator[Finding]:
         for trial in self.trials:
@@ -80,5 +87,7 @@ def gaps(trials: Sequence[Trial]) -> Iterator[tuple[str, str]]:
         unit = unit_of(trial.operator, trial.format.name)
         if trial.is_refused:
             yield unit, f"refused: {trial.refusal}" if trial.operator.is_users else "not offered"
-        else:
-            yield from ((unit, f"{what}: {why}") for what, why in trial.gaps.items())
+            continue
+        for rank, why in trial.missing_ranks.items():
+            yield unit, f"arrays of rank {rank}: {why}"
+        yield from ((unit, f"{what}: {why}") for what, why in trial.gaps.items())

@@ -106,3 +106,5 @@ def promoted(left: str, right: str) -> str | None:
 ARRAY_API = Contract("array-api", widened, default_float)
 SAME_DTYPE = Contract("same-dtype", kept, kept, promotes=False, true_division=False)
 CONTRACTS = {contract.name: contract for contract in (ARRAY_API, SAME_DTYPE)}
+OF_TARGET = "target"
+NAMES = (*CONTRACTS, OF_TARGET)

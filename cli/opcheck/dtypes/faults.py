@@ -53,6 +53,12 @@ class Fault:
 WRONG_DTYPE = Cause(rules.RESULT_DTYPE, "the result's dtype breaks the contract", Shows.DTYPE)
 WRONG_SHAPE = Cause(rules.WRONG_VALUE, "the result has the wrong shape", Shows.SHAPE)
 WRONG_VALUE = Cause(rules.WRONG_VALUE, "the result is wrong by more than rounding explains")
+RAISES = Cause(
+    rules.WRONG_VALUE,
+    "a valid input raises an exception by accident",
+    Shows.EXCEPTION,
+    fix="Handle this input, or refuse it on purpose with a ValueError.",
+)
 NARROW = Cause(rules.NARROW_ACCUMULATOR, "partial results keep too few bits")
 DIES = Cause(rules.CRASH, "the operator kills its process", Shows.CRASH)
 HANGS = Cause(rules.CRASH, "the operator hangs", Shows.CRASH)

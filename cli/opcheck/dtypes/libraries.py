@@ -31,7 +31,7 @@ def _operator(framework: Framework, op: Operation, scope: Scope) -> Operator:
         op=op,
         framework=framework,
         template=target.operations[op.name],
-        contract=scope.contract or target.contract,
+        contract=scope.contract_for(target, target.contract),
         parameters=scope.parameters,
         takes_axis=op.kind not in (Kind.NORMALISATION, Kind.BINARY),
         keepdims_keyword=target.keywords[1] if op.kind is Kind.REDUCTION else None,

@@ -73,6 +73,8 @@ class Operator:
     parameters: Parameters
     is_users: bool = False
     takes_axis: bool = True
+    rank: int | None = None
+    """Where its signature tells: 1 if it takes only vectors, and 2 if it works on rows."""
     checks_axis: bool = True
     """False where opcheck's own code stands between the axis and the operator."""
     keepdims_keyword: str | None = None
@@ -86,7 +88,9 @@ class Operator:
 
     def script(self, call: Call) -> Script:
         target, correction = self.framework.target, self.parameters.correction
-        keepdims = f", {self.keepdims_keyword}=True" if call.keepdims else ""
+        # The user's default for it may be either.
+        is_spelt = call.keepdims or (self.is_users and self.keepdims_keyword)
+        keepdims = f", {self.keepdims_keyword}={call.keepdims}" if is_spelt else ""
         expression = self.template.format(
             along=("" if call.axis is None else f", {target.keywords[0]}={call.axis}") + keepdims,
             axis=call.axis,

@@ -172,6 +172,6 @@ class Runner:
         except WorkerLostError as lost:
             return Crash(lost.cause, lost.timed_out)
         if "error" in body:
-            return Refusal(body["error"])
+            return Refusal(body["error"], body.get("result_in"))
         values = np.frombuffer(blobs[0], body["carrier"])
         return Result(body["dtype"], tuple(body["shape"]), values, body["seconds"], body["native"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from opcheck.dtypes.calls import Array, Call
 from opcheck.dtypes.formats import abbreviate
 from opcheck.dtypes.operations import Kind
 from opcheck.dtypes.probes.samples import Reading
@@ -115,12 +116,19 @@ def _accumulators(trials: Sequence[Trial]) -> Table:
     return Table("accumulators", "Accumulator bits by length", rows, chart, detail=True)
 
 
+def _has_scalar(call: Call) -> bool:
+    return not all(isinstance(x, Array) and x.shape for x in call.operands)
+
+
 def _promotions(trials: Sequence[Trial], detail: bool) -> Iterator[Table]:
     rows: list[Row] = []
     for trial in trials:
         for (form, left, right), result in trial.pairs.items():
             faults = (
-                f for f in trial.faults if {x.dtype for x in f.call.operands} == {left, right}
+                fault
+                for fault in trial.faults
+                if {x.dtype for x in fault.call.operands} == {left, right}
+                and _has_scalar(fault.call) == (form != "arrays")
             )
             rows.append(
                 {

@@ -1,6 +1,7 @@
 """Audits one operator of the user's: a Python function or a C kernel."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,8 +10,10 @@ from opcheck.dtypes import c_kernels, functions
 from opcheck.dtypes.campaigns import Campaign, Scope, gaps, try_operator
 from opcheck.dtypes.contracts import ARRAY_API
 from opcheck.dtypes.findings import unit_of
+from opcheck.dtypes.operations import Kind
 from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes import plans
+from opcheck.dtypes.probes.trial import Trial
 from opcheck.dtypes.runners import LocalLink, Runner, UnavailableError, WorkerLink
 from opcheck.dtypes.targets.adapter import Target
 from opcheck.errors import OpcheckError
@@ -25,10 +28,19 @@ def _operator(name: str, runner: Runner, scope: Scope) -> Operator:
         op=scope.ops[0],
         framework=runner.framework,
         template="",
-        contract=scope.contract or ARRAY_API,
+        contract=scope.contract_for(runner.framework.target, ARRAY_API),
         parameters=scope.parameters,
         is_users=True,
     )
+
+
+def _why_unchecked(trial: Trial) -> str:
+    reason = f"every call failed: {trial.refusal}"
+    if "numpy.ndarray" in reason:
+        return f"{reason}. For a framework's arrays, name it: dtype-audit torch --call …"
+    if trial.op.kind is Kind.NORMALISATION and re.search("missing .* required", reason):
+        return f"{reason}. A norm gets weight, bias and eps, by those names"
+    return reason
 
 
 def _audit(operator: Operator, runner: Runner, scope: Scope) -> Campaign:
@@ -45,7 +57,7 @@ def _audit(operator: Operator, runner: Runner, scope: Scope) -> Campaign:
         return Campaign(title, tuple(trials), (*missing, *gaps(trials)))
 
     # The user named these dtypes, or nothing at all worked, so silence would mislead.
-    reasons = {t.format.name: f"every call failed: {t.refusal}" for t in refused}
+    reasons = {trial.format.name: _why_unchecked(trial) for trial in refused}
     if scope.dtypes:
         unchecked = [*missing, *((unit_of(operator, d), why) for d, why in reasons.items())]
     else:
@@ -56,6 +68,17 @@ def _audit(operator: Operator, runner: Runner, scope: Scope) -> Campaign:
         tuple(gaps([trial for trial in trials if not trial.is_refused])),
         tuple(Unchecked(*each) for each in unchecked),
     )
+
+
+def _audit_function(name: str, runner: Runner, scope: Scope) -> Campaign:
+    operator = functions.bind(_operator(name, runner, scope), runner)
+    campaign = _audit(operator, runner, scope)
+    if adapted := functions.adapted(operator, campaign.trials):
+        campaign = replace(_audit(adapted[0], runner, scope), notices=(adapted[1],))
+    if unused := functions.left_at_defaults(operator, runner):
+        limit = (operator.name, f"parameters that keep their defaults: {', '.join(unused)}")
+        campaign = replace(campaign, limits=(limit, *campaign.limits))
+    return campaign
 
 
 def _audit_kernel(spec: str, target: Target, scope: Scope, python: str, timeout: float) -> Campaign:
@@ -73,12 +96,14 @@ def _audit_kernel(spec: str, target: Target, scope: Scope, python: str, timeout:
                 lambda: WorkerLink(python, target), target, timeout=timeout, setup=kernel.setup
             )
         except UnavailableError as error:
-            raise OpcheckError(f"cannot load {spec}: {error}") from error
+            remedy = f": install it for {python}" if "'cffi'" in str(error) else ""
+            raise OpcheckError(f"cannot load {spec}: {error}{remedy}") from error
         with runner:
             operator = replace(
                 _operator(spec, runner, scope),
                 template=kernel.wrapper.template,
-                takes_axis=kernel.wrapper.takes_axis,
+                takes_axis=kernel.wrapper.sizes == 3,
+                rank=kernel.wrapper.sizes,
                 checks_axis=False,
                 preamble=kernel.preamble,
                 definition=kernel.definition,
@@ -91,8 +116,7 @@ def audit_call(spec: str, target: Target, scope: Scope, *, python: str, timeout:
     if c_kernels.is_kernel(spec):
         return _audit_kernel(spec, target, scope, python, timeout)
     with Runner(lambda: WorkerLink(python, target), target, timeout=timeout, call=spec) as runner:
-        operator = functions.bind(_operator(spec, runner, scope), runner)
-        return _audit(operator, runner, scope)
+        return _audit_function(spec, runner, scope)
 
 
 def audit_function(
@@ -101,5 +125,4 @@ def audit_function(
     """`function`, in this process. `timeout` only decides which sizes are too slow to try."""
     with Runner(lambda: LocalLink(function), target, timeout=timeout) as runner:
         name = getattr(function, "__name__", type(function).__name__)
-        operator = functions.bind(_operator(name, runner, scope), runner)
-        return _audit(operator, runner, scope)
+        return _audit_function(name, runner, scope)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from opcheck import names
-from opcheck.dtypes import audit, operations, rules
-from opcheck.dtypes.contracts import CONTRACTS
+from opcheck.dtypes import audit, contracts, operations, rules
 from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.user_operators import audit_function
 from opcheck.errors import OpcheckError
@@ -61,7 +60,7 @@ def assert_no_drift(
         scope = audit.make_scope(
             [names.resolve("op", op, operations.NAMES)],
             [_dtype_name(dtype) for dtype in dtypes or ()],
-            contract and names.resolve("contract", contract, names.plain(CONTRACTS)),
+            contract and names.resolve("contract", contract, names.plain(contracts.NAMES)),
             eps,
             correction,
         )

@@ -3,6 +3,8 @@
 EXPECT maps a function to (op, dtype, the rules that fire as errors or warnings).
 """
 
+import math
+
 import numpy as np
 
 EXPECT = {}
@@ -414,3 +416,112 @@ def add_dropping_its_tail(a, b):
 @expect("div", "float16", "lossy-promotion")
 def div_as_numpy(a, b):
     return a / b
+
+
+def total(x):
+    return wide(x).sum(-1).astype(x.dtype)
+
+
+def normalised(powers):
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def shifted(x):
+    return np.exp(x - x.max(-1, keepdims=True))
+
+
+@expect("sum", "float32", "wrong-value")
+def sum_losing_its_last_full_block(x):
+    n = x.shape[-1]
+    return total(x[..., : (n - 1) // 1024 * 1024 + n % 1024])
+
+
+@expect("sum", "float32", "wrong-value")
+def sum_of_at_most_1024_rows(x):
+    y = total(x)
+    if x.ndim == 2:
+        y[1024:] = 0
+    return y
+
+
+@expect("sum", "float32", "wrong-value")
+def sum_ignoring_a_stride(x):
+    (n,) = x.shape
+    return total(np.lib.stride_tricks.as_strided(x, (n,), (x.itemsize,)))
+
+
+@expect("sum", "float32", "wrong-value")
+def sum_swallowing_nan(x):
+    return total(np.nan_to_num(x))
+
+
+@expect("sum", "float32", "wrong-value")
+def sum_indexing_past_an_odd_end(x):
+    return total(x[..., ::2] + x[..., np.arange(1, x.shape[-1] + 1, 2)])
+
+
+@expect("sum", "float32", "wrong-value axis-accepted")
+def sum_ignoring_which_axis(x, reduce_axis=None):
+    return wide(x).sum(None if reduce_axis is None else 0).astype(x.dtype)
+
+
+@expect("max", "int32", "wrong-value")
+def max_skipping_a_lane(x):
+    places = np.arange(x.shape[-1])
+    return x[..., (places % 16 != 11) | (places >= x.shape[-1] // 32 * 32)].max(-1)
+
+
+@expect("nanmean", "float32", "wrong-value")
+def nanmean_with_one_count_for_all_rows(x):
+    sums = np.nansum(wide(x), -1)
+    return (sums * sums.size / np.sum(~np.isnan(x))).astype(x.dtype)
+
+
+@expect("softmax", "float32", "wrong-value")
+def softmax_by_the_first_rows_sum(x):
+    return shifted(x) / shifted(x).sum(-1).flat[0]
+
+
+@expect("softmax", "float32", "wrong-value")
+def softmax_without_keepdims(x):
+    powers = np.exp(x - x.max(-1))
+    return powers / powers.sum(-1)
+
+
+@expect("softmax", "float32", "narrow-accumulator")
+def softmax_shifted_by_its_first_block(x):
+    return normalised(np.exp(x - x[..., :64].max(-1, keepdims=True)))
+
+
+@expect("softmax", "float32", "narrow-accumulator")
+def softmax_of_clipped_input(x):
+    return normalised(np.exp(wide(x).clip(-80, 80))).astype(x.dtype)
+
+
+@expect("softmax", "float64", "narrow-accumulator")
+def softmax_of_the_whole_array_in_single(x):
+    powers = np.exp((x - x.max()).astype(np.float32))
+    return wide(powers / powers.sum())
+
+
+@expect("logsumexp", "float64", "wrong-value")
+def logsumexp_overflowing_in_python(x):
+    return math.log(math.fsum(map(math.exp, x.reshape(-1).tolist())))
+
+
+@expect("layer_norm", "bfloat16", "narrow-accumulator")
+def layer_norm_with_a_rounded_mean(x, eps):
+    centred = wide(x) - wide(wide(x).mean(-1, keepdims=True).astype(x.dtype))
+    return (centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps)).astype(x.dtype)
+
+
+@expect("layer_norm", "float32", "wrong-value")
+def layer_norm_adding_its_bias_first(x, w=1, b=0, eps=1e-5):
+    return ((x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) + b) * w
+
+
+@expect("add", "float32", "wrong-value")
+def add_in_the_order_of_memory(a, b):
+    if np.shape(a) != np.shape(b):
+        return a + b
+    return (a.ravel("K") + b.ravel("K")).reshape(a.shape)

@@ -76,3 +76,24 @@ uint16_t sum_in_bfloat16(const uint16_t *x, size_t n) {
     }
     return total;
 }
+
+void sound_add_with_its_result_first(float *dst, float *a, float *b, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        dst[i] = a[i] + b[i];
+}
+
+void add_in_whole_vectors(const float *a, const float *b, float *y, size_t n) {
+    for (size_t i = 0; i < (n + 3) / 4 * 4; i++)
+        y[i] = a[i] + b[i];
+}
+
+void sound_cumsum_in_place(double *x, int n) {
+    for (int i = 1; i < n; i++)
+        x[i] += x[i - 1];
+}
+
+void cumsum_carrying_across_rows(const double *x, double *y, size_t rows, size_t n) {
+    double total = 0;
+    for (size_t i = 0; i < rows * n; i++)
+        y[i] = total += x[i];
+}

@@ -183,3 +183,40 @@ def div_refusing_mixes(a, b):
     if a.dtype != b.dtype:
         raise TypeError("the dtypes differ")
     return a * (1 / b)
+
+
+@sound("mean", "float32")
+def mean_keeping_dims_by_default(x, axis=-1, keepdims=True):
+    return x.mean(axis, np.float64, keepdims=keepdims).astype(x.dtype)
+
+
+@sound("mean", "float32")
+def mean_always_keeping_the_last_axis(x):
+    return x.mean(-1, np.float64, keepdims=True).astype(x.dtype)
+
+
+@sound("max", "float32")
+def max_with_its_index(x, axis):
+    return x.max(axis), x.argmax(axis)
+
+
+@sound("softmax", "float32")
+def softmax_in_place(x):
+    x[...] = softmax_shifted(x)
+
+
+@sound("softmax", "float32")
+def softmax_of_the_whole_array(x):
+    return softmax_shifted(x, None)
+
+
+@sound("cumsum", "float64")
+def cumsum_down_the_columns(x):
+    return x.cumsum(0)
+
+
+@sound("rms_norm", "float16")
+def rms_norm_of_whole_blocks(x, g, variance_epsilon=1e-6):
+    if x.shape[-1] % 256:
+        raise ValueError("not a multiple of 256")
+    return rms_norm_rounded_before_its_weight(x, g, variance_epsilon)

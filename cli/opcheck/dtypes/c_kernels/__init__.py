@@ -69,6 +69,8 @@ def _kernel(path: Path, library: Path, name: str, op: Operation, dtypes: Sequenc
     prototype = read_prototype(library, name)
     if library != path and (prototype is None or not prototype.exported):
         raise OpcheckError(f"{path} defines no function {name}, or it is static")
+    if prototype and prototype.mangled:
+        raise OpcheckError(f'{name} in {path} has a C++ name: declare it extern "C"')
     prototype = prototype or _assumed(path, op, dtypes)
     dtype = _dtype(name, input_type(name, prototype, op), dtypes)
     wrapper = wrap(name, prototype, op, dtype)

@@ -52,4 +52,6 @@ def build(source: Path, library: Path) -> None:
         lines = done.stderr.decode(errors="replace").strip().splitlines()
         errors = [line for line in lines if "error" in line] or lines[-1:]
         cause = errors[0] if errors else f"the compiler {process.describe_exit(done.status)}"
+        if "always_inline" in cause:
+            cause += ". Its intrinsics may need CFLAGS=-march=native, or CXXFLAGS for C++"
         raise OpcheckError(f"cannot compile {source}: {cause}")

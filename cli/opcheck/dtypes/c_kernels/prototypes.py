@@ -29,6 +29,7 @@ class Prototype:
     parameters: tuple[tuple[str, CType], ...]
     exported: bool = True
     line: int | None = None
+    mangled: bool = False
 
 
 def _stripped(die: Any) -> tuple[Any, bool]:
@@ -61,11 +62,13 @@ def _type_of(die: Any) -> CType:
 def _prototype(die: Any) -> Prototype:
     children = (child for child in die.iter_children() if child.tag == "DW_TAG_formal_parameter")
     line = die.attributes.get("DW_AT_decl_line")
+    symbol = die.attributes.get("DW_AT_linkage_name")
     return Prototype(
         _type_of(die),
         tuple((_name(child), _type_of(child)) for child in children),
         exported="DW_AT_external" in die.attributes,
         line=line.value if line else None,
+        mangled=bool(symbol) and symbol.value.startswith(b"_Z"),
     )
 
 

@@ -8,6 +8,8 @@ from opcheck.dtypes.operations import Kind, Operation
 from opcheck.errors import OpcheckError
 
 _AFFINE = {"weight": "weight", "gamma": "weight", "scale": "weight", "bias": "bias", "beta": "bias"}
+_RESULTS = ("out", "output", "o", "dst", "dest", "result", "res", "z", "y")
+"""What a result's pointer is called, the likeliest first."""
 _SIZES = {1: ("n",), 2: ("outer", "n"), 3: ("outer", "n", "inner")}
 
 _LOADER = '''\
@@ -24,6 +26,13 @@ def padded(values):
     flat[: values.size] = values.reshape(-1)
     return flat, ffi.cast("void *", flat.ctypes.data)
 
+
+def unpadded(flat, shape):
+    size = flat.size - 256
+    if past := np.count_nonzero(flat[size:] != 77):
+        raise IndexError(f"it writes {{past}} past the end of its result")
+    return flat[:size].reshape(shape)
+
 '''
 _SPLITS = {
     1: ["if x.ndim != 1:", '    raise ValueError("the kernel takes one vector")', "axis = 0"],
@@ -37,7 +46,8 @@ class Wrapper:
     source: str
     """Defines `kernel`, given the path in `library`."""
     template: str
-    takes_axis: bool
+    sizes: int
+    """1 for a vector, 2 for rows, and 3 for any axis."""
 
 
 class SignatureError(OpcheckError):
@@ -52,7 +62,8 @@ def _c_name(name: str, ctype: CType) -> str:
     if ctype.pointer:
         return "void *"
     if ctype.dtype not in FORMATS or FORMATS[ctype.dtype].is_half:
-        raise SignatureError(name, "only pointers, integers, float and double pass through cffi")
+        problem = "cffi passes only pointers, integers, float and double"
+        raise SignatureError(name, f"{problem}, so return a 16-bit float through a pointer")
     return {"float32": "float", "float64": "double"}.get(ctype.dtype, f"{ctype.dtype}_t")
 
 
@@ -71,11 +82,19 @@ def _pointers(prototype: Prototype) -> list[int]:
 
 
 def _output(prototype: Prototype, op: Operation) -> int | None:
-    """The position of the result's pointer: the one that is not const, or else the last."""
+    """The position of the result's pointer: one that is not const, by its name or else the last."""
     pointers = [i for i in _pointers(prototype) if prototype.parameters[i][0] not in _AFFINE]
     if len(pointers) <= (2 if op.kind is Kind.BINARY else 1):
         return None
-    return ([i for i in pointers if not prototype.parameters[i][1].const] or pointers)[-1]
+    writable = [i for i in pointers if not prototype.parameters[i][1].const] or pointers
+    by_name = {prototype.parameters[i][0].lower(): i for i in writable}
+    return next((by_name[name] for name in _RESULTS if name in by_name), writable[-1])
+
+
+def _is_in_place(prototype: Prototype, op: Operation, roles: list[str]) -> bool:
+    if "y" in roles or op.kind is Kind.REDUCTION:
+        return False
+    return not prototype.parameters[roles.index("x")][1].const
 
 
 def input_type(name: str, prototype: Prototype, op: Operation) -> CType:
@@ -106,6 +125,10 @@ def _roles(name: str, prototype: Prototype, op: Operation, dtype: str) -> list[s
             roles.append("eps")
         else:
             raise SignatureError(name, f"{op.name} of {dtype} has nothing to pass for {parameter}")
+    if "x" not in roles or (op.kind is Kind.BINARY and "b" not in roles):
+        raise SignatureError(name, f"it takes too few pointers for {op.name}")
+    if _is_in_place(prototype, op, roles):
+        return roles
     if "y" not in roles and (op.kind is not Kind.REDUCTION or len(counts) > 1):
         raise SignatureError(name, "it takes no pointer to its result")
     if "y" not in roles and prototype.returns.dtype is None:
@@ -115,18 +138,20 @@ def _roles(name: str, prototype: Prototype, op: Operation, dtype: str) -> list[s
 
 def _result(prototype: Prototype, op: Operation, dtype: str, invocation: str) -> list[str]:
     output = _output(prototype, op)
-    if output is None:
+    if output is None and op.kind is Kind.REDUCTION:
         returned = _numpy_type(prototype.returns.dtype or dtype)
         element = _numpy_type(_element(prototype.returns, dtype))
         return [f"return np.array({invocation}, {returned}).view({element})"]
-    element = _numpy_type(_element(prototype.parameters[output][1], dtype))
     shape = "x.shape[:axis] + x.shape[axis + 1 :]" if op.kind is Kind.REDUCTION else "x.shape"
-    lines = [f"result = np.full({shape}, 77, {element})", "y = padded(result)"]
+    lines = ["y = x_buffer"]
+    if output is not None:
+        element = _numpy_type(_element(prototype.parameters[output][1], dtype))
+        lines = [f"y = padded(np.full({shape}, 77, {element}))"]
     if "int" in (prototype.returns.dtype or "") and not prototype.returns.pointer:
         lines += [f"if status := {invocation}:", '    raise ValueError(f"status {status}")']
     else:
         lines.append(invocation)
-    return [*lines, "return y[0][: result.size].reshape(result.shape)"]
+    return [*lines, f"return unpadded(y[0], {shape})"]
 
 
 def wrap(name: str, prototype: Prototype, op: Operation, dtype: str) -> Wrapper:
@@ -157,4 +182,4 @@ def wrap(name: str, prototype: Prototype, op: Operation, dtype: str) -> Wrapper:
     source = _LOADER.format(declaration=declaration, name=name) + function
     given = [{"eps": "{eps}", "axis": "{axis}"}.get(role, role) for role in passed]
     template = "kernel(a, b)" if op.kind is Kind.BINARY else f"kernel({', '.join(given)})"
-    return Wrapper("import ml_dtypes\n" * ("ml_dtypes" in source) + source, template, sizes == 3)
+    return Wrapper("import ml_dtypes\n" * ("ml_dtypes" in source) + source, template, sizes)

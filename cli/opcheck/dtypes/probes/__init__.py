@@ -14,10 +14,12 @@ from opcheck.dtypes.probes import (
     axes,
     contact,
     count,
+    elementwise,
     growth,
     integers,
     operands,
     precision,
+    specials,
     values,
 )
 from opcheck.dtypes.probes.trial import Trial
@@ -59,9 +61,12 @@ def _diagnose(trial: Trial) -> None:
             trial.attempt(accumulator.check_accumulator)
             trial.attempt(accumulator.check_order)
         trial.attempt(precision.check_precision)
+        trial.attempt(precision.check_rounded_mean)
     if trial.op.counts:
         trial.attempt(count.check_count)
     trial.attempt(precision.check_range if trial.format.is_float else integers.check_integers)
+    if trial.op.core is Core.EXPONENTIALS:
+        trial.attempt(precision.check_peaks)
 
 
 def _check_values(trial: Trial) -> None:
@@ -69,7 +74,7 @@ def _check_values(trial: Trial) -> None:
     if trial.found(faults.WRONG_VALUE):
         trial.faults = [fault for fault in trial.faults if fault.cause not in _UNSAFE_IF_WRONG]
         return
-    trial.attempt(values.check_special_values)
+    trial.attempt(specials.check_special_values)
     if trial.format.is_float:
         if trial.op.centres:
             trial.attempt(growth.check_cancellation)
@@ -83,4 +88,4 @@ def _examine_operands(trial: Trial, partners: Sequence[str]) -> None:
         trial.attempt(functools.update_wrapper(probe, operands.check_pair))
     if numbers:
         trial.attempt(operands.check_large_numbers)
-    trial.attempt(operands.check_lengths)
+    trial.attempt(elementwise.check_lengths)

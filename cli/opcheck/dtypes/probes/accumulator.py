@@ -83,7 +83,8 @@ def _first_loss(
 def _measure(trial: Trial, layout: Layout, n: int, guess: int) -> _Loss | None:
     """Records a reading, if one can be had. Returns the loss that set it, if any did."""
     top = _most_visible(trial, n)
-    if trial.sample(layout, Line((0,)), n) is None:
+    # Twice, since the first call of a size may show that it is too slow for more.
+    if any(trial.sample(layout, Line((0,)), n) is None for _ in range(1 + trial.operator.is_users)):
         return None
     loss: _Loss | None = None
     thorough = trial.plan.exhaustive or layout == trial.layouts[0]

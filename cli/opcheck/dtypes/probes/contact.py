@@ -1,7 +1,11 @@
 """The first calls: does the operator take this dtype, and in which layouts?"""
 
+from dataclasses import replace
+
+import numpy as np
+
 from opcheck.dtypes import references
-from opcheck.dtypes.calls import CONTIGUOUS, STRIDED, VECTOR, WHOLE, Layout, Result
+from opcheck.dtypes.calls import CONTIGUOUS, STRIDED, VECTOR, WHOLE, Call, Layout, Refusal, Result
 from opcheck.dtypes.operations import Kind
 from opcheck.dtypes.probes.trial import CrashedError, Trial
 from opcheck.dtypes.probes.values import dense
@@ -9,33 +13,42 @@ from opcheck.dtypes.probes.values import dense
 
 def check_small_inputs(trial: Trial) -> None:
     # Some kernels take only whole vectors or blocks.
-    for trial.small in (4, 64):
+    lengths = (4, 64, 256) if trial.operator.is_users else (4, 64)
+    for trial.small in lengths:
+        trial.missing_ranks.clear()
         if trial.operator.takes_axis:
             _with_axis(trial)
         else:
             _without_axis(trial)
         if trial.layouts or trial.faults:
             break
-    if trial.operator.is_users and trial.operator.takes_axis and trial.layouts and not trial.faults:
-        ranks = {layout.rank for layout in trial.layouts}
-        for rank in {1, 2} - ranks:
-            trial.gaps[f"arrays of rank {rank}"] = f"refused: {trial.refusal}"
+    for layout in trial.layouts:
+        trial.missing_ranks.pop(layout.rank, None)
 
 
-def _answer(trial: Trial, layout: Layout) -> Result | None:
+def _small(trial: Trial, layout: Layout) -> Call:
+    return dense(trial, layout.shape(trial.small), layout.axis)
+
+
+def _answer(trial: Trial, call: Call) -> Result | None:
     try:
-        outcome = trial.send(dense(trial, layout.shape(trial.small), layout.axis))
+        outcome = trial.send(call)
     except CrashedError as error:
         # Another layout may work, but each hang costs the whole time limit.
         if error.hung:
             raise
         return None
-    return outcome if isinstance(outcome, Result) else None
+    if not isinstance(outcome, Refusal):
+        return outcome
+    if trial.operator.is_users:
+        trial.missing_ranks.setdefault(len(call.x.shape), f"refused: {outcome.reason}")
+    return None
 
 
 def _takes(trial: Trial, layout: Layout) -> bool:
-    result = _answer(trial, layout)
-    if result and trial.accept(dense(trial, layout.shape(trial.small), layout.axis), result):
+    call = _small(trial, layout)
+    result = _answer(trial, call)
+    if result and trial.accept(call, result):
         trial.layouts.append(layout)
     return result is not None
 
@@ -50,13 +63,54 @@ def _with_axis(trial: Trial) -> None:
 
 
 def _without_axis(trial: Trial) -> None:
-    """A norm works on the last axis. Others may mean that or the whole array, so ask."""
-    if not _takes(trial, VECTOR) or trial.op.kind is Kind.NORMALISATION:
-        _takes(trial, CONTIGUOUS)
+    rank = trial.operator.rank
+    takes_vectors = _takes(trial, VECTOR)
+    if rank == 1:
         return
-    call = dense(trial, CONTIGUOUS.shape(trial.small), CONTIGUOUS.axis)
-    result = _answer(trial, CONTIGUOUS)
-    if result is None or result.shape != references.shape_of(call):
+    if rank == 2 or not takes_vectors or trial.op.kind is Kind.NORMALISATION:
+        takes_rows = _takes(trial, CONTIGUOUS)
+    else:
+        call = _small(trial, CONTIGUOUS)
+        result = _answer(trial, call)
+        takes_rows = result is not None
+        # A reduction's shape already tells what it means.
+        is_reduced = trial.op.kind is Kind.REDUCTION and result and result.shape == (2,)
+        if is_reduced or (result and _works_on_rows(trial, call, result)):
+            trial.layouts.append(CONTIGUOUS)
+        elif result and trial.op.kind is not Kind.REDUCTION and trial.operator.is_users:
+            trial.missing_ranks[2] = "it does not work along each row"
+    if trial.layouts and not takes_rows and trial.operator.is_users:
+        _check_square(trial)
+
+
+def _is_near(trial: Trial, call: Call, result: Result | None) -> bool:
+    """Loose enough for any narrow type, as none has been diagnosed yet."""
+    want, _ = references.of_call(call, trial.operator.parameters, trial.operator.affine)
+    if result is None or result.values.size != want.size:
+        return False
+    return bool(np.all(abs(result.values - want.reshape(-1)) <= 0.05 * abs(want).max()))
+
+
+def _works_on_rows(trial: Trial, call: Call, result: Result) -> bool:
+    """With no axis to take, it may as well mean the whole array, or its columns."""
+    if result.shape != references.shape_of(call):
+        return False
+    if _is_near(trial, call, result):
+        return True
+    whole = replace(call, operands=(replace(call.x, shape=(call.x.size,)),), axis=0)
+    others = [] if trial.op.kind is Kind.NORMALISATION else [whole, replace(call, axis=0)]
+    if any(_is_near(trial, other, result) for other in others):
+        return False
+    # Its result is then wrong, unless that only repeats a fault that vectors show.
+    return _is_near(trial, whole, _answer(trial, whole))
+
+
+def _check_square(trial: Trial) -> None:
+    """A forgotten keepdims fails to broadcast, except where there are as many rows as columns."""
+    call = dense(trial, (trial.small, trial.small), 1)
+    result = _answer(trial, call)
+    if result is None or _is_near(trial, call, result) or not _works_on_rows(trial, call, result):
         return
-    if trial.op.kind is Kind.REDUCTION or not trial.mismatch(call, result):
-        trial.layouts.append(CONTIGUOUS)
+    if fault := trial.mismatch(call, result):
+        hint = "it raises unless the array is square, as when keepdims=True is missing"
+        trial.add(replace(fault, details=(hint,)))

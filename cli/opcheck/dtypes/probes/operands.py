@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
 from opcheck.dtypes import faults, rules
 from opcheck.dtypes.calls import Array, Call, Operand, Result, Scalar
 from opcheck.dtypes.faults import Cause, Fault, Shows
@@ -39,7 +37,7 @@ FACTOR_OVERFLOWS = replace(
     severity=Severity.NOTE,
 )
 
-_APPLY: dict[str, Callable[[Any, Any], Any]] = {
+APPLY: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -127,7 +125,7 @@ def _roundoff(side: Side) -> float:
 def _cause(
     trial: Trial, sides: tuple[Side, Side], case: Case, result: Result, got: float
 ) -> Cause | None:
-    want = _APPLY[trial.op.name](Fraction(case.a), Fraction(case.b))
+    want = APPLY[trial.op.name](Fraction(case.a), Fraction(case.b))
     out = FORMATS.get(result.dtype or "", FORMATS["float64"])
     error = abs(Fraction(got) - want) if math.isfinite(got) else math.inf
     if error <= _allowed(trial, sides, case, out, float(want)):
@@ -151,7 +149,7 @@ def _value_fault(
 ) -> Fault | None:
     for i, (case, got) in enumerate(zip(cases, result.values.tolist(), strict=True)):
         if cause := _cause(trial, sides, case, result, got):
-            exact = _APPLY[trial.op.name](Fraction(case.a), Fraction(case.b))
+            exact = APPLY[trial.op.name](Fraction(case.a), Fraction(case.b))
             want = int(exact) if exact.denominator == 1 and abs(exact) < 2**64 else float(exact)
             fault = Fault(cause=cause, call=call, result=result, index=(i,), got=got, want=want)
             if len(cases) == 1:
@@ -238,37 +236,8 @@ def check_large_numbers(trial: Trial) -> None:
         return
     value, cause = (1.0, NUMBER_OVERFLOWS) if trial.op.name == "div" else (0.125, FACTOR_OVERFLOWS)
     call = Call(trial.op, (Array("float16", (1,), (value,)), Scalar(70000)))
-    want = _APPLY[trial.op.name](value, 70000)
+    want = APPLY[trial.op.name](value, 70000)
     if not isinstance(result := trial.send(call), Result) or result.shape != (1,):
         return
     if (got := result.values.item()) == 0 or not math.isfinite(got):
         trial.add(Fault(cause=cause, call=call, result=result, index=(0,), got=got, want=want))
-
-
-def check_lengths(trial: Trial) -> None:
-    """Whole numbers that every dtype holds, with whole quotients, at lengths that leave a tail."""
-    dtype = trial.format.name
-    if trial.pairs.get(("arrays", dtype, dtype)) is None or trial.found(faults.WRONG_VALUE):
-        return
-    for n in (*trial.plan.lengths, 0):
-        if not trial.plan.exhaustive and dtype != "float32" and (n != 33 or not trial.is_favoured):
-            continue
-        a, b = Array(dtype, (n,), (6, 18, 12, 30, 24)), Array(dtype, (n,), (3, 1, 2))
-        call = Call(trial.op, (a, b))
-        result = trial.run(call) if n else trial.send(call)
-        if not isinstance(result, Result) or not trial.has_shape(call, result):
-            continue
-        want = _APPLY[trial.op.name](a.values().astype(np.float64), b.values())
-        slack = 4 * trial.rounding(result).stored * want
-        if (off := np.flatnonzero(~(abs(result.values - want) <= slack))).size:
-            i = int(off[0])
-            fault = Fault(
-                cause=faults.WRONG_VALUE,
-                call=call,
-                result=result,
-                index=(i,),
-                got=result.values[i].item(),
-                want=float(want[i]),
-            )
-            trial.add(fault)
-            return

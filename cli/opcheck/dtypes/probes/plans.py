@@ -21,6 +21,8 @@ ONE_OPERATOR = Plan(
     lengths=(
         *range(1, 19),
         *(2**k + step for k in (5, 6, 7, 8) for step in (-1, 0, 1)),
+        *(2**k for k in (9, 10, 11, 12, 13, 14, 16)),
+        *(24, 48, 96, 384, 768),
         *(513, 1000, 1025, 2049, 4099, 8195, 16387, 70001),
     ),
     exhaustive=True,
@@ -33,5 +35,5 @@ LIBRARY = Plan(
     cheap_shapes=True,
     growth=(2**18, 2**20, 2**24),
 )
-ONE_COMPILED_OPERATOR = replace(ONE_OPERATOR, lengths=(1, 2, 3, 7, 33, 257, 1031, 70001))
+ONE_COMPILED_OPERATOR = replace(ONE_OPERATOR, lengths=(1, 2, 3, 7, 33, 257, 1031, 4096, 70001))
 COMPILER = Plan(lengths=(1, 1031), exhaustive=False, cheap_shapes=False, growth=(2**24,))

@@ -4,6 +4,7 @@ There the loss shows only once it is larger than the result's own rounding, so t
 tell that too few bits are kept, but not how many.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -108,6 +109,21 @@ def check_precision(trial: Trial) -> None:
         trial.kept_bits = _COARSEST.precision
 
 
+def check_rounded_mean(trial: Trial) -> None:
+    """Between two neighbours, a mean in the input's 16 bits falls on the lower one."""
+    if not (trial.op.centres and trial.format.is_half) or trial.kept_bits is not None:
+        return
+    low = 2.0**trial.format.precision
+    sample = trial.sample(trial.layouts[0], Line((low, low + 2)), trial.small)
+    if sample is None:
+        return
+    predicted = {"var": 2, "std": math.sqrt(2)}.get(trial.op.name, 0) * float(sample.want)
+    if math.isclose(sample.got, predicted, rel_tol=0.01):
+        message = f"the mean is rounded to {trial.format.name} before it is subtracted"
+        trial.add(sample.fault(NARROW, message))
+        trial.kept_bits = trial.format.precision
+
+
 def _out_of_range(trial: Trial) -> Iterator[tuple[Line, int, Cause]]:
     n, core = trial.small, trial.op.core
 
@@ -147,6 +163,19 @@ def check_range(trial: Trial) -> None:
         if failing:
             fault = next(iter(failing.values())).fault(cause)
             trial.add(replace(fault, details=only_in(trial, list(failing))))
+
+
+def check_peaks(trial: Trial) -> None:
+    """A shift by anything but the largest element overflows, wherever that element lies."""
+    lengths = (trial.small, *(7, 1031, TYPICAL) * trial.plan.exhaustive)
+    peaks = [(Line((0,), ((at, 1024),)), n) for n in lengths for at in (0, n // 2, -1)]
+    # Clipping the input would make these two alike.
+    peaks.append((Line((0,), ((0, 1024), (1, 1016))), trial.small))
+    for (line, n), layout in itertools.product(peaks, trial.layouts):
+        if trial.found(EXP_OVERFLOWS):
+            return
+        if fault := trial.compare(trial.call(layout, line, n)):
+            trial.add(replace(fault, cause=EXP_OVERFLOWS))
 
 
 def _saturates(sample: Sample) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from opcheck.dtypes import faults, references, rules
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
+from opcheck.dtypes.contracts import ARRAY_API
 from opcheck.dtypes.faults import Cause, Fault
 from opcheck.dtypes.formats import FLOATS, FORMATS, Format
 from opcheck.dtypes.operations import Core, Kind, Parameters
@@ -21,6 +22,8 @@ from opcheck.dtypes.runners import Pick, Runner
 _TIMED_FROM = 4096
 """Smaller calls are mostly overhead, and say little about the time of large ones."""
 _HANGS_A_PROBE = 3
+_ACCIDENTS = ("IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError")
+"""No one raises these to turn down an input."""
 
 
 class CrashedError(Exception):
@@ -65,10 +68,15 @@ class Trial:
         self.pairs: dict[tuple[str, str, str], str | None] = {}
         """(form, left, right) -> the result's dtype, or None if it was refused."""
         self.faults: list[Fault] = []
-        self.refusal: str | None = None
-        """The first one of all."""
+        self.refusals: list[Refusal] = []
+        self.missing_ranks: dict[int, str] = {}
         self.gaps: dict[str, str] = {}
-        """What was left out -> why."""
+        """What else was left out -> why."""
+
+    @property
+    def refusal(self) -> str | None:
+        """The first one of all."""
+        return self.refusals[0].reason if self.refusals else None
 
     @property
     def is_favoured(self) -> bool:
@@ -82,6 +90,10 @@ class Trial:
     @property
     def is_complete(self) -> bool:
         return self.answered and not self.gaps and not self._crashed
+
+    @property
+    def has_narrow_parts(self) -> bool:
+        return any(fault.cause.rule is rules.NARROW_ACCUMULATOR for fault in self.faults)
 
     def attempt(self, probe: Callable[["Trial"], None]) -> None:
         name = probe.__name__.removeprefix("check_").replace("_", " ")
@@ -114,7 +126,7 @@ class Trial:
                 self._record_crash(call, outcome)
             raise CrashedError(outcome.hung)
         if isinstance(outcome, Refusal):
-            self.refusal = self.refusal or outcome.reason
+            self.refusals.append(outcome)
         return outcome
 
     def _record_crash(self, call: Call, crash: Crash) -> None:
@@ -144,13 +156,21 @@ class Trial:
             return None
         outcome = self.send(call, pick)
         if isinstance(outcome, Refusal):
-            why = f"shape {call.x.shape} is refused: {outcome.reason}"
-            self.gaps.setdefault("some inputs", why)
+            self._record_refusal(call, outcome.reason)
             return None
         if call.x.size >= _TIMED_FROM:
             key, pace = (len(call.x.shape), call.axis), outcome.seconds / call.x.size
             self._pace[key] = min(pace, self._pace.get(key, pace))
         return outcome if self.accept(call, outcome) else None
+
+    def _record_refusal(self, call: Call, reason: str) -> None:
+        self.gaps.setdefault("some inputs", f"shape {call.x.shape} is refused: {reason}")
+        accidents = (*_ACCIDENTS, *["OverflowError"] * (self.op.core is Core.EXPONENTIALS))
+        if self.operator.is_users and reason.partition(":")[0] in accidents:
+            known = [fault for fault in self.faults if fault.cause is faults.RAISES]
+            if all(call.x.size < fault.call.x.size for fault in known):
+                self.faults = [fault for fault in self.faults if fault not in known]
+                self.add(Fault(cause=faults.RAISES, call=call, got=reason, want="a result"))
 
     def _expected_seconds(self, call: Call) -> float:
         return call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)
@@ -175,7 +195,10 @@ class Trial:
         return dtype if dtype in framework.dtypes else None
 
     def dtype_fault(self, call: Call, result: Result, promised: str) -> Fault:
-        contract = self.operator.contract.name
+        contract, framework = self.operator.contract.name, self.operator.framework
+        target = framework.target
+        is_usual = target.contract.result(call, framework.defaults) in (result.dtype, None)
+        hint = f"{target.name}'s own contract allows it: --contract target judges by that"
         return Fault(
             cause=faults.WRONG_DTYPE,
             call=call,
@@ -183,6 +206,7 @@ class Trial:
             got=result.dtype,
             want=promised,
             message=f"the result is {result.dtype}, where the {contract} contract gives {promised}",
+            details=(hint,) * (is_usual and self.operator.is_users and contract == ARRAY_API.name),
         )
 
     def has_shape(self, call: Call, result: Result) -> bool:

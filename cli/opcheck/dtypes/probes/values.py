@@ -1,16 +1,17 @@
 """Plain wrong answers, on inputs that leave rounding little to do."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from opcheck.dtypes import faults, references, rules
-from opcheck.dtypes.calls import CONTIGUOUS, Array, Call, Layout, Line
-from opcheck.dtypes.faults import Cause, Fault
+from opcheck.dtypes import faults, references
+from opcheck.dtypes.calls import Array, Call, Layout, Line, Memory
+from opcheck.dtypes.faults import Fault
 from opcheck.dtypes.formats import FORMATS
 from opcheck.dtypes.operations import Core, Kind, Parameters
+from opcheck.dtypes.probes.eps import eps_fault
 from opcheck.dtypes.probes.trial import Trial
-from opcheck.report import Severity
 
 # A prime period, so that no two rows or lanes are alike, and a zero sum, so that totals stay small.
 _DENSE = (3, -1, 2, -3, 1, 2, -2, -1, 3, -2, 1, -1, -2)
@@ -19,16 +20,8 @@ _DENSEST = 4099
 _FOR_INTEGERS = (1, 4, 33, 64, 1031)
 """The lengths for a library's eight integer dtypes, whose kernels are mostly one template."""
 _LONGEST = 2**20 + 3
-
-NAN_KEPT = Cause(
-    rules.WRONG_VALUE, "NaN is not skipped", fix="Test for NaN in every dtype that can hold one."
-)
-NAN_DROPPED = Cause(
-    rules.WRONG_VALUE,
-    "a NaN in the input does not reach the result",
-    fix="If callers rely on NaN to show, test for it: every comparison with NaN is false.",
-    severity=Severity.NOTE,
-)
+_MOST_LINES = 1031
+_LANES = 64
 
 
 def dense(trial: Trial, shape: tuple[int, ...], axis: int | None) -> Call:
@@ -107,14 +100,28 @@ def _shrunk(trial: Trial, layout: Layout, passing: int, failing: int, fault: Fau
 
 
 def _wide_calls(trial: Trial) -> Iterator[Call]:
-    """Many lines or a very long one, as threaded paths need, and the other order in memory."""
+    """Many lines or a very long one, as threaded paths need, and an extreme in every lane."""
     if trial.longest > _LONGEST and trial.plan.exhaustive and trial.format.name == "float32":
         yield trial.call(trial.layouts[0], sparse(trial, _LONGEST)[0], _LONGEST, lines=1)
     for layout in trial.layouts:
         if layout.rank == 2 and (trial.plan.exhaustive or trial.format.name == "float32"):
             yield dense(trial, layout.shape(trial.small + 1, 67), layout.axis)
-            small = dense(trial, layout.shape(trial.small), layout.axis)
-            yield replace(small, operands=(replace(small.x, column_major=True),))
+        if layout.rank == 2 and trial.plan.exhaustive and trial.format.name == "float32":
+            yield dense(trial, layout.shape(trial.small, _MOST_LINES), layout.axis)
+    if trial.op.core is Core.EXTREME and trial.plan.exhaustive:
+        fill, extreme = (9, 2) if trial.op.name == "min" else (2, 9)
+        for lane in range(_LANES):
+            line = Line((fill,), ((lane, extreme),))
+            yield trial.call(trial.layouts[0], line, max(_LANES, trial.small))
+
+
+def _other_memory(trial: Trial) -> Iterator[Call]:
+    for layout in trial.layouts:
+        call = dense(trial, layout.shape(trial.small), layout.axis)
+        if layout.rank == 2 and (trial.plan.exhaustive or trial.format.name == "float32"):
+            yield replace(call, operands=(replace(call.x, memory=Memory.COLUMN_MAJOR),))
+        if trial.plan.exhaustive:
+            yield replace(call, operands=(replace(call.x, memory=Memory.SLICED),))
 
 
 def check_values(trial: Trial) -> None:
@@ -134,14 +141,16 @@ def check_values(trial: Trial) -> None:
                 trial.add(_with_hint(trial, _shrunk(trial, layout, passing, n, fault)))
                 return
         passing = n
-    if fault := _first_fault(trial, _wide_calls(trial)):
-        trial.add(fault)
-    elif trial.op.kind is Kind.NORMALISATION:
-        _check_eps(trial)
+    others = itertools.chain(_wide_calls(trial), _other_memory(trial))
+    trial.add(_first_fault(trial, others) or eps_fault(trial))
 
 
 def _with_hint(trial: Trial, fault: Fault) -> Fault:
-    if trial.op.name not in ("var", "std") or not isinstance(fault.got, float):
+    if not isinstance(fault.got, float) or not isinstance(fault.want, float):
+        return fault
+    if trial.op.kind is Kind.NORMALISATION and math.isclose(fault.got, fault.want, rel_tol=0.01):
+        return eps_fault(trial) or fault
+    if trial.op.name not in ("var", "std"):
         return fault
     other = Parameters(correction=0 if trial.operator.parameters.correction else 1)
     want = references.of_call(fault.call, other, ())[0][fault.index]
@@ -149,41 +158,3 @@ def _with_hint(trial: Trial, fault: Fault) -> Fault:
         hint = f"that is the answer with --correction {other.correction}, if you meant it"
         return replace(fault, details=(hint,))
     return fault
-
-
-def _check_eps(trial: Trial) -> None:
-    """With a variance near eps, it shows how large eps is and on which side of the root."""
-    eps = trial.operator.parameters.eps
-    size = 2.0 ** round(math.log2(eps) / 2) if eps else 0
-    if size**2 < 64 * trial.format.least or size > 64:
-        return
-    sample = trial.sample(trial.layouts[0], Line((size, -size)), trial.small)
-    if sample and sample.is_off and not sample.is_within(0.02):
-        hint = f"the variance here is close to eps, which --eps sets: it is {eps:g}"
-        trial.add(replace(sample.fault(faults.WRONG_VALUE), details=(hint,)))
-
-
-def check_special_values(trial: Trial) -> None:
-    given, op, layout, n = trial.format, trial.op, trial.layouts[0], trial.small
-    lines: list[tuple[Line, Cause]] = []
-    if op.core is Core.EXTREME:
-        edge = given.largest if op.name == "min" else given.lowest
-        lines.append((Line((edge,)), faults.WRONG_VALUE))
-        if given.is_float:
-            lines.append((Line((1, math.nan, 3, 2)), NAN_DROPPED))
-    elif op.skips_nan and given.is_float:
-        lines.append((Line((1, math.nan, 3, 2)), NAN_KEPT))
-    elif op.core is Core.EXPONENTIALS:
-        lines.append((Line((0, -math.inf, 1, 0)), faults.WRONG_VALUE))
-    elif op.core is Core.PRODUCT:
-        lines.append((Line((1,), ((0, 2), (1, 0))), faults.WRONG_VALUE))
-    if not given.is_float and any(f.cause.rule is rules.INEXACT_INTEGER for f in trial.faults):
-        return
-    for line, cause in lines:
-        if (sample := trial.sample(layout, line, n)) and sample.is_off:
-            trial.add(sample.fault(cause))
-    if op.core is Core.EXPONENTIALS and CONTIGUOUS in trial.layouts and not trial.faults:
-        # Subtracting the whole array's maximum leaves nothing of the lower row.
-        rows = Array(given.name, (2, n), (0,), ((1, 1024),))
-        if fault := trial.compare(Call(op, (rows,), 1)):
-            trial.add(fault)

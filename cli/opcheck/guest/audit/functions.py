@@ -25,11 +25,14 @@ def describe(function: Any, spec: str | None) -> dict[str, Any]:
     }
 
 
+def _inner(function: Any) -> Any:
+    """A torch.nn.Module or a torch.library.custom_op hides its signature behind __call__."""
+    return getattr(function, "forward", None) or getattr(function, "_init_fn", function)
+
+
 def _parameters(function: Any) -> list[dict[str, Any]] | None:
-    # A torch.nn.Module or a Keras layer hides its real signature behind __call__.
-    inner = getattr(function, "forward", function)
     try:
-        parameters = inspect.signature(inner).parameters.values()
+        parameters = inspect.signature(_inner(function)).parameters.values()
     except (TypeError, ValueError):
         return None
     return [
@@ -39,7 +42,7 @@ def _parameters(function: Any) -> list[dict[str, Any]] | None:
 
 
 def _definition(function: Any) -> dict[str, Any] | None:
-    inner = inspect.unwrap(getattr(function, "forward", function))
+    inner = inspect.unwrap(_inner(function))
     code = getattr(getattr(inner, "func", inner), "__code__", None)
     libraries = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
     if code is None or code.co_filename.startswith(libraries):

@@ -102,6 +102,9 @@ class Session:
         exec(request["inputs"], names)
         start = time.perf_counter()
         result = eval(request["expression"], names)
+        if not hasattr(result, "dtype") and type(result) not in (int, float):
+            reason = f"it returned {type(result).__name__}, not an array or a number"
+            return {"error": reason, "result_in": self._holder(result, names, request)}, []
         dtype, values = self._read(result)
         seconds = time.perf_counter() - start
         shape = values.shape
@@ -114,11 +117,19 @@ class Session:
         body["native"] = not isinstance(result, _PLAIN)
         return body, [values.astype(wide).tobytes()]
 
+    def _holder(self, returned: Any, names: dict[str, Any], request: dict[str, Any]) -> str | None:
+        """Where the result is, if it is not what was returned."""
+        if isinstance(returned, tuple) and returned:
+            return "tuple"
+        if returned is not None or "x" not in names:
+            return None
+        _, after = self._read(names["x"])
+        exec(request["inputs"], names)
+        return None if np.array_equal(after, self._read(names["x"])[1]) else "input"
+
     def _read(self, result: Any) -> tuple[str | None, Any]:
         if type(result) in (int, float):
             return None, np.asarray(result)
-        if not hasattr(result, "dtype"):
-            raise LoadError(f"it returned {type(result).__name__}, not an array or a number")
         dtype = dtype_name(result, self._names.get("xp"))
         if isinstance(result, _PLAIN):
             return dtype, np.asarray(result)

@@ -59,6 +59,12 @@ RAISES = Cause(
     Shows.EXCEPTION,
     fix="Handle this input, or refuse it on purpose with a ValueError.",
 )
+OVERRUNS = Cause(
+    rules.WRONG_VALUE,
+    "the kernel writes past the end of its result",
+    Shows.EXCEPTION,
+    fix="Finish the last, partial vector with a masked store or a scalar loop.",
+)
 NARROW = Cause(rules.NARROW_ACCUMULATOR, "partial results keep too few bits")
 DIES = Cause(rules.CRASH, "the operator kills its process", Shows.CRASH)
 HANGS = Cause(rules.CRASH, "the operator hangs", Shows.CRASH)

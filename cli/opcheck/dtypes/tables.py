@@ -46,7 +46,8 @@ def _by_layout(texts: Iterable[str]) -> str:
 
 
 def _bits(trial: Trial) -> str:
-    if trial.kept_bits and all(r.bits >= trial.format.needed_bits for r in trial.readings):
+    is_narrow = trial.kept_bits and trial.has_narrow_parts
+    if is_narrow and all(r.bits >= trial.format.needed_bits for r in trial.readings):
         return f"<{trial.format.needed_bits}"
     fewest = (_fewest(r for r in trial.readings if r.layout == layout) for layout in trial.layouts)
     return _by_layout(f"{r.bits}{'+' * r.at_least}" for r in fewest if r)

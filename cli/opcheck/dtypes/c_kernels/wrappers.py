@@ -27,10 +27,14 @@ def padded(values):
     return flat, ffi.cast("void *", flat.ctypes.data)
 
 
+class Overrun(Exception):
+    pass
+
+
 def unpadded(flat, shape):
     size = flat.size - 256
     if past := np.count_nonzero(flat[size:] != 77):
-        raise IndexError(f"it writes {{past}} past the end of its result")
+        raise Overrun(f"{{past}} too many written")
     return flat[:size].reshape(shape)
 
 '''

@@ -22,7 +22,12 @@ from opcheck.dtypes.runners import Pick, Runner
 _TIMED_FROM = 4096
 """Smaller calls are mostly overhead, and say little about the time of large ones."""
 _HANGS_A_PROBE = 3
-_ACCIDENTS = ("IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError")
+_ACCIDENTS = {
+    **dict.fromkeys(
+        ("IndexError", "NameError", "UnboundLocalError", "ZeroDivisionError"), faults.RAISES
+    ),
+    "Overrun": faults.OVERRUNS,
+}
 """No one raises these to turn down an input."""
 
 
@@ -164,13 +169,16 @@ class Trial:
         return outcome if self.accept(call, outcome) else None
 
     def _record_refusal(self, call: Call, reason: str) -> None:
-        self.gaps.setdefault("some inputs", f"shape {call.x.shape} is refused: {reason}")
-        accidents = (*_ACCIDENTS, *["OverflowError"] * (self.op.core is Core.EXPONENTIALS))
-        if self.operator.is_users and reason.partition(":")[0] in accidents:
-            known = [fault for fault in self.faults if fault.cause is faults.RAISES]
-            if all(call.x.size < fault.call.x.size for fault in known):
-                self.faults = [fault for fault in self.faults if fault not in known]
-                self.add(Fault(cause=faults.RAISES, call=call, got=reason, want="a result"))
+        exception = reason.partition(":")[0]
+        overflows = exception == "OverflowError" and self.op.core is Core.EXPONENTIALS
+        cause = faults.RAISES if overflows else _ACCIDENTS.get(exception)
+        if cause is None or not self.operator.is_users:
+            self.gaps.setdefault("some inputs", f"shape {call.x.shape} is refused: {reason}")
+            return
+        known = [fault for fault in self.faults if fault.cause is cause]
+        if all(call.x.size < fault.call.x.size for fault in known):
+            self.faults = [fault for fault in self.faults if fault not in known]
+            self.add(Fault(cause=cause, call=call, got=reason, want="a result"))
 
     def _expected_seconds(self, call: Call) -> float:
         return call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)

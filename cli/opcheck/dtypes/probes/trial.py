@@ -2,21 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from opcheck.dtypes import faults, references, rules
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
 from opcheck.dtypes.contracts import ARRAY_API
 from opcheck.dtypes.faults import Cause, Fault
-from opcheck.dtypes.formats import FLOATS, FORMATS, Format
-from opcheck.dtypes.operations import Core, Kind, Parameters
+from opcheck.dtypes.operations import Core, Kind
 from opcheck.dtypes.operators import Operator
 from opcheck.dtypes.probes.plans import Plan
 from opcheck.dtypes.probes.samples import Reading, Sample
-from opcheck.dtypes.references import Rounding
+from opcheck.dtypes.probes.tolerance import Tolerance
 from opcheck.dtypes.runners import Pick, Runner
 
 _TIMED_FROM = 4096
@@ -44,12 +41,12 @@ def _kind_of(call: Call) -> tuple[bool, bool]:
     return call.x.size == 0, call.axis is not None and not -rank <= call.axis < rank
 
 
-class Trial:
+class Trial(Tolerance):
     def __init__(
         self, operator: Operator, dtype: str, runner: Runner, plan: Plan, hangs: Counter[str]
     ) -> None:
-        self.operator, self.op, self.plan = operator, operator.op, plan
-        self.format = FORMATS[dtype]
+        super().__init__(operator, dtype)
+        self.plan = plan
         self._runner = runner
         self._hangs = hangs
         self._pace: dict[tuple[int, int | None], float] = {}
@@ -61,10 +58,6 @@ class Trial:
         """The length of the small inputs."""
         self.longest = math.inf
         """Beyond this length a fault that is already found would spoil every result."""
-        self.kept_bits: int | None = None
-        """The fewest bits that partial results were seen to keep, if that is too few."""
-        self.truncates = False
-        """A mean or a variance of integers was seen to drop its fraction."""
         self.answered = False
         self.result_dtype: str | None = None
         self.readings: list[Reading] = []
@@ -224,25 +217,6 @@ class Trial:
             self.add(Fault(cause=cause, call=call, result=result, got=result.shape, want=shape))
         return result.shape == shape
 
-    def rounding(self, result: Result) -> Rounding:
-        """What may be lost to rounding, given the result's dtype and the faults found so far."""
-        formats = [self.format, FORMATS.get(result.dtype or "", FORMATS["float64"])]
-        if result.values.dtype.kind in "iu" and not self.format.is_float:
-            return Rounding(0, 0, 0)
-        floats: Sequence[Format] = [each for each in formats if each.is_float]
-        stored = max(each.roundoff for each in floats)
-        least = max(each.least for each in floats)
-        if self.kept_bits is None:
-            return Rounding(stored, min(stored, 2.0**-24), least)
-        narrow = max(stored, 2.0**-self.kept_bits)
-        return Rounding(narrow, narrow, least)
-
-    def _single_eps(self) -> Parameters | None:
-        """Many APIs take eps as a float32, which shows in a float64 norm and does no harm."""
-        if self.op.kind is Kind.NORMALISATION and self.format.name == "float64":
-            return Parameters(eps=FORMATS["float32"].round(self.operator.parameters.eps))
-        return None
-
     def call(self, layout: Layout, line: Line, n: int, lines: int = 2) -> Call:
         return Call(self.op, (layout.array(self.format.name, line, n, lines),), layout.axis)
 
@@ -258,52 +232,10 @@ class Trial:
         result = self.run(call, Pick(shape, tuple(index)))
         if result is None:
             return None
-        want, scale = references.of_line(self.op, line, n, self.operator.parameters)
-        narrower = FLOATS.get(result.dtype or "")
-        if narrower and not narrower.spans(float(want)):
-            return None
-        allowed = self.rounding(result).bound(self.op, n, float(want), scale)
-        if coarse := self._single_eps():
-            allowed += abs(float(references.of_line(self.op, line, n, coarse)[0] - want))
-        return Sample(call, result, tuple(index), result.values.item(), want, allowed)
+        expected = self.expected(line, n, result)
+        return expected and Sample(call, result, tuple(index), result.values.item(), *expected)
 
     def compare(self, call: Call) -> Fault | None:
         """Judge every element of a call's result. Its values must be small multiples of ½."""
         result = self.run(call)
         return None if result is None else self.mismatch(call, result)
-
-    def mismatch(self, call: Call, result: Result) -> Fault | None:
-        want, scale = references.of_call(call, self.operator.parameters, self.operator.affine)
-        n = call.x.size if call.axis is None else call.x.shape[call.axis]
-        rounding = self.rounding(result)
-        if self.op.core is Core.SUM and not self.op.counts:
-            # Every partial sum of halves is exact while it is this small, in any order.
-            n = 0 if 2 * np.max(scale, initial=0) * rounding.accumulated <= 1 else n
-        elif self.op.core is not Core.EXTREME and n * rounding.accumulated > 1 / 8:
-            return None
-        elif self.format.is_half and self.op.core is not Core.SUM:
-            # A pairwise sum in 16 bits loses too little to be diagnosed, but more than a wide one.
-            rounding = replace(rounding, stored=3 * rounding.stored)
-        allowed = rounding.bound(self.op, n, want, scale)
-        if coarse := self._single_eps():
-            allowed = allowed + abs(
-                references.of_call(call, coarse, self.operator.affine)[0] - want
-            )
-        if self.truncates:
-            if self.op.centres:
-                return None
-            allowed = allowed + (want != np.trunc(want))
-        got = result.values.reshape(want.shape)
-        with np.errstate(invalid="ignore"):
-            off = ~(abs(got - want) <= allowed) & (got != want) & ~np.isnan(want)
-        if not off.any():
-            return None
-        index = tuple(int(i) for i in np.argwhere(off)[0]) if want.ndim else ()
-        return Fault(
-            cause=faults.WRONG_VALUE,
-            call=call,
-            result=result,
-            index=index,
-            got=got[index].item(),
-            want=float(want[index]),
-        )

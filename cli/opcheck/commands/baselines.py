@@ -41,22 +41,23 @@ class BaselineOption:
         is_new = not os.path.exists(self.path) or not os.path.getsize(self.path)
         return {} if self.update and is_new else baseline_file.read(self.path)
 
-    def apply(self, report: Report, ignored: Collection[str]) -> Report:
+    def apply(self, report: Report, ignored: Collection[str], *, complete: bool = True) -> Report:
+        """`complete` says that the run checked all that it set out to."""
         if self.update and not report.interrupted:
-            self._record(report, ignored)
+            self._record(report, ignored, complete)
             return replace(
                 report, findings=(), gate=replace(report.gate, baselined=len(report.findings))
             )
         if self.update:
             terminal.tell(f"left {self.path} as it was, since the run was interrupted")
-        comparison = self._compare(self._read(), report, ignored)
+        comparison = self._compare(self._read(), report, ignored, complete)
         stale = tuple(Stale(e.rule, e.subject, count) for e, count in comparison.stale.items())
         gate = replace(report.gate, baselined=sum(comparison.accepted), stale=stale)
         return replace(report, findings=_new(report.findings, comparison.accepted), gate=gate)
 
-    def _record(self, report: Report, ignored: Collection[str]) -> None:
+    def _record(self, report: Report, ignored: Collection[str], complete: bool) -> None:
         with baseline_file.locked(self.path):
-            comparison = self._compare(self._read(), report, ignored)
+            comparison = self._compare(self._read(), report, ignored, complete)
             baseline_file.write(self.path, comparison.updated)
         terminal.tell(
             f"{self.path} now holds {counted(sum(comparison.updated.values()), 'finding')}: "
@@ -64,7 +65,9 @@ class BaselineOption:
             f"{sum(comparison.stale.values()):,} dropped"
         )
 
-    def _compare(self, baseline: Baseline, report: Report, ignored: Collection[str]) -> Comparison:
+    def _compare(
+        self, baseline: Baseline, report: Report, ignored: Collection[str], complete: bool
+    ) -> Comparison:
         # Paths start from the baseline's folder, so that it serves a run from any other.
         folder = Path(os.path.realpath(self.path.parent))
         rebase = Rebaser(folder)
@@ -84,7 +87,7 @@ class BaselineOption:
             return compare(baseline, found, examined=set())
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
         checked = {composed(rebase.text(unit)) for unit in report.checked}
-        return compare(baseline, found, *_reach(ours, checked, folder, not report.unchecked))
+        return compare(baseline, found, *_reach(ours, checked, folder, complete))
 
 
 def _reach(

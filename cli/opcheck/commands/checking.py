@@ -1,7 +1,7 @@
 """Turns a function that returns a Report into a command that prints and gates on it."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from opcheck.commands.options import Name, RuleName
 from opcheck.commands.output import Destination, output_options
 from opcheck.errors import OpcheckError
 from opcheck.render.wording import worst_first
-from opcheck.report import Gate, Report, Severity
+from opcheck.report import Gate, Report, Severity, Unchecked
 from opcheck.report.document import as_saved
 from opcheck.report.paths import anchored
 from opcheck.report.verdict import judge
@@ -80,10 +80,11 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
                 report = check(progress=progress, **options)
         except BrokenPipeError as error:  # Unlike a closed stdout, this must not pass.
             raise OpcheckError("a child process stopped reading its input") from error
+        blocked = _blocked(report)
         report = _gated(report, fail_on, ignore, allow_unchecked)
         if accepted:
-            report = accepted.apply(report, ignore)
-        report = _finished(report)
+            report = accepted.apply(report, ignore, complete=not (report.unchecked or blocked))
+        report = _finished(_owning_up(report, blocked))
         destination.write(report)
         return judge(report).exit_code
 
@@ -112,6 +113,22 @@ def _gated(
         ignored=len(report.findings) - len(kept),
     )
     return replace(report, findings=kept, gate=gate)
+
+
+def _blocked(report: Report) -> dict[str, str]:
+    """Each unit that a finding keeps from being checked, with that finding's rule."""
+    return {unit: finding.rule for finding in report.findings for unit in finding.blocks}
+
+
+def _owning_up(report: Report, blocked: Mapping[str, str]) -> Report:
+    """A unit must not pass as clean because the finding that blocks it was left out."""
+    shown = _blocked(report)
+    hidden = [
+        Unchecked(unit, f"it cannot be analysed until its accepted or ignored {rule} is fixed")
+        for unit, rule in blocked.items()
+        if unit not in shown
+    ]
+    return replace(report, unchecked=(*report.unchecked, *hidden))
 
 
 def _finished(report: Report) -> Report:

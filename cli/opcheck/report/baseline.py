@@ -51,6 +51,15 @@ def _identity_in_any_file(entry: Entry) -> Hashable:
     return entry.command, entry.rule, composed(entry.subject.replace(entry.file, "", 1))
 
 
+def _identity_in_any_function(entry: Entry) -> Hashable:
+    """A subject in source code is `file: function: code`, or `file: code`."""
+    return entry.command, entry.rule, composed(entry.file), entry.subject.rpartition(": ")[2]
+
+
+def _lacks_function(entry: Entry) -> bool:
+    return entry.subject.rpartition(": ")[0] == entry.file
+
+
 def compare(
     baseline: Baseline, found: Sequence[Entry], examined: Set[Entry], gone: Set[Entry] = frozenset()
 ) -> Comparison:
@@ -65,12 +74,16 @@ def compare(
 
     worst_first = sorted(enumerate(found), key=lambda each: each[1].severity.rank)
 
-    def pair(key: Callable[[Entry], Hashable], entries: Set[Entry]) -> None:
+    def pair(
+        key: Callable[[Entry], Hashable], entries: Set[Entry], only: Set[Entry] | None = None
+    ) -> None:
         offers: dict[Hashable, list[Entry]] = defaultdict(list)
         for entry in sorted(entries, reverse=True):
             if spare[entry]:
                 offers[key(entry), entry.severity.rank].append(entry)
         for index, finding in worst_first:
+            if only is not None and finding not in only:
+                continue
             # An accepted note does not cover the warning that it has become.
             for rank in range(finding.severity.rank, -1, -1):
                 if not partners[index] and (stack := offers.get((key(finding), rank))):
@@ -85,6 +98,9 @@ def compare(
     pair(_identity, baseline.keys())
     # Code that moved to another file has left its entry behind; code that was copied has not.
     pair(_identity_in_any_file, vacated)
+    # While a file does not build, its faults are known without their functions.
+    pair(_identity_in_any_function, set(filter(_lacks_function, baseline)))
+    pair(_identity_in_any_function, baseline.keys(), only=set(filter(_lacks_function, found)))
 
     updated = Counter(
         {e: spare[e] if e in gone else baseline[e] for e in baseline.keys() - examined}

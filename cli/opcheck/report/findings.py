@@ -98,6 +98,8 @@ class Finding:
     needs: tuple[str, ...] = ()
     """Further entries of `Report.checked` without which it cannot be seen, such as the file that
     defines the function that a value is passed to."""
+    blocks: tuple[str, ...] = ()
+    """The units that cannot be checked until it is fixed. If it is left out, they are unchecked."""
     anchor: Location | None = None
     """Where a code host should show it, from the repository's root; line 0 is the whole file.
     The command fills this in."""

@@ -45,7 +45,7 @@ def check_project(
         command="build-check",
         findings=tuple(findings),
         tables=(_summary(results, findings, targets), *[coverage(limits)] * bool(limits)),
-        unchecked=(*plan.unchecked, *_unchecked(failed, targets)),
+        unchecked=(*plan.unchecked, *_unchecked(failed, targets), *_hushed(results, findings)),
         checked=tuple(name for name in names if name not in incomplete),
         notices=tuple(notices),
     )
@@ -70,6 +70,14 @@ def _unchecked(failed: Sequence[Result], targets: Sequence[Target]) -> Iterator[
     for (path, reason), names in by_reason.items():
         some = f" ({', '.join(names)})" if len(names) < len(targets) else ""
         yield Unchecked(display_path(path) + some, reason)
+
+
+def _hushed(results: Sequence[Result], findings: Sequence[Finding]) -> Iterator[Unchecked]:
+    """The files that do not build, where no finding says so."""
+    reported = {unit for finding in findings for unit in finding.blocks}
+    blocked = (unit_name(r.unit.path, r.target) for r in results if r.outcome.is_blocked)
+    for unit in dict.fromkeys(unit for unit in blocked if unit not in reported):
+        yield Unchecked(unit, "it cannot be analysed until its silenced build-break is fixed")
 
 
 def _summary(

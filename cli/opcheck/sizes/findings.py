@@ -31,6 +31,9 @@ _TITLES = {
 _SHARED_CAUSE = 3
 """How many functions it takes for their common cause to be their group."""
 
+_Blocked = dict[tuple[Place, Target], list[str]]
+"""The units that each build break stops. One in a header may stop many."""
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -56,11 +59,25 @@ def gather(results: Sequence[Result], sources: Sources) -> tuple[list[Finding], 
     for entry, cause in zip(kept, causes, strict=True):
         if entry.draft.rule.severity is Severity.WARNING:
             functions.setdefault(cause, set()).add(entry.draft.function)
+    blocked = _blocked(results)
     findings = [
-        _finding(entry, cause if len(functions.get(cause, ())) >= _SHARED_CAUSE else "", sources)
+        _finding(
+            entry, cause if len(functions.get(cause, ())) >= _SHARED_CAUSE else "", blocked, sources
+        )
         for entry, cause in zip(kept, causes, strict=True)
     ]
     return findings, len(entries) - len(kept)
+
+
+def _blocked(results: Sequence[Result]) -> _Blocked:
+    units: _Blocked = {}
+    for result in (result for result in results if result.outcome.is_blocked):
+        for place in {
+            c.place for c in result.outcome.complaints if c.rule == rules.BUILD_BREAK.name
+        }:
+            name = unit_name(result.unit.path, result.target)
+            units.setdefault((place, result.target), []).append(name)
+    return units
 
 
 def _code(place: Place, sources: Sources) -> str:
@@ -171,7 +188,7 @@ def _locate(place: Place, sources: Sources) -> tuple[Location, str, int]:
     )
 
 
-def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
+def _finding(entry: _Entry, shared: str, blocked: _Blocked, sources: Sources) -> Finding:
     draft, target = entry.draft, entry.result.target
     location, snippet, span = _locate(draft.place, sources)
     unit = unit_name(entry.result.unit.path, target)
@@ -190,4 +207,7 @@ def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
         group=_group(draft, shared, target),
         unit=unit,
         needs=tuple(dict.fromkeys(name for name in draft.needs if name != unit)),
+        blocks=tuple(
+            blocked.get((draft.place, target), ()) if draft.rule is rules.BUILD_BREAK else ()
+        ),
     )

@@ -163,3 +163,5 @@ class Outcome:
     """Why the file could not be checked."""
     limit: str = ""
     """What was left out of a check that did run."""
+    is_blocked: bool = False
+    """A build break stopped the compiler, so only clang's warnings are known."""

@@ -116,7 +116,7 @@ class Examination:
             complaints += self._breaks(target, own, base, new)
         outcome = Outcome(complaints=tuple(complaints), includes=includes)
         if own.ir is None:
-            return replace(outcome, limit="its ranges are analysed once it builds")
+            return replace(outcome, limit="its ranges are analysed once it builds", is_blocked=True)
         if target.baseline and not base.ir:
             outcome = replace(
                 outcome,

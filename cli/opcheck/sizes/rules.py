@@ -11,7 +11,7 @@ BUILD_BREAK = Rule(
     "counts too.",
     why="int64_t, long and size_t have one width on 64-bit Linux, so braces, overloads and "
     "templates that mix them compile there and nowhere else.",
-    example="int64_t rows = ...;\nsize_t shape[] = {rows, 4};  // narrowing in braces",
+    example="uint64_t rows = ...;\nsize_t shape[] = {rows, 4};  // narrowing in braces",
     fix="Check the range, then convert: opcheck::narrow<size_t>(rows) from opcheck.h. A bare cast "
     "mends the build and keeps the fault.",
 )

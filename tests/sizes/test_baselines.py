@@ -44,3 +44,40 @@ def test_a_warning_stays_accepted_as_a_break_goes_and_comes(project):
     assert "holds 1 finding: 0 added, 1 dropped" in project.check(UPDATE).stderr
     project.write("a.c", BREAK + CUT)
     assert project.alarms() == [("build-break", "a.c", 3)]
+
+
+def test_a_part_of_the_project_keeps_the_rating_that_the_whole_gave(project):
+    callers = "int at(int *, size_t), on(int *, size_t); void *malloc(size_t);\n"
+    callers += "int g(int *p, int64_t n) {\n  size_t i = n;\n  return at(p, i) + on(p, i);\n}\n"
+    project.write("a.c", callers)
+    project.write("b.c", "int at(int *p, size_t i) { return p[i]; }\n")
+    project.write("c.c", "int at(int *, size_t); int on(int *p, size_t i) { return at(p, i); }\n")
+    project.check(UPDATE)
+    recorded = (project.root / "b.json").read_text()
+    for part in (["a.c"], ["a.c", "b.c"], ["a.c", "c.c"]):
+        assert project.alarms(*part) == []
+        project.check(*part, UPDATE)
+        assert (project.root / "b.json").read_text() == recorded
+    project.write("a.c", callers.replace("on(p, i)", "!malloc(i)"))
+    assert project.alarms("a.c") == [("size-truncation", "a.c", 5)]
+
+
+def test_an_update_for_one_target_keeps_a_renamed_files_entries_for_another(project):
+    source = project.write("a.c", CUT)
+    project.check("--arch=x86", "--arch=armv7", UPDATE)
+    source.rename(project.root / "b.c")
+    assert "holds 2 findings: 0 added, 0 dropped" in project.check(UPDATE).stderr
+    assert project.alarms("--arch=armv7") == []
+
+
+def test_a_headers_entry_is_dropped_only_by_a_run_that_looks_at_the_header(project):
+    project.write("include/h.h", "static inline " + CUT)
+    for name in ("a.c", "b.c"):
+        project.write(name, '#include "include/h.h"\n')
+    project.check(UPDATE)
+    assert "0 dropped" in project.check("--exclude", "include", UPDATE).stderr
+    project.write("a.c", "int x;\n")
+    assert "0 dropped" in project.check("a.c", UPDATE).stderr
+    assert project.alarms() == []
+    project.write("include/h.h", "")
+    assert "holds 0 findings" in project.check(UPDATE).stderr

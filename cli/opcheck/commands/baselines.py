@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from opcheck.commands.output import require_writable
 from opcheck.errors import OpcheckError
 from opcheck.plurals import counted
 from opcheck.report import Finding, Report, Stale, baseline_file
-from opcheck.report.baseline import Baseline, Comparison, Entry, compare, composed
-from opcheck.report.paths import Rebaser, file_finder
+from opcheck.report.baseline import Baseline, Comparison, Entry, compare
+from opcheck.report.paths import Rebaser
+from opcheck.report.reach import reach
 
 _MAX_TWINS = 3
 
@@ -69,8 +70,7 @@ class BaselineOption:
         self, baseline: Baseline, report: Report, ignored: Collection[str], complete: bool
     ) -> Comparison:
         # Paths start from the baseline's folder, so that it serves a run from any other.
-        folder = Path(os.path.realpath(self.path.parent))
-        rebase = Rebaser(folder)
+        rebase = Rebaser(Path(os.path.realpath(self.path.parent)))
         found = [
             Entry(
                 command=report.command,
@@ -83,32 +83,10 @@ class BaselineOption:
             )
             for finding in report.findings
         ]
-        if report.interrupted:
-            return compare(baseline, found, examined=set())
+        tentative = {index for index, finding in enumerate(report.findings) if finding.tentative}
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
-        checked = {composed(rebase.text(unit)) for unit in report.checked}
-        return compare(baseline, found, *_reach(ours, checked, folder, complete))
-
-
-def _reach(
-    entries: Set[Entry], checked: Set[str], folder: Path, complete: bool
-) -> tuple[Set[Entry], Set[Entry]]:
-    """The entries that the run examined, and those whose source file is gone."""
-    file_of = file_finder(folder)
-
-    def was_skipped(unit: str) -> bool:
-        return composed(unit) not in checked and bool(file_of(unit))
-
-    examined = {
-        entry
-        for entry in entries
-        if composed(entry.unit) in checked and not any(map(was_skipped, entry.needs))
-    }
-    gone = {e for e in entries if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)}
-    # Only a run over everything shows that a deleted file's code did not move elsewhere.
-    if complete and not any(was_skipped(entry.unit) for entry in entries - gone):
-        examined |= gone
-    return examined, gone
+        examined, gone = reach(set() if report.interrupted else ours, report, rebase, complete)
+        return compare(baseline, found, examined, gone, tentative)
 
 
 def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:

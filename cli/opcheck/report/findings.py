@@ -96,8 +96,10 @@ class Finding:
     unit: str = ""
     """The entry of `Report.checked` that this finding comes from."""
     needs: tuple[str, ...] = ()
-    """Further entries of `Report.checked` without which it cannot be seen, such as the file that
-    defines the function that a value is passed to."""
+    """Further units without which it cannot be judged, such as the header that it is in, or the
+    file that defines the function that a value is passed to."""
+    tentative: bool = False
+    """A fuller run might rate it lower, as one that sees the function that it is passed to."""
     blocks: tuple[str, ...] = ()
     """The units that cannot be checked until it is fixed. If it is left out, they are unchecked."""
     anchor: Location | None = None

@@ -63,6 +63,11 @@ class Report:
     checked: tuple[str, ...] = ()
     """The units that were fully checked, such as a file for a target. A baseline entry is out of
     date only if its unit is here."""
+    included: tuple[str, ...] = ()
+    """The units that were checked as a part of those, such as headers."""
+    searched: tuple[str, ...] | None = None
+    """The folders that were looked through. Only in these can a file be said to have gone. None
+    for a check that follows the code that runs."""
     notices: tuple[str, ...] = ()
     """What to know before reading on, such as that a built-in target was used."""
     conclusion: str = ""

@@ -18,12 +18,15 @@ def repository_root() -> Path | None:
 
 
 def file_finder(folder: Path = Path()) -> Callable[[str], str]:
-    """A function that gives the existing file that a subject or unit starts with, or ""."""
+    """A function that gives the existing file that a subject or unit starts with, or "".
+
+    A wheel's member is named as if the wheel were a folder.
+    """
     is_file = functools.cache(lambda path: os.path.isfile(os.path.join(folder, path)))
 
     @functools.cache
     def leading_file(text: str) -> str:
-        ends = [match.start() for match in re.finditer(r"[:! ]|\Z", text[:_MAX_PATH])]
+        ends = [match.start() for match in re.finditer(r"[:!/ ]|\Z", text[:_MAX_PATH])]
         return next((text[:end] for end in reversed(ends) if is_file(text[:end])), "")
 
     return leading_file
@@ -54,7 +57,7 @@ class Rebaser:
     """Rewrites the paths in subjects and units so that they start from `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._leading_file = file_finder()
         # Absolute paths within this are the project's own, named from one of its subfolders.
         shared = Path(os.path.commonpath([folder, Path.cwd()]))
@@ -63,12 +66,14 @@ class Rebaser:
     def path(self, path: str) -> str:
         if not path or (os.path.isabs(path) and not Path(path).is_relative_to(self._project)):
             return path
-        return os.path.relpath(path, self._folder)
+        return os.path.relpath(path, self.folder)
 
     def text(self, text: str) -> str:
         path = self._leading_file(text)
         return self.path(path) + text[len(path) :]
 
     def source_of(self, finding: Finding) -> str:
-        at = finding.location
-        return self.path(at.path) if at and os.path.isfile(at.path) else ""
+        """The file of its line, or else the one that it is about, such as a checkpoint."""
+        if at := finding.location:
+            return self.path(at.path) if os.path.isfile(at.path) else ""
+        return self.path(self._leading_file(finding.subject))

@@ -47,6 +47,8 @@ def check_project(
         tables=(_summary(results, findings, targets), *[coverage(limits)] * bool(limits)),
         unchecked=(*plan.unchecked, *_unchecked(failed, targets), *_hushed(results, findings)),
         checked=tuple(name for name in names if name not in incomplete),
+        included=_included(plan, results),
+        searched=tuple(map(display_path, plan.folders)),
         notices=tuple(notices),
     )
 
@@ -70,6 +72,17 @@ def _unchecked(failed: Sequence[Result], targets: Sequence[Target]) -> Iterator[
     for (path, reason), names in by_reason.items():
         some = f" ({', '.join(names)})" if len(names) < len(targets) else ""
         yield Unchecked(display_path(path) + some, reason)
+
+
+def _included(plan: Plan, results: Sequence[Result]) -> tuple[str, ...]:
+    pairs = dict.fromkeys(
+        (path, result.target)
+        for result in results
+        if result.outcome.analysis
+        for path in result.outcome.includes
+        if path != result.unit.path
+    )
+    return tuple(unit_name(path, target) for path, target in pairs if plan.scope.is_own(path))
 
 
 def _hushed(results: Sequence[Result], findings: Sequence[Finding]) -> Iterator[Unchecked]:

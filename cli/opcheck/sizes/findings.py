@@ -192,6 +192,7 @@ def _finding(entry: _Entry, shared: str, blocked: _Blocked, sources: Sources) ->
     draft, target = entry.draft, entry.result.target
     location, snippet, span = _locate(draft.place, sources)
     unit = unit_name(entry.result.unit.path, target)
+    needs = (unit_name(draft.place.path, target), *draft.needs)
     parts = (location.path, draft.function, _code(draft.place, sources))
     return Finding(
         rule=draft.rule.name,
@@ -206,7 +207,8 @@ def _finding(entry: _Entry, shared: str, blocked: _Blocked, sources: Sources) ->
         evidence={"arch": target.name, **draft.evidence},
         group=_group(draft, shared, target),
         unit=unit,
-        needs=tuple(dict.fromkeys(name for name in draft.needs if name != unit)),
+        needs=tuple(dict.fromkeys(name for name in needs if name != unit)),
+        tentative=draft.is_tentative,
         blocks=tuple(
             blocked.get((draft.place, target), ()) if draft.rule is rules.BUILD_BREAK else ()
         ),

@@ -29,7 +29,9 @@ class Verdict:
     weight: int
     """Higher is more likely a real fault."""
     needs: tuple[str, ...]
-    """The units that the value passes through on its way to `use`."""
+    """The other units that decide it."""
+    is_tentative: bool
+    """It rests on a call to a function that no checked file defines."""
 
 
 class Links:
@@ -39,11 +41,13 @@ class Links:
         """Each analysis comes with the name of its unit."""
         self._uses: dict[str, list[_End]] = {}
         self._ends: dict[str, list[_End]] = {}
+        self._definers: dict[str, set[str]] = {}
         self.small_results: set[str] = set()
         for unit, analysis in analyses:
             self.small_results.update(analysis.small_results)
             for link, uses in analysis.links.items():
                 self._uses.setdefault(link, []).extend((use, (unit,)) for use in uses)
+                self._definers.setdefault(link, set()).add(unit)
 
     def follow(self, use: Use) -> Iterator[_End]:
         """The uses that `use` comes to. Passing a value to a known function is not one itself."""
@@ -56,6 +60,24 @@ class Links:
                 yield use, ()
             elif is_passed or end.sink is Sink.ALLOCATION:
                 yield dataclasses.replace(use, sink=end.sink, name=end.name, place=end.place), units
+
+    def units_behind(self, uses: Iterable[Use]) -> tuple[str, ...]:
+        """The units that define the functions that a value is passed to, however indirectly."""
+        pending = [use.link for use in uses if self._is_passed(use)]
+        seen, units = set(pending), set()
+        for link in pending:
+            units |= self._definers[link]
+            later = {use.link for use, _ in self._uses[link] if self._is_passed(use)} - seen
+            seen |= later
+            pending += later
+        return tuple(sorted(units))
+
+    def is_unknown(self, use: Use) -> bool:
+        """Whether it is a call that leaves the checked files, at once or further on."""
+        return use.sink is Sink.ARGUMENT and (
+            not self._is_passed(use)
+            or any(end.sink is Sink.ARGUMENT for end, _ in self._reached(use.link))
+        )
 
     def _is_passed(self, use: Use) -> bool:
         return use.sink is Sink.ARGUMENT and use.link in self._uses
@@ -84,7 +106,10 @@ def judge(site: Site, links: Links, target: Target) -> Verdict | None:
     rule, use = _RULES[site.operation](site, uses, target)
     if rule is None:
         return None
-    return Verdict(rule, site, use, _weight(site, use), ends[use] if use else ())
+    # One grave use makes a warning, but it takes every use to show that a note is no more.
+    needs = links.units_behind(site.uses) if rule is rules.NARROWING else ends[use] if use else ()
+    is_tentative = use is not None and links.is_unknown(use)
+    return Verdict(rule, site, use, _weight(site, use), needs, is_tentative)
 
 
 _Ruling = tuple[Rule | None, Use | None]

@@ -29,6 +29,7 @@ class Draft:
     cause: str = ""
     """What it may have in common with findings in other functions."""
     needs: tuple[str, ...] = ()
+    is_tentative: bool = False
     is_symptom: bool = False
     """It says that a constant is wrong, but not why."""
 
@@ -79,6 +80,7 @@ def from_verdict(verdict: Verdict, target: Target, *, is_cxx: bool) -> Draft:
         evidence=evidence,
         weight=verdict.weight,
         needs=verdict.needs,
+        is_tentative=verdict.is_tentative,
         cause=site.origin if is_plain_copy else "",
         is_symptom=site.operation is Operation.CONSTANT,
     )

@@ -279,3 +279,30 @@ def test_ctranslate2_is_caught_both_ways(tmp_path):
             "3.1.0",
             "-ffast-math",
         )
+
+
+def test_a_baseline_follows_a_wheel_through_folders_and_versions(site, tmp_path):
+    def scan(*args, cwd=tmp_path):
+        return check("scan-libs", "--baseline", tmp_path / "b.json", *args, cwd=cwd)
+
+    for folder in ("dist", "sub"):
+        (tmp_path / folder).mkdir()
+    with zipfile.ZipFile(old := tmp_path / "dist/p-1.0.whl", "w") as wheel:
+        wheel.write(site / "kernels/libdeep.so", "p/libdeep.so")
+    scan("dist", "--update-baseline")
+    assert scan("../dist", cwd=tmp_path / "sub").status == 0
+    new = old.rename(old.with_name("p-1.1.whl"))
+    assert "holds 1 finding: 0 added" in scan("dist", "--update-baseline").stderr
+    new.unlink()
+    assert scan("sub").report["gate"]["stale"] == []
+    (stale,) = scan("dist").report["gate"]["stale"]
+    assert stale["subject"] == "dist/p-1.1.whl/p/libdeep.so"
+
+
+def test_a_deleted_library_vouches_for_its_next_version_and_no_other(tmp_path):
+    scan = ("scan-libs", ".", "--baseline", "b.json")
+    library = build(tmp_path / "liba.so.1", "int a;", fast_math())
+    check(*scan, "--update-baseline", cwd=tmp_path)
+    for name, status in (("liba.so.2", 0), ("libb.so.1", 1)):
+        library = library.rename(tmp_path / name)
+        assert check(*scan, cwd=tmp_path).status == status

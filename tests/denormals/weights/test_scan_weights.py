@@ -191,3 +191,14 @@ def test_resnet18_has_fourteen_subnormals_and_its_copy_none(tmp_path):
     assert check("scan-weights", tmp_path / "out.safetensors").status == 0
     before, after = load_file(path), load_file(tmp_path / "out.safetensors")
     assert sum((before[name] != after[name]).sum() for name in before) == 14
+
+
+def test_a_baseline_follows_a_renamed_checkpoint_and_drops_a_deleted_one(tmp_path):
+    scan = ("scan-weights", ".", "--baseline", "b.json")
+    np.savez(tmp_path / "a.npz", w=np.full(4, 1e-40, np.float32))
+    np.savez(tmp_path / "clean.npz", w=np.ones(4, np.float32))
+    assert "1 added" in check(*scan, "--update-baseline", cwd=tmp_path).stderr
+    (tmp_path / "a.npz").rename(tmp_path / "b.npz")
+    assert check(*scan, cwd=tmp_path).status == 0
+    (tmp_path / "b.npz").unlink()
+    assert "1 dropped" in check(*scan, "--update-baseline", cwd=tmp_path).stderr

@@ -64,6 +64,7 @@ def scan_libs(
         tables=tuple(table for table in tables if table.rows),
         unchecked=tuple(listing.unchecked),
         checked=tuple(results.checked),
+        searched=tuple(display_path(path) for path in paths if os.path.isdir(path)),
         notices=tuple(notices),
         conclusion=_conclusion(results),
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from opcheck.denormals.weights import copies, judging, readers, sources
@@ -47,7 +48,8 @@ def scan_weights(
             notices += _copy_notices(destination, scanned, refused)
         elif destination:
             notices.append(f"Nothing could be read, so {destination.path} was not written.")
-    return _report(scanned, others, refused, notices)
+    folders = tuple(display_path(path) for path in paths if os.path.isdir(path))
+    return replace(_report(scanned, others, refused, notices), searched=folders)
 
 
 def _empty_folders(paths: Sequence[Path], found: Sequence[Source]) -> Iterator[Unchecked]:

@@ -57,6 +57,7 @@ def to_report(subject: str, answers: Sequence[Answer], notices: Sequence[str] = 
         tables=(*tables, *([coverage(limits)] if limits else [])),
         unchecked=unchecked,
         checked=(subject,) if is_whole else (),
+        searched=(),
         notices=tuple(notices),
         conclusion=" ".join(answer.sentence for answer in answers if answer.sentence),
     )

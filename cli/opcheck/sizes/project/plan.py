@@ -68,6 +68,7 @@ class Plan:
         self._named = [path for path in paths if path not in folders]
         if not paths:
             folders = [project_of(given, self._entries(given)) if given else os.getcwd()]
+        self.folders = folders
         roots = [root for path in self._named for root in surroundings(path, request.flags)]
         roots += [root for folder in folders for root in beside(folder, request.flags)]
         self.scope = Scope([*folders, *roots], self._named, request.excludes)

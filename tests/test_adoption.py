@@ -93,3 +93,13 @@ def test_the_pre_commit_hook_checks_the_files_it_is_given(project):
     entry = re.search("entry: (.*)", Path(ROOT, ".pre-commit-hooks.yaml").read_text())[1]
     assert shell(f"{entry} src/a.c", project).status == 0
     assert shell(f"{entry} src/a.c {shlex.quote('src/b é.c')}", project).status == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"), [("sarif", r'Hash": (.*)'), ("junit", r'<testcase .*? name="(.*?)"')]
+)
+def test_servers_get_the_same_names_from_any_folder(project, name, pattern):
+    runs = [opcheck("build-check", "--format", name, cwd=project / f) for f in (".", "src", ".git")]
+    first, *others = [re.findall(pattern, run.stdout) for run in runs]
+    assert first
+    assert others == [first, first]

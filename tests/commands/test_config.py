@@ -14,7 +14,6 @@ OPTIONS = (
     click.option("-I", "--include", "folders", multiple=True, type=click.Path(exists=True)),
     click.option("--std"),
     click.option("--call"),
-    click.option("--exclude", multiple=True),
     python_option,
     timeout_option(5, ""),
 )
@@ -72,14 +71,13 @@ def test_paths_start_from_the_config_file(check, monkeypatch):
     Path("src/ops.py").touch()
     write(
         '[build-check]\npaths = ["src"]\ninclude = "include"\ncall = "src/ops.py:f"\n'
-        'python = "env/bin/python"\noutput = "out.json"\nexclude = ["src/gen/*.cc", "vendor/"]'
+        'python = "env/bin/python"\noutput = "out.json"'
     )
     monkeypatch.chdir("src")
     options = check()[1]
     assert options["paths"] == (".",)
     assert options["folders"] == (str(root / "include"),)
     assert options["call"] == "ops.py:f"
-    assert options["exclude"] == ("gen/*.cc", "vendor/")
     assert options["python"] == str(root / "env/bin/python")
     assert (root / "out.json").exists()
     assert check("a.cc")[1]["paths"] == ("a.cc",)

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness import check
+
 CUT = "size_t f(int64_t n) { return n; }\n"
 
 
@@ -362,3 +364,15 @@ def test_with_no_sources_it_checks_the_built_in_shapes(project):
 def test_bad_input_is_refused(project, arguments, cause):
     project.write("notes.txt", "words")
     project.check(*arguments).assert_refused(cause)
+
+
+@pytest.mark.parametrize(
+    "patterns", ['"/src/vendor"', '"src/vendor/*.c"', '"src/**/*.c", "!src/a.c"', '"vendor"']
+)
+def test_a_configs_excludes_start_from_its_folder(project, patterns):
+    for name in ("src/a.c", "src/vendor/v.c", "build/made.c"):
+        project.write(name, CUT)
+    project.write("opcheck.toml", f'[build-check]\npaths = ["src"]\nexclude = [{patterns}]\n')
+    for folder in (".", "build", "src"):
+        run = check("build-check", cwd=project.root / folder)
+        assert [Path(f["location"]["path"]).name for f in run.alarms()] == ["a.c"]

@@ -70,7 +70,7 @@ class BaselineOption:
         self, baseline: Baseline, report: Report, ignored: Collection[str], complete: bool
     ) -> Comparison:
         # Paths start from the baseline's folder, so that it serves a run from any other.
-        rebase = Rebaser(Path(os.path.realpath(self.path.parent)))
+        rebase = Rebaser(Path(os.path.realpath(self.path.parent)), report.program)
         found = [
             Entry(
                 command=report.command,

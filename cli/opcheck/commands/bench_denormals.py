@@ -6,6 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from opcheck.commands import config
 from opcheck.commands.checking import checking
 from opcheck.commands.options import SECONDS, Number, python_option, timeout_option
 from opcheck.progress import Progress
@@ -133,4 +134,4 @@ def command(
         return bench.bench_call(call, settings)
     if onnx is not None:
         return bench.bench_model(onnx, dict(input), dict(dim), settings)
-    return bench.bench_program(program, settings)
+    return bench.bench_program(program, config.folder_of("program") or Path(), settings)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from opcheck import names
+from opcheck.commands import config
 from opcheck.commands.checking import checking
 from opcheck.commands.options import Name, timeout_option
 from opcheck.progress import Progress
@@ -132,7 +133,6 @@ def command(
     from opcheck.sizes.project.plan import Request
 
     folders = include_folders(("-I", str(folder)) for folder in include)
-    request = Request(
-        paths, compile_db, Flags(standard=std, folders=folders, macros=define), exclude
-    )
+    flags = Flags(standard=std, folders=folders, macros=define)
+    request = Request(paths, compile_db, flags, exclude, config.folder_of("exclude"))
     return check_project(request, targets, jobs, timeout, progress)

@@ -18,7 +18,7 @@ from opcheck.errors import OpcheckError
 from opcheck.render.wording import worst_first
 from opcheck.report import Gate, Report, Severity, Unchecked
 from opcheck.report.document import as_saved
-from opcheck.report.paths import anchored
+from opcheck.report.paths import anchored, rooted_names
 from opcheck.report.verdict import judge
 
 LEVEL = Name("level", {**names.plain(map(str, Severity)), "never": ("none",)})
@@ -135,4 +135,5 @@ def _finished(report: Report) -> Report:
     """With all that a renderer needs, so that a saved report stands alone."""
     fired = sorted({finding.rule for finding in report.findings})
     rules = {name: catalogue.rules()[name].text for name in fired}
-    return as_saved(replace(report, findings=anchored(worst_first(report.findings)), rules=rules))
+    findings = anchored(worst_first(report.findings))
+    return as_saved(replace(report, findings=findings, rules=rules, rooted=rooted_names(report)))

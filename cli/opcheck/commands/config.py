@@ -35,6 +35,8 @@ _FLAG_ONLY = "update-baseline"
 # The parameters that say what to check. A flag for one sets aside the config's value for all.
 _TARGETS = ("paths", "targets", "call", "onnx", "program", "modules", "shape")
 
+_FOLDER = "opcheck.config.folder"
+
 
 @dataclass(frozen=True)
 class Config:
@@ -84,6 +86,7 @@ def _mentions_opcheck(path: Path) -> bool:
 
 def defaults(config: Config, ctx: click.Context, running: str) -> dict[str, Any]:
     """The default map of the command in `ctx`. Every table is checked, not only its own."""
+    ctx.meta[_FOLDER] = config.path.parent
     own = _parameters(ctx.command)
     shared: dict[str, Any] = {}
     specific: dict[str, Any] = {}
@@ -101,6 +104,13 @@ def defaults(config: Config, ctx: click.Context, running: str) -> dict[str, Any]
             if key == running:
                 specific[str(known[name].name)] = setting
     return shared | specific
+
+
+def folder_of(name: str) -> Path | None:
+    """The config file's folder, if the running command's parameter has its value from there."""
+    ctx = click.get_current_context()
+    is_configured = ctx.get_parameter_source(name) is ParameterSource.DEFAULT_MAP
+    return ctx.meta[_FOLDER] if is_configured else None
 
 
 def overruled(ctx: click.Context) -> dict[str, Any]:
@@ -190,9 +200,6 @@ def _located(config: Config, parameter: click.Parameter, text: str) -> str:
     flag = _spellings(parameter)[0]
     if flag == "python" and ("/" in text or os.path.isdir(from_here(text))):
         return os.path.abspath(from_here(text))
-    # As in a .gitignore, only a pattern with a slash inside is tied to a folder.
-    if flag == "exclude" and "/" in text.rstrip("/") and not text.startswith(("**", "!", "/")):
-        return from_here(text)
     file, colon, name = text.rpartition(":")
     if flag == "call" and colon and os.path.isfile(from_here(file)):
         return f"{from_here(file)}:{name}"

@@ -12,13 +12,14 @@ def render(report: Report) -> str:
     name = wording.visible(f"opcheck.{report.command}")
     suite = Element("testsuite", name=name)
 
-    def case(kind: str, title: str) -> Element:
+    def case(kind: str, subject: str, copy: int = 1) -> Element:
+        # Servers track a test by its name, and merge tests that share one.
+        title = report.rooted.get(subject, subject) + (f" ({copy})" if copy > 1 else "")
         classname = f"{name}.{wording.visible(kind)}"
         return SubElement(suite, "testcase", classname=classname, name=wording.visible(title))
 
     for finding, copy in wording.numbered(wording.worst_first(report.findings)):
-        # Servers track a test by its name, and merge tests that share one.
-        test = case(finding.rule, finding.subject + (f" ({copy})" if copy > 1 else ""))
+        test = case(finding.rule, finding.subject, copy)
         if (anchor := finding.anchor or finding.location) and anchor.line:
             test.attrib |= {"file": wording.visible(anchor.path), "line": str(anchor.line)}
         outcome = "failure" if fails(finding, report.gate) else "skipped"

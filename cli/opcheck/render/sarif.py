@@ -39,7 +39,10 @@ def _run(report: Report, findings: Sequence[tuple[Finding, int]]) -> Json:
         "tool": {"driver": {"name": "opcheck", "version": report.opcheck, "rules": rules}},
         "invocations": [_invocation(report)],
         "columnKind": "unicodeCodePoints",
-        "results": [_result(f, copy, names.index(f.rule)) for f, copy in findings],
+        "results": [
+            _result(f, report.rooted.get(f.subject, f.subject), copy, names.index(f.rule))
+            for f, copy in findings
+        ],
         "properties": {"command": report.command, "verdict": wording.verdict_line(report)},
     }
 
@@ -79,11 +82,11 @@ def _message(text: str) -> Json:
     return {"text": re.sub(r"[\[\]]", r"\\\g<0>", text) if "](" in text else text}
 
 
-def _result(finding: Finding, copy: int, rule_index: int) -> Json:
+def _result(finding: Finding, subject: str, copy: int, rule_index: int) -> Json:
     # GitHub shows no result that lacks a file, though the file need not exist.
     anchor = finding.anchor or finding.location or Location("opcheck", 0)
     headline = finding.message if anchor.line else f"{wording.place(finding)}: {finding.message}"
-    identity = json.dumps([finding.rule, finding.subject]).encode()
+    identity = json.dumps([finding.rule, subject]).encode()
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,
@@ -95,7 +98,7 @@ def _result(finding: Finding, copy: int, rule_index: int) -> Json:
                     "artifactLocation": {"uri": _uri(anchor.path)},
                     "region": _region(finding, anchor),
                 },
-                "logicalLocations": [{"fullyQualifiedName": finding.subject}],
+                "logicalLocations": [{"fullyQualifiedName": subject}],
             }
         ],
         "partialFingerprints": {

@@ -68,6 +68,9 @@ class Report:
     searched: tuple[str, ...] | None = None
     """The folders that were looked through. Only in these can a file be said to have gone. None
     for a check that follows the code that runs."""
+    program: tuple[str, ...] = ()
+    """The command line that was run. A subject or unit may start with it, or end in it within
+    parentheses."""
     notices: tuple[str, ...] = ()
     """What to know before reading on, such as that a built-in target was used."""
     conclusion: str = ""
@@ -77,7 +80,9 @@ class Report:
     interrupted: bool = False
     """Ctrl-C ended the run, and this is what was seen until then."""
     rules: Mapping[str, RuleText] = field(default_factory=dict)
-    """The rules that fired. The command fills in this and `gate`; a family leaves them alone."""
+    """The rules that fired. The command fills in this and the rest; a family leaves them."""
+    rooted: Mapping[str, str] = field(default_factory=dict)
+    """Each subject and unit that reads otherwise from the repository's root, with that name."""
     gate: Gate = field(default_factory=Gate)
     machine: Machine = field(default_factory=Machine.current)
     opcheck: str = __version__

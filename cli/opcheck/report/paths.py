@@ -3,11 +3,14 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opcheck.report.findings import Finding, Location
+from opcheck.report.model import Report
+from opcheck.report.programs import program_name
 
 _PROJECT_FILES = ("opcheck.toml", "pyproject.toml", "CMakeLists.txt", "setup.py", "README.md")
 _MAX_PATH = 1024
@@ -53,15 +56,26 @@ def anchored(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(replace(finding, anchor=anchor(finding)) for finding in findings)
 
 
+def rooted_names(report: Report) -> dict[str, str]:
+    """For servers that track a result by its name, whichever folder the run started in."""
+    rebase = Rebaser(repository_root() or Path.cwd(), report.program)
+    subjects = [finding.subject for finding in report.findings]
+    subjects += [item.subject for item in report.unchecked]
+    names = {name: rebase.text(name) for name in (*subjects, *report.checked)}
+    return {name: rooted for name, rooted in names.items() if rooted != name}
+
+
 class Rebaser:
     """Rewrites the paths in subjects and units so that they start from `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, program: Sequence[str] = ()) -> None:
         self.folder = folder
         self._leading_file = file_finder()
         # Absolute paths within this are the project's own, named from one of its subfolders.
         shared = Path(os.path.commonpath([folder, Path.cwd()]))
         self._project = folder if shared == shared.parent else shared
+        self._typed = shlex.join(program)
+        self._program = program_name(program, self.path) if program else ""
 
     def path(self, path: str) -> str:
         if not path or (os.path.isabs(path) and not Path(path).is_relative_to(self._project)):
@@ -69,6 +83,10 @@ class Rebaser:
         return os.path.relpath(path, self.folder)
 
     def text(self, text: str) -> str:
+        if self._typed and (text == self._typed or text.startswith(f"{self._typed}: ")):
+            return self._program + text.removeprefix(self._typed)
+        if self._typed and text.endswith(run_by := f" ({self._typed})"):
+            text = f"{text.removesuffix(run_by)} ({self._program})"
         path = self._leading_file(text)
         return self.path(path) + text[len(path) :]
 

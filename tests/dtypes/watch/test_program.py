@@ -347,3 +347,23 @@ def test_the_time_limit_ends_the_program_and_its_children(tmp_path):
     assert (run.status, len(run.alarms())) == (2, 1)
     assert "reached the time limit of 4 s and was killed by SIGKILL" in reasons(run)
     assert has_ended(int(run.stderr.split()[1]))
+
+
+def test_an_update_drops_only_the_entries_of_the_same_command_line(tmp_path):
+    def update(folder, *argv):
+        options = ("--baseline", tmp_path / "b.json", "--update-baseline")
+        return watch(tmp_path / folder, *argv, options=options).stderr
+
+    source = """
+        import sys, numpy as np
+        if sys.argv[1] == "train":
+            np.ones((5000, 2), np.float16).sum(axis=0)
+    """
+    write(tmp_path, source, "ops.py")
+    for name in ("a/run.py", "b/run.py"):
+        write(tmp_path, "import sys\nsys.path.append(sys.path[0] + '/..')\nimport ops", name)
+    assert "1 added" in update(".", "a/run.py", "train")
+    assert "0 dropped" in update(".", "a/run.py", "eval")
+    write(tmp_path, "", "ops.py")
+    assert "0 dropped" in update(".", "b/run.py", "train")
+    assert "1 dropped" in update("a", "run.py", "train")

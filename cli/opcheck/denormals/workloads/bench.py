@@ -71,14 +71,16 @@ def bench_call(spec: str, settings: Settings) -> Report:
     return to_report(subject, answer_questions(call, settings))
 
 
-def bench_program(argv: Sequence[str], settings: Settings) -> Report:
+def bench_program(argv: Sequence[str], folder: Path, settings: Settings) -> Report:
+    """The program runs in `folder`."""
     advice = _NOT_PROGRAMS.get(Path(argv[0]).suffix.lower())
     if advice and not shutil.which(argv[0]):
         raise OpcheckError(f"{argv[0]} is not a program: use {advice.format(argv[0])}")
     library, stdin = find_library(), read_input()
-    program = Program(tuple(argv), library, settings.timeout, stdin or b"")
+    program = Program(tuple(argv), library, settings.timeout, stdin or b"", folder)
     notices = ["Nothing came from stdin, so the program's input is empty."] * (stdin is None)
-    return to_report(program.subject, answer_questions(program, settings), notices)
+    report = to_report(program.subject, answer_questions(program, settings), notices)
+    return replace(report, program=program.shown)
 
 
 def bench_model(

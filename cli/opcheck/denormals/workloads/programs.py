@@ -9,6 +9,7 @@ import signal
 import stat
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -21,6 +22,7 @@ from opcheck.denormals.workloads.results import Result
 from opcheck.denormals.workloads.sessions import Session, WorkloadFailedError, timed_out
 from opcheck.errors import OpcheckError
 from opcheck.kernels.modes import MODES
+from opcheck.report.programs import respelled
 
 _MOST_INPUT_BYTES = 2**30
 _PIPE_PATIENCE_SECONDS = 1.0
@@ -67,12 +69,20 @@ class Program:
     library: Path
     timeout: float
     stdin: bytes = b""
+    folder: Path = Path()
     is_program = True
     has_half_modes = True
 
+    @cached_property
+    def shown(self) -> tuple[str, ...]:
+        """Its command line as it would be typed in the working directory."""
+        if self.folder == Path():
+            return self.argv
+        return tuple(respelled(self.argv, os.path.abspath, self.folder))
+
     @property
     def subject(self) -> str:
-        return shlex.join(self.argv)
+        return shlex.join(self.shown)
 
     def open(self, mode: str, *, trapping: bool = False) -> AbstractContextManager[Session]:
         return nullcontext(_Runs(self, mode, trapping))
@@ -95,7 +105,11 @@ class _Runs:
         before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         with Preload(program.library, MODES[self._mode], trapping=self._trapping) as preload:
             done = process.run(
-                program.argv, timeout=program.timeout, env=preload.environment, stdin=program.stdin
+                program.argv,
+                timeout=program.timeout,
+                env=preload.environment,
+                stdin=program.stdin,
+                cwd=program.folder,
             )
             trace = preload.read()
         if not trace.processes:

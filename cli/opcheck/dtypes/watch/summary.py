@@ -5,7 +5,6 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from opcheck.dtypes.watch import drifts, mixes
 from opcheck.dtypes.watch.observations import Observations
@@ -51,8 +50,8 @@ def summarise(
         Table("dropped", "Lines no longer watched", tuple(_dropped(seen)), detail=True),
         coverage(_limits(seen, argv)),
     )
-    # Another program reaches other lines of the same file, so a baseline keeps them apart.
-    name = _program_name(argv)
+    # Other arguments reach other lines of the same file, so a baseline keeps them apart.
+    name = shlex.join(argv)
     units = tuple(sorted(f"{display_path(path)} ({name})" for path in seen.files))
     return Report(
         command="dtype-audit",
@@ -60,6 +59,7 @@ def summarise(
         tables=tuple(table for table in tables if table.rows),
         unchecked=tuple(unchecked),
         checked=() if unchecked else units,
+        program=tuple(argv),
         conclusion=f"The program {ending}; {_extent(seen)}",
         interrupted=ended.interrupted,
     )
@@ -73,13 +73,6 @@ def _brief(argv: Sequence[str]) -> str:
 def _unwatched_children(seen: Observations, *, own: bool) -> list[tuple[str, str]]:
     children = [child for child in seen.children if child.is_own == own]
     return sorted({(_brief(c.argv), f"this child ran unwatched, as {c.cause}") for c in children})
-
-
-def _program_name(argv: Sequence[str]) -> str:
-    """The module and the Python files that the command names; its options may vary."""
-    module = [word for option, word in pairwise(argv) if option == "-m"][:1]
-    files = [os.path.basename(word) for word in argv if word.lower().endswith(".py")]
-    return " ".join(module + files) or os.path.basename(argv[0])
 
 
 def _ending(ended: Ended, timeout: float | None) -> str:

@@ -39,6 +39,8 @@ class Request:
     database: Path | None = None
     flags: Flags = Flags()  # noqa: RUF009
     excludes: tuple[str, ...] = ()
+    excludes_from: Path | None = None
+    """Where their patterns start, if not from the working directory and each checked folder."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Plan:
         self.folders = folders
         roots = [root for path in self._named for root in surroundings(path, request.flags)]
         roots += [root for folder in folders for root in beside(folder, request.flags)]
-        self.scope = Scope([*folders, *roots], self._named, request.excludes)
+        self.scope = Scope([*folders, *roots], self._named, request.excludes, request.excludes_from)
         self.includes = Includes(sources, self.scope.is_own)
         for folder in folders:
             self._add_folder(folder, given or database_for(folder), whole=bool(given and not paths))

@@ -48,11 +48,19 @@ def _patterns(lines: Sequence[str]) -> pathspec.GitIgnoreSpec:
 
 
 class Scope:
-    def __init__(self, roots: Sequence[str], named: Sequence[str], excludes: Sequence[str]) -> None:
+    def __init__(
+        self,
+        roots: Sequence[str],
+        named: Sequence[str],
+        excludes: Sequence[str],
+        excludes_from: Path | None = None,
+    ) -> None:
         """`named` files were asked for one by one. All paths are real and absolute."""
         self.roots = sorted(set(roots), key=len, reverse=True)
         self._named = set(named)
-        self._excluded_paths = [os.path.realpath(e) for e in excludes if os.path.exists(e)]
+        self._excludes_from = os.path.realpath(excludes_from) if excludes_from else ""
+        paths = (os.path.join(self._excludes_from, os.path.expanduser(e)) for e in excludes if e)
+        self._excluded_paths = [os.path.realpath(path) for path in paths if os.path.exists(path)]
         self._excludes = _patterns([pattern.removeprefix("./") for pattern in excludes])
         self._ignores: dict[str, pathspec.GitIgnoreSpec | None] = {}
         self._hidden: dict[tuple[str, str], bool] = {}
@@ -78,7 +86,11 @@ class Scope:
     def is_excluded(self, path: str) -> bool:
         if any(is_below(path, excluded) for excluded in self._excluded_paths):
             return True
-        bases = (base for base in (*self.roots, os.getcwd()) if is_below(path, base))
+        if self._excludes_from and is_below(path, self._excludes_from):
+            bases = [self._excludes_from]
+        else:
+            starts = (*self.roots, self._excludes_from or os.getcwd())
+            bases = [base for base in starts if is_below(path, base)]
         return any(self._excludes.match_file(path[len(base) :].lstrip(os.sep)) for base in bases)
 
     def walk(self, root: str) -> Iterator[str]:

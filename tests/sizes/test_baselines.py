@@ -81,3 +81,11 @@ def test_a_headers_entry_is_dropped_only_by_a_run_that_looks_at_the_header(proje
     assert project.alarms() == []
     project.write("include/h.h", "")
     assert "holds 0 findings" in project.check(UPDATE).stderr
+
+
+def test_reformatting_stays_quiet(project):
+    project.write("a.c", "void *malloc(size_t); void *f(int64_t n) { return malloc(n); }\n")
+    project.check(UPDATE)
+    project.write("a.c", "void *malloc(size_t);\nvoid *f(int64_t n)\n{\n return malloc(\n n );\n}")
+    run = project.check()
+    assert (run.status, run.report["gate"]["baselined"]) == (0, 1)

@@ -11,6 +11,7 @@ from opcheck.sizes.judging import Links, judge
 from opcheck.sizes.records import Place
 from opcheck.sizes.running import Result
 from opcheck.sizes.sources import Sources
+from opcheck.sizes.statements import statement_at
 from opcheck.sizes.targets import Target
 from opcheck.sizes.wording import Draft
 
@@ -193,7 +194,7 @@ def _finding(entry: _Entry, shared: str, blocked: _Blocked, sources: Sources) ->
     location, snippet, span = _locate(draft.place, sources)
     unit = unit_name(entry.result.unit.path, target)
     needs = (unit_name(draft.place.path, target), *draft.needs)
-    parts = (location.path, draft.function, _code(draft.place, sources))
+    parts = (location.path, draft.function, statement_at(draft.place, sources))
     return Finding(
         rule=draft.rule.name,
         severity=draft.rule.severity,

@@ -26,6 +26,13 @@ def only_code(content: bytes, line_end: bytes = b"\n") -> bytes:
     return _NOT_CODE.sub(lambda found: found[0].translate(_BLANK).replace(b"\n", line_end), content)
 
 
+def without_comments(content: bytes) -> bytes:
+    """`content` with spaces in place of its comments."""
+    return _NOT_CODE.sub(
+        lambda found: found[0].translate(_BLANK) if found[0].startswith(b"/") else found[0], content
+    )
+
+
 class Sources:
     def __init__(self) -> None:
         self._contents: dict[str, bytes] = {}

@@ -367,3 +367,11 @@ def test_an_update_drops_only_the_entries_of_the_same_command_line(tmp_path):
     write(tmp_path, "", "ops.py")
     assert "0 dropped" in update(".", "b/run.py", "train")
     assert "1 dropped" in update("a", "run.py", "train")
+
+
+def test_reformatting_keeps_a_subject(tmp_path):
+    start = "import numpy as np\nx = np.ones((5000, 2), 'f2')\n"
+    write(tmp_path, start + "x.sum(axis = 0)\n(x\n .sum(\n  axis=0,  # rows\n))\n")
+    first, second = (finding["subject"] for finding in watch(tmp_path, "program.py").findings())
+    assert first == second
+    assert first.startswith("program.py: x.sum(axis=0) (")

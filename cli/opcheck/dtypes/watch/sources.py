@@ -1,13 +1,18 @@
 """Finds the program's own text for a watched place."""
 
+import ast
 import importlib.util
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from warnings import catch_warnings
 
 from opcheck.guest.watch.sites import Place
 from opcheck.report import Location
 
 _LONGEST_CODE = 120
+
+_Ends = dict[tuple[int | None, int | None], list[ast.expr | ast.AugAssign]]
 
 
 @dataclass(frozen=True)
@@ -17,15 +22,26 @@ class Excerpt:
     """None if the file has gone, as temporary ones do."""
     span: int
     code: str
-    """The expression on one line."""
+    """The expression on one line, spelt so that reformatting does not change it."""
 
     def subject(self, what: str) -> str:
         return f"{self.location.path}: {self.code} ({what})"
 
 
+def _by_end(source: str) -> _Ends:
+    """The expressions that end at each line and column, the outermost first."""
+    ends: _Ends = {}
+    with suppress(SyntaxError, ValueError, RecursionError), catch_warnings(action="ignore"):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.expr | ast.AugAssign):
+                ends.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
+    return ends
+
+
 class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, list[str]] = {}
+        self._ends: dict[str, _Ends] = {}
 
     def excerpt(self, place: Place) -> Excerpt:
         lines = self._read(place.path)[place.line - 1 : place.end_line]
@@ -36,9 +52,19 @@ class Sources:
         parts[-1] = parts[-1][: place.end_column]
         parts[0] = parts[0][place.column :]
         texts = [part.decode(errors="ignore") for part in parts]
-        code = " ".join(" ".join(texts).split())[:_LONGEST_CODE]
+        code = " ".join((self._spelt(place) or " ".join(texts)).split())[:_LONGEST_CODE]
         location = Location.of(place.path, place.line, column + 1)
         return Excerpt(location, lines[0], max(1, len(texts[0].rstrip())), code)
+
+    def _spelt(self, place: Place) -> str | None:
+        """Found by its end, since the place of a wrapped method call starts at the method."""
+        if place.path not in self._ends:
+            self._ends[place.path] = _by_end("\n".join(self._read(place.path)))
+        nodes = self._ends[place.path].get((place.end_line, place.end_column), [])
+        around = [n for n in nodes if (n.lineno, n.col_offset) <= (place.line, place.column)]
+        with suppress(ValueError, RecursionError):
+            return ast.unparse(around[-1]) if around else None
+        return None
 
     def _read(self, path: str) -> list[str]:
         if path not in self._lines:

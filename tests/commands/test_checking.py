@@ -216,3 +216,13 @@ def test_an_update_does_not_overwrite_some_other_file(check):
     with pytest.raises(OpcheckError, match="not an opcheck baseline"):
         check(run_over(), *UPDATE)
     assert Path("b.json").read_text() == '{"mine": 1}'
+
+
+def test_sampled_findings_vary_in_number_and_about_their_threshold(check):
+    site = replace(cast("ops/a.cc"), sampled=True)
+    rare = replace(site, severity=Severity.NOTE)
+    assert "holds 1 finding: 1 added" in check(run_over(rare, rare), *UPDATE).stderr
+    assert check(run_over(rare, replace(site, tentative=True), rare), *BASELINE).findings() == []
+    assert check(run_over(rare, site), *BASELINE).status == 1
+    check(run_over(site), *UPDATE)
+    assert check(run_over(site, site), *BASELINE).findings() == []

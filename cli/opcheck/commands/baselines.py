@@ -10,7 +10,7 @@ from opcheck.commands import terminal
 from opcheck.commands.output import require_writable
 from opcheck.errors import OpcheckError
 from opcheck.plurals import counted
-from opcheck.report import Finding, Report, Stale, baseline_file
+from opcheck.report import Finding, Report, Severity, Stale, baseline_file
 from opcheck.report.baseline import Baseline, Comparison, Entry, compare
 from opcheck.report.paths import Rebaser
 from opcheck.report.reach import reach
@@ -58,12 +58,13 @@ class BaselineOption:
 
     def _record(self, report: Report, ignored: Collection[str], complete: bool) -> None:
         with baseline_file.locked(self.path):
-            comparison = self._compare(self._read(), report, ignored, complete)
+            before = self._read()
+            comparison = self._compare(before, report, ignored, complete)
             baseline_file.write(self.path, comparison.updated)
+        held, dropped = sum(comparison.updated.values()), sum(comparison.stale.values())
+        added = held + dropped - sum(before.values())
         terminal.tell(
-            f"{self.path} now holds {counted(sum(comparison.updated.values()), 'finding')}: "
-            f"{comparison.accepted.count(False):,} added, "
-            f"{sum(comparison.stale.values()):,} dropped"
+            f"{self.path} now holds {counted(held, 'finding')}: {added:,} added, {dropped:,} dropped"
         )
 
     def _compare(
@@ -71,8 +72,9 @@ class BaselineOption:
     ) -> Comparison:
         # Paths start from the baseline's folder, so that it serves a run from any other.
         rebase = Rebaser(Path(os.path.realpath(self.path.parent)), report.program)
-        found = [
-            Entry(
+
+        def entry(finding: Finding) -> Entry:
+            found = Entry(
                 command=report.command,
                 subject=rebase.text(finding.subject),
                 rule=finding.rule,
@@ -81,12 +83,27 @@ class BaselineOption:
                 needs=tuple(map(rebase.text, finding.needs)),
                 file=rebase.source_of(finding),
             )
-            for finding in report.findings
-        ]
-        tentative = {index for index, finding in enumerate(report.findings) if finding.tentative}
+            note = replace(found, severity=Severity.NOTE)
+            # A share at the threshold falls on either side of it from run to run.
+            return note if finding.sampled and finding.tentative and note in baseline else found
+
+        counted_as = _representatives(report.findings)
+        kept = {index: position for position, index in enumerate(dict.fromkeys(counted_as))}
+        tentative = {kept[index] for index in kept if report.findings[index].tentative}
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
         examined, gone = reach(set() if report.interrupted else ours, report, rebase, complete)
-        return compare(baseline, found, examined, gone, tentative)
+        found = [entry(report.findings[index]) for index in kept]
+        comparison = compare(baseline, found, examined, gone, tentative)
+        accepted = tuple(comparison.accepted[kept[index]] for index in counted_as)
+        return replace(comparison, accepted=accepted)
+
+
+def _representatives(findings: Sequence[Finding]) -> list[int]:
+    """Each finding's own index or, if it is sampled, that of the worst with its subject."""
+    worst: dict[tuple[str, str], int] = {}
+    for index, finding in sorted(enumerate(findings), key=lambda each: each[1].severity.rank):
+        worst.setdefault((finding.rule, finding.subject), index)
+    return [worst[f.rule, f.subject] if f.sampled else index for index, f in enumerate(findings)]
 
 
 def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:

@@ -100,6 +100,8 @@ class Finding:
     file that defines the function that a value is passed to."""
     tentative: bool = False
     """A fuller run might rate it lower, as one that sees the function that it is passed to."""
+    sampled: bool = False
+    """How many findings share its subject is a matter of chance, so a baseline counts one."""
     blocks: tuple[str, ...] = ()
     """The units that cannot be checked until it is fixed. If it is left out, they are unchecked."""
     anchor: Location | None = None

@@ -41,7 +41,7 @@ def report(built, emulator, build):
         settings = bench.Settings(
             budget=1, timeout=120, locate=True, python=None, progress=progress.silent
         )
-        return bench.to_report(habit, bench.answer_questions(program, settings))
+        return bench.to_report(bench.answer_questions(program, settings))
 
     return of
 

@@ -43,3 +43,13 @@ def test_a_program_is_the_same_from_any_folder_and_from_the_config(bench, tmp_pa
     for run in (bench("--", sys.executable, "../s.py", folder="sub"), bench(folder="sub")):
         assert run.alarms() == []
         assert run.report["gate"]["baselined"]
+
+
+def test_exposure_is_known_by_the_users_function(bench, tmp_path):
+    bench("--update-baseline", "--call", "s.py:step")
+    entries = json.loads((tmp_path / "b.json").read_text())["entries"]
+    assert [(e["subject"], e["count"]) for e in entries] == [("s.py:step: old (s.py)", 1)]
+    (tmp_path / "s.py").write_text(SCRIPT.replace("        old()", "        old(), new()"))
+    assert {f["subject"] for f in bench("--call", "s.py:step").alarms()} == {
+        "s.py:step: new (s.py)"
+    }

@@ -19,7 +19,7 @@ from opcheck.denormals.workloads.log import (
     Trap,
 )
 from opcheck.denormals.workloads.results import Result
-from opcheck.denormals.workloads.sampling import Profile
+from opcheck.denormals.workloads.sampling import Profile, Share
 from opcheck.denormals.workloads.study import measure
 from opcheck.kernels.modes import MODES
 
@@ -56,12 +56,12 @@ class Scripted:
         return nullcontext(Session())
 
 
-def timed(penalty, noise, flags=READ_SUBNORMAL):
+def timed(penalty, noise, flags=READ_SUBNORMAL, budget=1000):
     rng = random.Random(1)
     workload = Scripted(
         lambda mode: (penalty if mode == "ieee" else 1) * rng.uniform(1, 1 + noise), flags
     )
-    study = measure(workload, budget=1000, locate=False, progress=progress.silent)
+    study = measure(workload, budget=budget, locate=False, progress=progress.silent)
     return speed.judge("scripted", study), workload.order
 
 
@@ -88,6 +88,25 @@ def test_nor_is_one_that_flushes_them_by_itself():
     study = measure(workload, budget=1000, locate=False, progress=progress.silent)
     study.sites = []
     assert speed.judge("scripted", study).findings == []
+
+
+@pytest.mark.parametrize(
+    ("penalty", "noise", "flags", "budget", "settled"),
+    [
+        (3, 0, READ_SUBNORMAL, 1000, True),
+        (1, 0, 0, 1000, True),
+        (3, 0, READ_SUBNORMAL, 1e-9, False),
+        (1.05, 3, READ_SUBNORMAL, 1000, False),
+        (1, 0, READ_SUBNORMAL, 1000, False),
+    ],
+    ids=["slow", "repaired", "too few pairs", "unclear", "a CPU with no penalty"],
+)
+def test_only_an_answer_lets_a_baseline_drop_a_slowdown(penalty, noise, flags, budget, settled):
+    assert timed(penalty, noise, flags, budget)[0].settled == ["scripted: timing"] * settled
+
+
+def test_a_share_near_the_threshold_may_be_rare_next_time():
+    assert [Share(1000, busy, 0).may_be_rare for busy in (5, 15, 50)] == [True, True, False]
 
 
 def test_rounds_are_paired_and_shuffled():

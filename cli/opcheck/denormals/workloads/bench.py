@@ -45,18 +45,16 @@ def answer_questions(workload: Workload, settings: Settings) -> list[Answer]:
     ]
 
 
-def to_report(subject: str, answers: Sequence[Answer], notices: Sequence[str] = ()) -> Report:
+def to_report(answers: Sequence[Answer], notices: Sequence[str] = ()) -> Report:
     limits = [limit for answer in answers for limit in answer.limits]
     unchecked = tuple(item for answer in answers for item in answer.unchecked)
     tables = [table for answer in answers for table in answer.tables]
-    # A baseline must not drop the entries of a question that was not asked.
-    is_whole = not unchecked and all(topic != "exposure" for topic, _ in limits)
     return Report(
         command="bench-denormals",
         findings=tuple(finding for answer in answers for finding in answer.findings),
         tables=(*tables, *([coverage(limits)] if limits else [])),
         unchecked=unchecked,
-        checked=(subject,) if is_whole else (),
+        checked=() if unchecked else tuple(unit for answer in answers for unit in answer.settled),
         searched=(),
         notices=tuple(notices),
         conclusion=" ".join(answer.sentence for answer in answers if answer.sentence),
@@ -68,7 +66,7 @@ def bench_call(spec: str, settings: Settings) -> Report:
     subject = f"{display_path(source)}:{name}" if os.path.isfile(source) else spec
     python = find_interpreter(settings.python)
     call = Call(subject, {"call": spec}, python, find_library(), settings.timeout)
-    return to_report(subject, answer_questions(call, settings))
+    return to_report(answer_questions(call, settings))
 
 
 def bench_program(argv: Sequence[str], folder: Path, settings: Settings) -> Report:
@@ -79,7 +77,7 @@ def bench_program(argv: Sequence[str], folder: Path, settings: Settings) -> Repo
     library, stdin = find_library(), read_input()
     program = Program(tuple(argv), library, settings.timeout, stdin or b"", folder)
     notices = ["Nothing came from stdin, so the program's input is empty."] * (stdin is None)
-    report = to_report(program.subject, answer_questions(program, settings), notices)
+    report = to_report(answer_questions(program, settings), notices)
     return replace(report, program=program.shown)
 
 
@@ -101,7 +99,9 @@ def bench_model(
         for answer in answers
         for found in answer.findings
     )
-    graph = Answer(findings=graphs.weight_findings(subject, stored, can_flush=can_flush))
+    graph = Answer(
+        findings=graphs.weight_findings(subject, stored, can_flush=can_flush), settled=[subject]
+    )
     if settings.locate:
         try:
             with settings.progress("Following the graph", None):
@@ -122,4 +122,4 @@ def bench_model(
         )
     if assumed:
         notices.append(f"Taken to be 1: {', '.join(assumed)}. --dim sets a named dimension.")
-    return to_report(subject, [*answers, graph], notices)
+    return to_report([*answers, graph], notices)

@@ -10,7 +10,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opcheck.denormals.workloads.log import Trace, Trap
 from opcheck.denormals.workloads.sessions import IEEE, Workload
@@ -45,6 +45,12 @@ class Share:
     @property
     def is_rare(self) -> bool:
         return self.value < RARE or self.busy < max(3, 3 * self.doubt)
+
+    @property
+    def may_be_rare(self) -> bool:
+        """Whether another run could find it so. A count varies by its square root."""
+        spread = math.sqrt(max(0, self.busy) + self.doubt**2)
+        return replace(self, busy=math.floor(self.busy - 3 * spread)).is_rare
 
 
 @dataclass(frozen=True)

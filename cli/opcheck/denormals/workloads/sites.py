@@ -50,6 +50,8 @@ class Site:
     """That instruction's own line, whoever wrote it."""
     through: SourceLine | None
     """The innermost Python line, whoever wrote it."""
+    function: str | None
+    """The symbol of the user's innermost compiled function."""
 
 
 @functools.cache
@@ -88,6 +90,14 @@ class _Namer:
                 return line
         return None
 
+    def function(self, stack: Sequence[Address]) -> str | None:
+        for depth, address in enumerate(stack):
+            if is_interpreter(address.library):
+                break
+            if is_own(address.library) or (depth == 0 and self._own_line(address)):
+                return self._symbolizer.symbol(address)
+        return None
+
     def place(self, trap: Trap) -> Place:
         code = trap.native[0]
         symbol = self._symbolizer.symbol(code)
@@ -122,14 +132,26 @@ def find_sites(traces: Sequence[Trace]) -> list[Site]:
     traps = [trap for trace in traces for trap in trace.traps]
     sites = []
     with Symbolizer() as symbolizer:
-        for place, members in _gather(traps, _Namer(symbolizer)).items():
+        namer = _Namer(symbolizer)
+        for place, members in _gather(traps, namer).items():
             ((code, _),) = Counter(trap.native[0] for trap in members).most_common(1)
             ((through, _),) = Counter(trap.python[:1] for trap in members).most_common(1)
             share = profile.share(members)
             source = next(symbolizer.lines(code), None)
             inner = through[0] if through and not _is_ours(through[0].path) else None
+            ((stack, _),) = Counter(trap.native for trap in members).most_common(1)
+            function = namer.function(stack)
             sites.append(
-                Site(place, share, share.is_rare, tuple(members), code.offset, source, inner)
+                Site(
+                    place,
+                    share,
+                    share.is_rare,
+                    tuple(members),
+                    code.offset,
+                    source,
+                    inner,
+                    function,
+                )
             )
     sites.sort(key=lambda site: (site.is_rare, -site.share.value, -len(site.traps)))
     return _promote(sites, profile)

@@ -14,6 +14,8 @@ class Answer:
     limits: list[tuple[str, str]] = field(default_factory=list)
     """Rows of the coverage table."""
     unchecked: list[Unchecked] = field(default_factory=list)
+    settled: list[str] = field(default_factory=list)
+    """The question's unit, if it was answered. A baseline keeps the entries of one that was not."""
 
 
 def percent(share: float) -> str:

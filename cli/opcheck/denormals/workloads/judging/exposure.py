@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opcheck.denormals.rules import DENORMAL_EXPOSURE
 from opcheck.denormals.workloads.judging import fixes
 from opcheck.denormals.workloads.judging.answers import Answer, library_name, percent
 from opcheck.denormals.workloads.judging.cxx import short_symbol
-from opcheck.denormals.workloads.log import SourceLine
+from opcheck.denormals.workloads.judging.owners import owner
+from opcheck.denormals.workloads.log import SourceLine, Trap
 from opcheck.denormals.workloads.sampling import FEW_TICKS, RARE, Profile
 from opcheck.denormals.workloads.sites import Site, is_own
 from opcheck.denormals.workloads.study import Study
@@ -69,7 +71,20 @@ def _details(site: Site) -> Iterator[str]:
         yield "build it with -g to see the line"
 
 
-def _finding(subject: str, study: Study, site: Site) -> Finding:
+def _findings(subject: str, study: Study, sites: list[Site]) -> list[Finding]:
+    names = [owner(site) or _code(site) for site in sites]
+    traps: dict[str, list[Trap]] = {}
+    for name, site in zip(names, sites, strict=True):
+        traps.setdefault(name, []).extend(site.traps)
+    profile = Profile.of(study.sampled)
+    marginal = {name: profile.share(traps[name]).may_be_rare for name in traps}
+    return [
+        replace(_finding(subject, name, study, site), tentative=marginal[name])
+        for name, site in zip(names, sites, strict=True)
+    ]
+
+
+def _finding(subject: str, name: str, study: Study, site: Site) -> Finding:
     place, share = site.place, site.share.value
     location, snippet = locate(site)
     if site.is_rare:
@@ -82,7 +97,7 @@ def _finding(subject: str, study: Study, site: Site) -> Finding:
     return Finding(
         rule=DENORMAL_EXPOSURE.name,
         severity=Severity.NOTE if site.is_rare else DENORMAL_EXPOSURE.severity,
-        subject=f"{subject}: {_code(site)}",
+        subject=f"{subject}: {name}",
         message=message,
         fix="none is needed while it stays rare" if site.is_rare else fix_for(study, site),
         details=tuple(_details(site)),
@@ -98,7 +113,8 @@ def _finding(subject: str, study: Study, site: Site) -> Finding:
             "samples": site.share.ticks,
         },
         group=group or None,
-        unit=subject,
+        unit=f"{subject}: exposure",
+        sampled=True,
     )
 
 
@@ -133,8 +149,10 @@ def _not_located(subject: str, study: Study) -> Answer:
 def judge(subject: str, study: Study) -> Answer:
     if study.sites is None:
         return _not_located(subject, study)
-    answer = Answer(findings=[_finding(subject, study, site) for site in study.sites])
+    answer = Answer(findings=_findings(subject, study, study.sites))
     ticks = Profile.of(study.sampled).ticks
+    if ticks >= FEW_TICKS:
+        answer.settled.append(f"{subject}: exposure")
     if busy := [site for site in study.sites if not site.is_rare]:
         answer.tables.append(_table(busy, ticks))
         answer.sentence = f"It computes with subnormals for {percent(study.exposure)} of its time."

@@ -46,7 +46,7 @@ def _finding(
         location=location,
         snippet=snippet,
         evidence=evidence,
-        unit=subject,
+        unit=f"{subject}: result",
     )
 
 
@@ -76,7 +76,7 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
         message = f"it works in IEEE mode, but with flushing on it {study.flush_failure}"
         evidence: dict[str, Value] = {"failure": study.flush_failure}
         finding = _finding(subject, study, message, matters=True, evidence=evidence)
-        return Answer("Flushing makes it fail.", [finding])
+        return Answer("Flushing makes it fail.", [finding], settled=[finding.unit])
     found, answer = study.comparison, Answer()
     if study.result.opaque:
         kinds = " or ".join(study.result.opaque)
@@ -105,4 +105,6 @@ def judge(subject: str, study: Study, *, is_program: bool) -> Answer:
         answer.limits.append(("result", "the flushed runs did not stay flushed"))
     else:
         answer.sentence = "Flushing leaves its result the same."
+    if not answer.limits:
+        answer.settled.append(f"{subject}: result")
     return answer

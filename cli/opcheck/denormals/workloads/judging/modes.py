@@ -55,7 +55,7 @@ def _mixed(subject: str, mixture: threads.Mixture, stack: Stack) -> Finding:
         fix=_EVERY_THREAD.get(stack, stack.switch),
         details=(f"the rest run {library_name(mixture.library)} in IEEE mode",),
         evidence={"flushing": flushing, "ieee": others, "library": mixture.library},
-        unit=subject,
+        unit=f"{subject}: threads",
     )
 
 
@@ -69,7 +69,7 @@ def _changes(subject: str, study: Study, stack: Stack) -> Iterator[Finding]:
             fix=fix or "none is needed if that is meant",
             details=(detail,),
             evidence=evidence,
-            unit=subject,
+            unit=f"{subject}: threads",
         )
 
     if study.timed is None:
@@ -132,4 +132,6 @@ def judge(subject: str, study: Study) -> Answer:
     if trace and (table := _table(trace, detail=mixture is None)).rows[1:]:
         answer.tables.append(table)
     answer.findings += _changes(subject, study, stack)
+    if study.timed:
+        answer.settled.append(f"{subject}: threads")
     return answer

@@ -99,7 +99,7 @@ def _finding(subject: str, study: Study, timed: Experiment) -> Finding:
             "high": ratio.high,
             "pairs": ratio.pairs,
         },
-        unit=subject,
+        unit=f"{subject}: timing",
     )
 
 
@@ -136,4 +136,7 @@ def judge(subject: str, study: Study) -> Answer:
         answer.sentence = f"Whether it is slow here is unclear: {_interval(ratio)}."
     else:
         answer.sentence = "Any difference in time is noise, not subnormals."
+    # While its subnormals remain, a run that shows no penalty says nothing of the next CPU.
+    if answer.findings or not (undone or math.isinf(ratio.high) or _has_cause(study, timed)):
+        answer.settled.append(f"{subject}: timing")
     return answer

@@ -97,6 +97,37 @@ def test_output_never_replaces_an_input(saved):
     assert saved.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("args", "victim"),
+    [
+        ("dtype-audit --call ops:f --op sum", "ops.py"),
+        ("bench-denormals --call script:f", "script"),
+        ("dtype-audit -- python t.py data.json", "data.json"),
+        ("bench-denormals -- true --config=data.json", "data.json"),
+        ("bench-denormals --onnx m.onnx --input x=data.json", "data.json"),
+        ("build-check .", "a.c"),
+        ("build-check .", "compile_commands.json"),
+        ("build-check .", "pyproject.toml"),
+        ("scan-weights m.npz --flush-to copy", "copy"),
+        ("scan-weights .", "weights.bin"),
+    ],
+)
+def test_output_never_replaces_a_file_that_the_run_may_use(tmp_path, args, victim):
+    content = b"\0" if victim.endswith(".bin") else b"mine"
+    (tmp_path / victim).write_bytes(content)
+    command, *rest = args.split()
+    opcheck(command, "-o", victim, *rest, cwd=tmp_path).assert_refused(victim)
+    assert (tmp_path / victim).read_bytes() == content
+
+
+@pytest.mark.parametrize("redirection", ["/dev/stderr 2>>log", "/dev/fd/3 3>>log", "log >>log"])
+def test_output_to_a_stream_adds_to_its_file(saved, redirection):
+    (log := saved.with_name("log")).write_text("old\n")
+    script = f'"$@" render report.json --format md -o {redirection}'
+    subprocess.run(["sh", "-c", script, "sh", *OPCHECK], cwd=saved.parent, check=True)
+    assert log.read_text("utf-8").startswith("old\n" + rendered(EVERYTHING, "markdown"))
+
+
 def test_colour_is_for_terminals(saved):
     argv = [*OPCHECK, "render", saved]
     assert "\x1b[" in on_terminal(argv)

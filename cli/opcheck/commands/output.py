@@ -1,7 +1,9 @@
 """--format, --output and --all: where a report goes, and in what form."""
 
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import click
 from opcheck import files, names, render
 from opcheck.commands import terminal
 from opcheck.commands.options import F, Name
+from opcheck.commands.overwrites import refuse_to_overwrite
 from opcheck.errors import OpcheckError
 from opcheck.render.screen import Screen
 from opcheck.render.wording import verdict_line
@@ -51,12 +54,14 @@ def require_writable(path: Path) -> None:
         raise OpcheckError(f"cannot write {path}: Permission denied")
 
 
-def _refuse_to_overwrite_inputs(output: Path) -> None:
-    target = os.path.realpath(output)
-    for name, value in click.get_current_context().params.items():
-        for path in value if isinstance(value, tuple) else (value,):
-            if name != "output" and isinstance(path, Path) and os.path.realpath(path) == target:
-                raise OpcheckError(f"--output would overwrite {path}, which this run also uses")
+def _descriptor(path: Path) -> int | None:
+    """The stream that it names, such as /dev/stderr, if the shell has sent that to a file."""
+    named = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d{1,9})", os.path.abspath(path))
+    for number in (int(named[1]),) if named else (1, 2):
+        with suppress(OSError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(number)):
+                return number
+    return None
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ class Destination:
     def open(cls, format_name: str | None, output: Path | None, uncut: bool) -> "Destination":
         path = None if str(output) in ("-", "/dev/stdout") else output
         if path:
-            _refuse_to_overwrite_inputs(path)
+            refuse_to_overwrite(path, click.get_current_context().params)
+        if path and _descriptor(path) is None:
             require_writable(path)
         format_name = format_name or (path and render.format_for(path)) or "text"
         screen = Screen(uncut=uncut) if path else terminal.screen(uncut=uncut)
@@ -81,6 +87,13 @@ class Destination:
         content = self.render(report).encode(self.encoding, "backslashreplace")
         if self.path is None:
             terminal.show(content)
-        else:
+            return
+        if (descriptor := _descriptor(self.path)) is None:
             files.write_atomically(self.path, content)
-            terminal.tell(f"wrote {self.path}. {verdict_line(report)}")
+        else:
+            try:
+                with open(descriptor, "wb", closefd=False) as stream:
+                    stream.write(content)
+            except OSError as error:
+                raise OpcheckError(f"cannot write {self.path}: {error.strerror}") from error
+        terminal.tell(f"wrote {self.path}. {verdict_line(report)}")

@@ -1,0 +1,53 @@
+"""Keeps --output from replacing a file of the user's that is no report."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from opcheck.errors import OpcheckError
+
+_NAMING_FILES = ("call", "program", "flush_to")
+"""The parameters whose text may name a file. Any that holds a Path does too."""
+
+# A run finds these by itself: in a folder, through an import, or beside another input.
+_INPUT_NAME = re.compile(
+    r"\.(?:[ch](?:c|h|pp|xx|\+\+)?|cp|cuh?|in[cl]|[it]pp|tcc|py|toml|index\.json"
+    r"|np[yz]|pth?|onnx|safetensors|so|whl)$|^compile_commands\.json$",
+    re.IGNORECASE,
+)
+
+
+def _paths(value: Any, *, in_text: bool) -> Iterator[str]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _paths(item, in_text=in_text)
+    elif isinstance(value, Path):
+        yield str(value)
+    elif isinstance(value, str) and in_text:
+        # As it is, as in FILE:NAME, and as in --option=FILE.
+        yield from filter(None, (value, value.rpartition(":")[0], value.partition("=")[2]))
+
+
+def _is_binary(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(4096)
+        return b"\0" in head and not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return False
+
+
+def refuse_to_overwrite(output: Path, parameters: Mapping[str, Any]) -> None:
+    if os.path.exists(output) and not os.path.isfile(output):
+        return
+    target = os.path.realpath(output)
+    for name, value in parameters.items():
+        for path in _paths(value, in_text=name in _NAMING_FILES):
+            if name != "output" and os.path.realpath(path) == target:
+                raise OpcheckError(f"--output would overwrite {path}, which this run also uses")
+    if _INPUT_NAME.search(os.path.basename(target)):
+        raise OpcheckError(f"--output {output} is named like an input: choose a report's name")
+    if _is_binary(output):
+        raise OpcheckError(f"--output would overwrite {output}, which is binary and no report")

@@ -83,6 +83,12 @@ def test_render_reads_a_pipe(saved):
     assert (run.status, run.stdout) == (0, rendered(EVERYTHING, "markdown"))
 
 
+def test_render_says_that_stdin_is_closed():
+    done = subprocess.run(["sh", "-c", '"$@" render - <&-', "sh", *OPCHECK], capture_output=True)
+    assert done.returncode == 2
+    assert done.stderr == b"opcheck: error: cannot read standard input: it is closed\n"
+
+
 def test_a_config_names_files_in_utf8_whatever_the_locale(tmp_path):
     np.save(tmp_path / "é.npy", np.ones(1))
     (tmp_path / "opcheck.toml").write_text('[scan-weights]\npaths = ["é.npy"]', "utf-8")

@@ -114,11 +114,12 @@ ITEM = '"command": "c", "subject": "s", "rule": "r", "severity": "note"'
     ("text", "cause"),
     [
         ('{"schema": 1}', 'no "version"'),
+        ('{"version": "1"}', '"version" should be an integer'),
         ('{"version": 2}', "version 2 baseline"),
         ('{"version": 1}', "no list of entries"),
         ('{"version": 1, "entries": [3]}', r"entries\[0\] should be an object"),
         ('{"version": 1, "entries": [{' + ITEM + ', "count": 0}]}', "count should be 1 or more"),
-        ("{\n<<<<<<< HEAD\n", "unresolved merge conflict"),
+        ("{\n<<<<<<< HEAD\n", "merge conflict: take either side, then run with --update-baseline"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, text, cause):

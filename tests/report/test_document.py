@@ -82,7 +82,7 @@ def test_files_as_windows_saves_them(tmp_path, save):
         (b'{"schema": 1, "comm', "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
         (b"\x93NUMPY", "not UTF-8"),
-        ([], 'no "schema" version'),
+        ([], 'no "schema" key'),
         ({"schema": 2}, "version 2 report, and this opcheck reads version 1"),
         ({"schema": 1, "command": "x"}, "opcheck is missing"),
         (document.to_document(report()) | {"findings": [{}]}, r"findings\[0\].rule is missing"),

@@ -18,7 +18,7 @@ VERSION = 1
 
 
 def read(path: Path) -> Baseline:
-    data = read_versioned(path, "baseline", "version", VERSION)
+    data = read_versioned(path, "baseline", "version", VERSION, "run with --update-baseline")
     baseline: Counter[Entry] = Counter()
     try:
         if not isinstance(data.get("entries"), list):

@@ -26,7 +26,7 @@ def as_saved(report: Report) -> Report:
 
 
 def load(path: Path) -> Report:
-    data = read_versioned(path, "report", "schema", SCHEMA)
+    data = read_versioned(path, "report", "schema", SCHEMA, "run the check again")
     try:
         for key in _FIRST_KEYS:
             if key not in data:

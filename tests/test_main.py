@@ -188,10 +188,17 @@ def test_a_full_disk_is_an_error(saved):
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
-        ("bu", "build-check"),
-        ("explain size-t", "size-truncation"),
-        ("render --format sa", "sarif"),
-        ("render --format wrong --out", "--output"),
+        ("bu", "plain,build-check"),
+        ("explain size-t", "plain,size-truncation"),
+        ("render --format sa", "plain,sarif"),
+        ("render --format wrong --out", "plain,--output"),
+        ("bench-denormals --kernel soft", "plain,softmax"),
+        ("bench-denormals --dtype float3", "plain,float32"),
+        ("bench-denormals --isa sca", "plain,scalar"),
+        ("bench-denormals --call tr", "file,tr"),
+        ("bench-denormals -- python tr", "file,tr"),
+        ("scan-libs --python en", "file,en"),
+        ("build-check --exclude ve", "file,ve"),
     ],
 )
 def test_shell_completion(words, offered):
@@ -200,4 +207,4 @@ def test_shell_completion(words, offered):
         "COMP_WORDS": f"opcheck {words}",
         "COMP_CWORD": str(len(words.split())),
     }
-    assert opcheck(env=env).stdout.split() == [f"plain,{offered}"]
+    assert opcheck(env=env).stdout.split() == [offered]

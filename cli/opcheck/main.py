@@ -85,7 +85,7 @@ def _fail(message: str) -> int:
 def _dispatch() -> int:
     # Not group.main(), which takes any EOFError for Ctrl-C and any broken pipe for exit code 1.
     if instruction := os.environ.get(_COMPLETION):
-        from click.shell_completion import shell_complete
+        from opcheck.commands.completion import shell_complete
 
         return shell_complete(group, {}, "opcheck", _COMPLETION, instruction)
     with group.make_context("opcheck", sys.argv[1:]) as ctx:

@@ -6,6 +6,7 @@ import click
 import pytest
 from samples import finding, report, run_check
 
+from harness import opcheck
 from opcheck.commands.options import python_option, timeout_option
 from opcheck.errors import OpcheckError
 
@@ -117,6 +118,9 @@ def test_a_config_as_windows_saves_it(check):
         ("[dtype-audit]\ntimout = 1", "did you mean timeout"),
         ('std = "c11"', r"std belongs in \[build-check\]"),
         ('ignore = ["narowing"]', "opcheck.toml: ignore: unknown rule .* did you mean narrowing"),
+        ('[build-check]\ninclude = ["nope"]', "opcheck.toml: build-check.include: .*'nope' does"),
+        ('[bench-denormals]\nkernel = ["dvi"]', "bench-denormals.kernel: unknown kernel 'dvi'"),
+        ('[bench-denormals]\ndtype = ["f16"]', "bench-denormals.dtype: .* not float16"),
         ("timeout = nan", "timeout: nan is not a number"),
         ('all = "yes"', "all should be true or false"),
         ('format = ["json"]', "format should be one string"),
@@ -132,3 +136,15 @@ def test_mistakes_are_named(check, text, cause):
     write(text)
     with pytest.raises(OpcheckError, match=cause):
         check()
+
+
+@pytest.mark.parametrize("command", ["build-check", "scan-libs"])
+@pytest.mark.parametrize(("key", "value"), [("std", "c99x"), ("define", "1x")])
+def test_a_bad_value_is_blamed_on_the_config_in_any_table(command, key, value):
+    write(f'[build-check]\n{key} = "{value}"')
+    opcheck(command, ".").assert_refused(f"opcheck.toml: build-check.{key}: '{value}' is not")
+
+
+def test_a_missing_path_does_not_matter_where_a_flag_replaces_it(check):
+    write('[build-check]\ninclude = ["nope"]')
+    assert check("-I", "include")[1]["folders"] == ("include",)

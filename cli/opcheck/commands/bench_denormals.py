@@ -1,14 +1,24 @@
 """opcheck bench-denormals"""
 
+import importlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
+from opcheck import names
 from opcheck.commands import config
 from opcheck.commands.checking import checking
-from opcheck.commands.options import SECONDS, Number, python_option, timeout_option
+from opcheck.commands.options import (
+    SECONDS,
+    LazyName,
+    Number,
+    complete_file,
+    python_option,
+    timeout_option,
+)
 from opcheck.progress import Progress
 from opcheck.report import Report
 
@@ -33,6 +43,17 @@ class _Assignment(click.ParamType):  # type: ignore[type-arg]  # Older clicks ar
         return key, self._value_type.convert(text, param, ctx)
 
 
+def _plan() -> ModuleType:
+    return importlib.import_module("opcheck.denormals.survey.plan")
+
+
+class _SurveyDtype(LazyName):
+    """Tells a dtype that the kernels lack from a name that is misspelt."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return str(value if ctx and ctx.resilient_parsing else _plan().dtype_named(value))
+
+
 def _refuse_stray_options(targets: list[str]) -> None:
     if len(targets) > 1:
         raise click.UsageError(f"give one workload, not {' and '.join(targets)}")
@@ -47,8 +68,19 @@ def _refuse_stray_options(targets: list[str]) -> None:
 
 
 @click.command("bench-denormals", options_metavar="[OPTIONS] [--]")
-@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="[PROGRAM [ARG]...]")
-@click.option("--call", metavar="FILE_OR_MODULE:NAME", help="A Python callable with no arguments.")
+@click.argument(
+    "program",
+    nargs=-1,
+    type=click.UNPROCESSED,
+    metavar="[PROGRAM [ARG]...]",
+    shell_complete=complete_file,
+)
+@click.option(
+    "--call",
+    metavar="FILE_OR_MODULE:NAME",
+    shell_complete=complete_file,
+    help="A Python callable with no arguments.",
+)
 @click.option("--onnx", type=click.Path(path_type=Path), metavar="MODEL", help="An ONNX model.")
 @click.option(
     "--input",
@@ -67,9 +99,27 @@ def _refuse_stray_options(targets: list[str]) -> None:
 @click.option("--budget", type=SECONDS, metavar="SECONDS", help="Time to spend on measuring.")
 @timeout_option(300, "Time limit for one run, call or import.")
 @python_option
-@click.option("--kernel", multiple=True, metavar="KERNEL", help="Survey only this kernel.")
-@click.option("--dtype", multiple=True, metavar="DTYPE", help="Survey only this type.")
-@click.option("--isa", multiple=True, metavar="ISA", help="Survey this instruction set.")
+@click.option(
+    "--kernel",
+    type=LazyName("kernel", lambda: _plan().KERNELS),
+    multiple=True,
+    metavar="KERNEL",
+    help="Survey only this kernel.",
+)
+@click.option(
+    "--dtype",
+    type=_SurveyDtype("dtype", lambda: names.plain(_plan().DTYPES)),
+    multiple=True,
+    metavar="DTYPE",
+    help="Survey only this type.",
+)
+@click.option(
+    "--isa",
+    type=LazyName("instruction set", lambda: _plan().ISAS),
+    multiple=True,
+    metavar="ISA",
+    help="Survey this instruction set.",
+)
 @click.option(
     "--density",
     type=Number(0, 1),

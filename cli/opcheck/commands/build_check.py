@@ -8,7 +8,7 @@ import click
 from opcheck import names
 from opcheck.commands import config
 from opcheck.commands.checking import checking
-from opcheck.commands.options import Name, timeout_option
+from opcheck.commands.options import Name, complete_file, timeout_option
 from opcheck.progress import Progress
 from opcheck.report import Report
 from opcheck.sizes.project.flags import STANDARD, Flags, include_folders
@@ -75,6 +75,7 @@ def _macros(
     "--exclude",
     multiple=True,
     metavar="PATTERN",
+    shell_complete=complete_file,
     help="Treat a path or a .gitignore pattern as a library: report nothing in it.",
 )
 @click.option(

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from opcheck import commands, names, render
 from opcheck.commands import catalogue, config, terminal
 from opcheck.commands.baselines import BaselineOption
-from opcheck.commands.options import Name, RuleName
+from opcheck.commands.options import RULE, Name
 from opcheck.commands.output import Destination, output_options
 from opcheck.errors import OpcheckError
 from opcheck.render.wording import worst_first
@@ -40,7 +40,7 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         help="Exit 1 on a finding this severe: error, warning, note or never.  "
         "[default: warning, or never if nothing of yours is checked]",
     )
-    @click.option("--ignore", type=RuleName(), multiple=True, help="Leave out a rule's findings.")
+    @click.option("--ignore", type=RULE, multiple=True, help="Leave out a rule's findings.")
     @click.option(
         "--allow-unchecked", is_flag=True, help="Let the findings alone decide the exit code."
     )

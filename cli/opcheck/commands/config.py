@@ -178,14 +178,19 @@ def _setting(
     texts = [_located(config, parameter, str(item)) for item in items]
     if parameter.name == "program" and texts and "/" in texts[0]:
         texts[0] = os.path.abspath(config.path.parent / texts[0])
-    # A path is checked only if it is used: it may be missing where a flag replaces it.
-    if not isinstance(parameter.type, click.Path):
+    setting = texts if many else texts[0]
+
+    def checked() -> Any:
         try:
-            for text in texts:
-                parameter.type.convert(text, parameter, ctx)
+            converted = parameter.type_cast_value(ctx, setting)
+            if parameter.callback:
+                parameter.callback(ctx, parameter, converted)
         except (OpcheckError, click.BadParameter) as error:
             raise OpcheckError(f"{where}: {error}") from error
-    return texts if many else texts[0]
+        return setting
+
+    # A path may be missing where a flag replaces it. Click calls a default only if it needs it.
+    return checked if isinstance(parameter.type, click.Path) else checked()
 
 
 def _located(config: Config, parameter: click.Parameter, text: str) -> str:

@@ -3,11 +3,11 @@
 import click
 
 from opcheck.commands import catalogue, terminal
-from opcheck.commands.options import RuleName
+from opcheck.commands.options import RULE
 
 
 @click.command("explain")
-@click.argument("rule", type=RuleName(), required=False)
+@click.argument("rule", type=RULE, required=False)
 def command(rule: str | None) -> None:
     """Say what RULE means, why it matters and how to fix it. With no RULE, list them all.
 

@@ -31,15 +31,26 @@ class Name(click.ParamType):  # type: ignore[type-arg]  # Older clicks are not g
         return [CompletionItem(name) for name in self.aliases if name.startswith(incomplete)]
 
 
-class RuleName(Name):
-    """Loads the rules only when one is named."""
+class LazyName(Name):
+    """Loads its vocabulary only when a name is given or completed, which keeps --help quick."""
 
-    def __init__(self) -> None:
-        self.name = "rule"
+    def __init__(self, kind: str, load: Callable[[], names.Aliases]) -> None:
+        self.name = kind
+        self._load = load
 
     @property
     def aliases(self) -> names.Aliases:  # type: ignore[override]
-        return names.plain(catalogue.rules())
+        return self._load()
+
+
+RULE = LazyName("rule", lambda: names.plain(catalogue.rules()))
+
+
+def complete_file(
+    ctx: click.Context, parameter: click.Parameter, incomplete: str
+) -> list[CompletionItem]:
+    """For the `shell_complete` of text that is often a path."""
+    return [CompletionItem(incomplete, type="file")]
 
 
 class Number(click.FloatRange):
@@ -74,5 +85,6 @@ def python_option(function: F) -> F:
     return click.option(
         "--python",
         metavar="INTERPRETER",
+        shell_complete=complete_file,
         help="Use another environment, which need not have opcheck installed.",
     )(function)

@@ -19,7 +19,11 @@ SECONDS = 4.0
 MOST_SECONDS_EACH = 0.5
 """Without --budget. Longer narrows no interval that matters."""
 
-_ISAS: names.Aliases = {
+_STEMS = {kernel: kernel.partition("-")[0] for kernel in OPERAND_COUNTS}
+KERNELS = names.plain([*_STEMS.values(), *_STEMS])
+"""A primitive's bare name, such as mul, stands for both of its forms."""
+
+ISAS: names.Aliases = {
     "scalar": (),
     "sse2": ("sse",),
     "avx2": (),
@@ -59,7 +63,7 @@ def plan(
 ) -> Plan:
     if size is not None and size not in SIZES:
         raise OpcheckError(f"--size must be from {SIZES[0]} to {SIZES[-1]}, not {size}")
-    every = itertools.product(_kernels(kernels), _dtypes(dtypes), _isas(isas))
+    every = itertools.product(_kernels(kernels), map(dtype_named, dtypes or DTYPES), _isas(isas))
     variants = tuple(Variant(*parts) for parts in dict.fromkeys(every))
     default = min(SECONDS / len(variants), MOST_SECONDS_EACH)
     return Plan(
@@ -72,23 +76,18 @@ def plan(
 
 
 def _kernels(given: Sequence[str]) -> list[str]:
-    """A primitive's bare name, such as mul, stands for both of its forms."""
-    stems = {kernel: kernel.partition("-")[0] for kernel in OPERAND_COUNTS}
-    known = names.plain([*stems.values(), *stems])
-    chosen = [names.resolve("kernel", name, known) for name in given or stems]
-    return [kernel for name in chosen for kernel, stem in stems.items() if name in (kernel, stem)]
+    chosen = [names.resolve("kernel", name, KERNELS) for name in given or _STEMS]
+    return [kernel for name in chosen for kernel, stem in _STEMS.items() if name in (kernel, stem)]
 
 
-def _dtypes(given: Sequence[str]) -> list[str]:
-    chosen = [names.resolve("dtype", name, names.DTYPES) for name in given or DTYPES]
-    for dtype in chosen:
-        if dtype not in DTYPES:
-            raise OpcheckError(f"the built-in kernels take {' and '.join(DTYPES)}, not {dtype}")
-    return chosen
+def dtype_named(given: str) -> str:
+    if (dtype := names.resolve("dtype", given, names.DTYPES)) not in DTYPES:
+        raise OpcheckError(f"the built-in kernels take {' and '.join(DTYPES)}, not {dtype}")
+    return dtype
 
 
 def _isas(given: Sequence[str]) -> list[str]:
-    chosen = [names.resolve("instruction set", name, _ISAS) for name in given or [WIDEST]]
+    chosen = [names.resolve("instruction set", name, ISAS) for name in given or [WIDEST]]
     for isa in chosen:
         if isa != "all" and isa not in AVAILABLE:
             raise OpcheckError(f"this CPU cannot run {isa}: choose from {', '.join(AVAILABLE)}")

@@ -89,3 +89,27 @@ def test_reformatting_stays_quiet(project):
     project.write("a.c", "void *malloc(size_t);\nvoid *f(int64_t n)\n{\n return malloc(\n n );\n}")
     run = project.check()
     assert (run.status, run.report["gate"]["baselined"]) == (0, 1)
+
+
+def test_a_part_of_a_repository_finds_the_headers_that_a_walk_finds(project):
+    project.write("include/h.h", "static inline " + CUT)
+    project.write("src/a.c", '#include "h.h"\n')
+    project.check(UPDATE)
+    assert project.alarms("src/a.c") == project.alarms("src") == []
+    (project.root / ".git").rmdir()
+    assert unchecked(project.check("src/a.c")) == ["src/a.c"]
+
+
+@pytest.mark.parametrize("has_database", [False, True])
+def test_a_named_header_that_needs_its_includer_is_checked_through_it(project, has_database):
+    header = project.write("h.h", "static inline size_t f(dim n) { return n; }\n")
+    project.write("a.c", "int x;\n")
+    project.write("b.c", 'typedef int64_t dim;\n#include "h.h"\n')
+    if has_database:
+        project.database(("a.c", "cc a.c"), ("b.c", "cc b.c"))
+    project.check(UPDATE)
+    assert project.alarms("h.h") == []
+    header.write_text(header.read_text() + "static inline size_t g(dim m) { return m; }\n")
+    assert project.alarms("h.h") == [("size-truncation", "h.h", 4)]
+    project.write("b.c", "int y;\n")
+    assert unchecked(project.check("h.h")) == ["h.h"]

@@ -63,9 +63,8 @@ class BaselineOption:
             baseline_file.write(self.path, comparison.updated)
         held, dropped = sum(comparison.updated.values()), sum(comparison.stale.values())
         added = held + dropped - sum(before.values())
-        terminal.tell(
-            f"{self.path} now holds {counted(held, 'finding')}: {added:,} added, {dropped:,} dropped"
-        )
+        changes = f"{added:,} added, {dropped:,} dropped"
+        terminal.tell(f"{self.path} now holds {counted(held, 'finding')}: {changes}")
 
     def _compare(
         self, baseline: Baseline, report: Report, ignored: Collection[str], complete: bool

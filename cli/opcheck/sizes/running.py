@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opcheck.progress import Advance, Progress
+from opcheck.report.findings import display_path
 from opcheck.sizes.cache import Cache
 from opcheck.sizes.compiling.analyst import Analyst
 from opcheck.sizes.compiling.examination import Examination
@@ -80,7 +81,22 @@ class Runner:
                 for unit in plan.header_units(done)
             ]
             results += self._wave("Checking headers", choose(headers), progress)
-        return results
+        return self._through_includers(results, progress)
+
+    def _through_includers(self, results: list[Result], progress: Progress) -> list[Result]:
+        """A named header that does not compile alone is checked as a walk would check it."""
+        plan, done = self._plan, {result.unit.path for result in results}
+        failed = {r.unit.path for r in results if r.outcome.failure and r.unit.is_header}
+        includers = map(plan.includer_of, sorted(filter(plan.is_named, failed)))
+        units = {unit.path: unit for unit in includers if unit and unit.path not in done}
+        more = self._wave("Checking includers", list(units.values()), progress)
+        more = [r for r in more if not r.outcome.failure and failed & set(r.outcome.includes)]
+        mended = {(path, r.target) for r in more for path in failed & set(r.outcome.includes)}
+        plan.notices += [
+            f"{display_path(r.unit.path)} is checked too, for a header that does not compile alone."
+            for r in more
+        ]
+        return [r for r in results if (r.unit.path, r.target) not in mended] + more
 
     def _named_by(self, units: Sequence[Unit]) -> set[str]:
         reaches = (self._plan.includes.reach(unit.path, unit.flags) for unit in units)

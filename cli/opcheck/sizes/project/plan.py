@@ -12,7 +12,13 @@ from opcheck.report.findings import display_path
 from opcheck.sizes.project.database import NAME, Entry, find_database, read_database, split_unity
 from opcheck.sizes.project.flags import Flags
 from opcheck.sizes.project.includes import Includes
-from opcheck.sizes.project.roots import beside, database_for, project_of, surroundings
+from opcheck.sizes.project.roots import (
+    beside,
+    database_for,
+    project_of,
+    repository_around,
+    surroundings,
+)
 from opcheck.sizes.project.scope import (
     HEADERS,
     OTHER_LANGUAGES,
@@ -54,7 +60,9 @@ class Unit:
 
 class Plan:
     def __init__(self, request: Request, sources: Sources) -> None:
+        self._request = request
         self._extra = request.flags
+        self._walks: dict[str, list[str]] = {}
         self._sources = sources
         self.units: list[Unit] = []
         self.unchecked: list[Unchecked] = []
@@ -106,6 +114,31 @@ class Plan:
             units.append(Unit(path, self._flags(path, entries, neighbours), True, optional))
         return units
 
+    def includer_of(self, header: str) -> Unit | None:
+        """The project's nearest source that includes a header."""
+        if entries := self._headers[header][0]:
+            flags = {e.path: e.flags for e in entries if not e.problem}
+            paths = list(flags)
+        else:
+            flags, paths = {}, self._code_in(repository_around(header))
+        for path in sorted(paths, key=lambda path: -_nearness(path, header)):
+            if (language := language_of(path)) and self.scope.is_own(path):
+                if path in flags:
+                    known = replace(flags[path], language=flags[path].language or language)
+                    unit = Unit(path, known.extended(self._extra))
+                else:
+                    unit = Unit(path, self._flags(path, [], self._headers[header][1]))
+                if header in map(os.path.realpath, self.includes.reach(path, unit.flags).files):
+                    return unit
+        return None
+
+    def _code_in(self, folder: str | None) -> list[str]:
+        """Of a folder that is not to be checked, so what cannot be read there does not matter."""
+        if folder and folder not in self._walks:
+            scope = Scope([folder], [], self._request.excludes, self._request.excludes_from)
+            self._walks[folder] = list(dict.fromkeys(scope.walk(folder)))
+        return self._walks[folder] if folder else []
+
     def _included_by(self, files: Iterable[str]) -> set[str]:
         by_name: dict[str, list[str]] = {}
         for header in self._headers:
@@ -141,7 +174,8 @@ class Plan:
             if self._add_entry(entry):
                 self.scope.adopt(entry.path)
         listed = {*(entry.path for entry in built), *self._named}
-        headers = [path for path in files if suffix(path) in HEADERS]
+        siblings = [path for root in beside(folder, self._extra) for path in self._code_in(root)]
+        headers = [path for path in dict.fromkeys(files + siblings) if suffix(path) in HEADERS]
         for path in files:
             if suffix(path) in HEADERS:
                 self._headers[path] = entries, headers
@@ -160,15 +194,17 @@ class Plan:
         notice = _about(database, is_used=True, others=0) if database and entries else ""
         if notice and not any(said.startswith(notice) for said in self.notices):
             self.notices.append(notice)
+        around = [] if entries else self._code_in(repository_around(path))
+        headers = [other for other in around if suffix(other) in HEADERS]
         if suffix(path) in OTHER_LANGUAGES:
             self._leave_out(path, f"{OTHER_LANGUAGES[suffix(path)]} is not checked")
         elif suffix(path) in (*HEADERS, *_FRAGMENTS):
-            self._headers[path] = entries, []
+            self._headers[path] = entries, headers
         elif own := [entry for entry in entries if entry.path == path]:
             for entry in own:
                 self._add_entry(entry)
         elif language_of(path):
-            self.units.append(Unit(path, self._flags(path, entries, [])))
+            self.units.append(Unit(path, self._flags(path, entries, headers)))
         else:
             hint = ": give a compile database with -p" if path.endswith(".json") else ""
             raise OpcheckError(f"{display_path(path)} is not a C or C++ file{hint}")
@@ -203,7 +239,7 @@ class Plan:
             (entry for entry in entries if language_of(entry.path) and not entry.problem),
             key=lambda e: (
                 language_of(e.path) == language,
-                len(os.path.commonpath([e.path, path])),
+                _nearness(e.path, path),
             ),
             default=None,
         )
@@ -220,17 +256,23 @@ class Plan:
         return "c++" if any(map(_LOOKS_LIKE_CXX.search, contents)) else "c"
 
     def _with_guessed_folders(self, path: str, flags: Flags, headers: Sequence[str]) -> Flags:
-        """Where one header of the project has a name that is not found, add its folder."""
+        """Where the project has a header of a name that is not found, add the nearest's folder."""
         for _ in range(8):
             guessed = []
             for name in self.includes.reach(path, flags).missing:
                 matches = [header for header in headers if header.endswith(os.sep + name)]
+                best = max((_nearness(match, path) for match in matches), default=0)
+                matches = [match for match in matches if _nearness(match, path) == best]
                 if len(matches) == 1 and not _SYSTEM_NAMES.fullmatch(name):
                     guessed.append(("-idirafter", matches[0][: -len(name) - 1]))
             if not guessed:
                 break
             flags = replace(flags, folders=(*flags.folders, *dict.fromkeys(guessed)))
         return flags
+
+
+def _nearness(path: str, other: str) -> int:
+    return len(os.path.commonpath([path, other]))
 
 
 def _without_exports(unit: Unit) -> Unit:

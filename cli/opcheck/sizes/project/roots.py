@@ -25,6 +25,11 @@ def _top_of(folder: str) -> str:
     return next((t for t in tops if t and is_below(folder, t) and not _is_shared(t)), folder)
 
 
+def repository_around(path: str) -> str | None:
+    repository = repository_of(os.path.dirname(path))
+    return None if repository is None or _is_shared(repository) else repository
+
+
 def database_for(folder: str) -> Path | None:
     top = _top_of(folder)
     places = (place for place in (Path(folder), *Path(folder).parents) if is_below(str(place), top))

@@ -32,7 +32,7 @@ from opcheck.sizes.sources import Sources, only_code
 UNLISTED = "not in the compile database"
 _FRAGMENTS = (".inl", ".inc", ".ipp", ".tcc", ".tpp")
 _SYSTEM_NAMES = re.compile(
-    r"(?:sys/)?(?:std\w+|string|math|time|errno|limits|float|assert|types)\.h"
+    r"(?:sys/)?(?:std\w+|string|math|time|errno|limits|float|assert|types|omp|opcheck)\.h"
 )
 _LOOKS_LIKE_CXX = re.compile(
     rb"\b(?:namespace|template|class|constexpr|using|\w+_cast)\b|::|#\s*include\s*<[\w/]+>"

@@ -83,6 +83,12 @@ def test_render_reads_a_pipe(saved):
     assert (run.status, run.stdout) == (0, rendered(EVERYTHING, "markdown"))
 
 
+def test_render_says_that_stdin_is_closed():
+    done = subprocess.run(["sh", "-c", '"$@" render - <&-', "sh", *OPCHECK], capture_output=True)
+    assert done.returncode == 2
+    assert done.stderr == b"opcheck: error: cannot read standard input: it is closed\n"
+
+
 def test_a_config_names_files_in_utf8_whatever_the_locale(tmp_path):
     np.save(tmp_path / "é.npy", np.ones(1))
     (tmp_path / "opcheck.toml").write_text('[scan-weights]\npaths = ["é.npy"]', "utf-8")
@@ -95,6 +101,37 @@ def test_output_never_replaces_an_input(saved):
     for command in ("render", "scan-weights"):
         opcheck(command, saved, "--format", "text", "-o", saved).assert_refused("would overwrite")
     assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("args", "victim"),
+    [
+        ("dtype-audit --call ops:f --op sum", "ops.py"),
+        ("bench-denormals --call script:f", "script"),
+        ("dtype-audit -- python t.py data.json", "data.json"),
+        ("bench-denormals -- true --config=data.json", "data.json"),
+        ("bench-denormals --onnx m.onnx --input x=data.json", "data.json"),
+        ("build-check .", "a.c"),
+        ("build-check .", "compile_commands.json"),
+        ("build-check .", "pyproject.toml"),
+        ("scan-weights m.npz --flush-to copy", "copy"),
+        ("scan-weights .", "weights.bin"),
+    ],
+)
+def test_output_never_replaces_a_file_that_the_run_may_use(tmp_path, args, victim):
+    content = b"\0" if victim.endswith(".bin") else b"mine"
+    (tmp_path / victim).write_bytes(content)
+    command, *rest = args.split()
+    opcheck(command, "-o", victim, *rest, cwd=tmp_path).assert_refused(victim)
+    assert (tmp_path / victim).read_bytes() == content
+
+
+@pytest.mark.parametrize("redirection", ["/dev/stderr 2>>log", "/dev/fd/3 3>>log", "log >>log"])
+def test_output_to_a_stream_adds_to_its_file(saved, redirection):
+    (log := saved.with_name("log")).write_text("old\n")
+    script = f'"$@" render report.json --format md -o {redirection}'
+    subprocess.run(["sh", "-c", script, "sh", *OPCHECK], cwd=saved.parent, check=True)
+    assert log.read_text("utf-8").startswith("old\n" + rendered(EVERYTHING, "markdown"))
 
 
 def test_colour_is_for_terminals(saved):
@@ -151,10 +188,17 @@ def test_a_full_disk_is_an_error(saved):
 @pytest.mark.parametrize(
     ("words", "offered"),
     [
-        ("bu", "build-check"),
-        ("explain size-t", "size-truncation"),
-        ("render --format sa", "sarif"),
-        ("render --format wrong --out", "--output"),
+        ("bu", "plain,build-check"),
+        ("explain size-t", "plain,size-truncation"),
+        ("render --format sa", "plain,sarif"),
+        ("render --format wrong --out", "plain,--output"),
+        ("bench-denormals --kernel soft", "plain,softmax"),
+        ("bench-denormals --dtype float3", "plain,float32"),
+        ("bench-denormals --isa sca", "plain,scalar"),
+        ("bench-denormals --call tr", "file,tr"),
+        ("bench-denormals -- python tr", "file,tr"),
+        ("scan-libs --python en", "file,en"),
+        ("build-check --exclude ve", "file,ve"),
     ],
 )
 def test_shell_completion(words, offered):
@@ -163,4 +207,4 @@ def test_shell_completion(words, offered):
         "COMP_WORDS": f"opcheck {words}",
         "COMP_CWORD": str(len(words.split())),
     }
-    assert opcheck(env=env).stdout.split() == [f"plain,{offered}"]
+    assert opcheck(env=env).stdout.split() == [offered]

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,9 +10,10 @@ from opcheck.commands import terminal
 from opcheck.commands.output import require_writable
 from opcheck.errors import OpcheckError
 from opcheck.plurals import counted
-from opcheck.report import Finding, Report, Stale, baseline_file
-from opcheck.report.baseline import Baseline, Comparison, Entry, compare, composed
-from opcheck.report.paths import Rebaser, file_finder
+from opcheck.report import Finding, Report, Severity, Stale, baseline_file
+from opcheck.report.baseline import Baseline, Comparison, Entry, compare
+from opcheck.report.paths import Rebaser
+from opcheck.report.reach import reach
 
 _MAX_TWINS = 3
 
@@ -41,35 +42,38 @@ class BaselineOption:
         is_new = not os.path.exists(self.path) or not os.path.getsize(self.path)
         return {} if self.update and is_new else baseline_file.read(self.path)
 
-    def apply(self, report: Report, ignored: Collection[str]) -> Report:
+    def apply(self, report: Report, ignored: Collection[str], *, complete: bool = True) -> Report:
+        """`complete` says that the run checked all that it set out to."""
         if self.update and not report.interrupted:
-            self._record(report, ignored)
+            self._record(report, ignored, complete)
             return replace(
                 report, findings=(), gate=replace(report.gate, baselined=len(report.findings))
             )
         if self.update:
             terminal.tell(f"left {self.path} as it was, since the run was interrupted")
-        comparison = self._compare(self._read(), report, ignored)
+        comparison = self._compare(self._read(), report, ignored, complete)
         stale = tuple(Stale(e.rule, e.subject, count) for e, count in comparison.stale.items())
         gate = replace(report.gate, baselined=sum(comparison.accepted), stale=stale)
         return replace(report, findings=_new(report.findings, comparison.accepted), gate=gate)
 
-    def _record(self, report: Report, ignored: Collection[str]) -> None:
+    def _record(self, report: Report, ignored: Collection[str], complete: bool) -> None:
         with baseline_file.locked(self.path):
-            comparison = self._compare(self._read(), report, ignored)
+            before = self._read()
+            comparison = self._compare(before, report, ignored, complete)
             baseline_file.write(self.path, comparison.updated)
-        terminal.tell(
-            f"{self.path} now holds {counted(sum(comparison.updated.values()), 'finding')}: "
-            f"{comparison.accepted.count(False):,} added, "
-            f"{sum(comparison.stale.values()):,} dropped"
-        )
+        held, dropped = sum(comparison.updated.values()), sum(comparison.stale.values())
+        added = held + dropped - sum(before.values())
+        changes = f"{added:,} added, {dropped:,} dropped"
+        terminal.tell(f"{self.path} now holds {counted(held, 'finding')}: {changes}")
 
-    def _compare(self, baseline: Baseline, report: Report, ignored: Collection[str]) -> Comparison:
+    def _compare(
+        self, baseline: Baseline, report: Report, ignored: Collection[str], complete: bool
+    ) -> Comparison:
         # Paths start from the baseline's folder, so that it serves a run from any other.
-        folder = Path(os.path.realpath(self.path.parent))
-        rebase = Rebaser(folder)
-        found = [
-            Entry(
+        rebase = Rebaser(Path(os.path.realpath(self.path.parent)), report.program)
+
+        def entry(finding: Finding) -> Entry:
+            found = Entry(
                 command=report.command,
                 subject=rebase.text(finding.subject),
                 rule=finding.rule,
@@ -78,34 +82,27 @@ class BaselineOption:
                 needs=tuple(map(rebase.text, finding.needs)),
                 file=rebase.source_of(finding),
             )
-            for finding in report.findings
-        ]
-        if report.interrupted:
-            return compare(baseline, found, examined=set())
+            note = replace(found, severity=Severity.NOTE)
+            # A share at the threshold falls on either side of it from run to run.
+            return note if finding.sampled and finding.tentative and note in baseline else found
+
+        counted_as = _representatives(report.findings)
+        kept = {index: position for position, index in enumerate(dict.fromkeys(counted_as))}
+        tentative = {kept[index] for index in kept if report.findings[index].tentative}
         ours = {e for e in baseline if e.command == report.command and e.rule not in ignored}
-        checked = {composed(rebase.text(unit)) for unit in report.checked}
-        return compare(baseline, found, *_reach(ours, checked, folder, not report.unchecked))
+        examined, gone = reach(set() if report.interrupted else ours, report, rebase, complete)
+        found = [entry(report.findings[index]) for index in kept]
+        comparison = compare(baseline, found, examined, gone, tentative)
+        accepted = tuple(comparison.accepted[kept[index]] for index in counted_as)
+        return replace(comparison, accepted=accepted)
 
 
-def _reach(
-    entries: Set[Entry], checked: Set[str], folder: Path, complete: bool
-) -> tuple[Set[Entry], Set[Entry]]:
-    """The entries that the run examined, and those whose source file is gone."""
-    file_of = file_finder(folder)
-
-    def was_skipped(unit: str) -> bool:
-        return composed(unit) not in checked and bool(file_of(unit))
-
-    examined = {
-        entry
-        for entry in entries
-        if composed(entry.unit) in checked and not any(map(was_skipped, entry.needs))
-    }
-    gone = {e for e in entries if not os.path.isabs(e.file) and not os.path.exists(folder / e.file)}
-    # Only a run over everything shows that a deleted file's code did not move elsewhere.
-    if complete and not any(was_skipped(entry.unit) for entry in entries - gone):
-        examined |= gone
-    return examined, gone
+def _representatives(findings: Sequence[Finding]) -> list[int]:
+    """Each finding's own index or, if it is sampled, that of the worst with its subject."""
+    worst: dict[tuple[str, str], int] = {}
+    for index, finding in sorted(enumerate(findings), key=lambda each: each[1].severity.rank):
+        worst.setdefault((finding.rule, finding.subject), index)
+    return [worst[f.rule, f.subject] if f.sampled else index for index, f in enumerate(findings)]
 
 
 def _new(findings: Sequence[Finding], accepted: Sequence[bool]) -> tuple[Finding, ...]:

@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 
 from opcheck import names
+from opcheck.commands import config
 from opcheck.commands.checking import checking
-from opcheck.commands.options import Name, timeout_option
+from opcheck.commands.options import Name, complete_file, timeout_option
 from opcheck.progress import Progress
 from opcheck.report import Report
 from opcheck.sizes.project.flags import STANDARD, Flags, include_folders
@@ -74,6 +75,7 @@ def _macros(
     "--exclude",
     multiple=True,
     metavar="PATTERN",
+    shell_complete=complete_file,
     help="Treat a path or a .gitignore pattern as a library: report nothing in it.",
 )
 @click.option(
@@ -132,7 +134,6 @@ def command(
     from opcheck.sizes.project.plan import Request
 
     folders = include_folders(("-I", str(folder)) for folder in include)
-    request = Request(
-        paths, compile_db, Flags(standard=std, folders=folders, macros=define), exclude
-    )
+    flags = Flags(standard=std, folders=folders, macros=define)
+    request = Request(paths, compile_db, flags, exclude, config.folder_of("exclude"))
     return check_project(request, targets, jobs, timeout, progress)

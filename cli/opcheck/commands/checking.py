@@ -1,7 +1,7 @@
 """Turns a function that returns a Report into a command that prints and gates on it."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,13 @@ from click.core import ParameterSource
 from opcheck import commands, names, render
 from opcheck.commands import catalogue, config, terminal
 from opcheck.commands.baselines import BaselineOption
-from opcheck.commands.options import Name, RuleName
+from opcheck.commands.options import RULE, Name
 from opcheck.commands.output import Destination, output_options
 from opcheck.errors import OpcheckError
 from opcheck.render.wording import worst_first
-from opcheck.report import Gate, Report, Severity
+from opcheck.report import Gate, Report, Severity, Unchecked
 from opcheck.report.document import as_saved
-from opcheck.report.paths import anchored
+from opcheck.report.paths import anchored, rooted_names
 from opcheck.report.verdict import judge
 
 LEVEL = Name("level", {**names.plain(map(str, Severity)), "never": ("none",)})
@@ -40,7 +40,7 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
         help="Exit 1 on a finding this severe: error, warning, note or never.  "
         "[default: warning, or never if nothing of yours is checked]",
     )
-    @click.option("--ignore", type=RuleName(), multiple=True, help="Leave out a rule's findings.")
+    @click.option("--ignore", type=RULE, multiple=True, help="Leave out a rule's findings.")
     @click.option(
         "--allow-unchecked", is_flag=True, help="Let the findings alone decide the exit code."
     )
@@ -80,10 +80,11 @@ def checking(check: Callable[..., Report]) -> Callable[..., int]:
                 report = check(progress=progress, **options)
         except BrokenPipeError as error:  # Unlike a closed stdout, this must not pass.
             raise OpcheckError("a child process stopped reading its input") from error
+        blocked = _blocked(report)
         report = _gated(report, fail_on, ignore, allow_unchecked)
         if accepted:
-            report = accepted.apply(report, ignore)
-        report = _finished(report)
+            report = accepted.apply(report, ignore, complete=not (report.unchecked or blocked))
+        report = _finished(_owning_up(report, blocked))
         destination.write(report)
         return judge(report).exit_code
 
@@ -114,8 +115,25 @@ def _gated(
     return replace(report, findings=kept, gate=gate)
 
 
+def _blocked(report: Report) -> dict[str, str]:
+    """Each unit that a finding keeps from being checked, with that finding's rule."""
+    return {unit: finding.rule for finding in report.findings for unit in finding.blocks}
+
+
+def _owning_up(report: Report, blocked: Mapping[str, str]) -> Report:
+    """A unit must not pass as clean because the finding that blocks it was left out."""
+    shown = _blocked(report)
+    hidden = [
+        Unchecked(unit, f"it cannot be analysed until its accepted or ignored {rule} is fixed")
+        for unit, rule in blocked.items()
+        if unit not in shown
+    ]
+    return replace(report, unchecked=(*report.unchecked, *hidden))
+
+
 def _finished(report: Report) -> Report:
     """With all that a renderer needs, so that a saved report stands alone."""
     fired = sorted({finding.rule for finding in report.findings})
     rules = {name: catalogue.rules()[name].text for name in fired}
-    return as_saved(replace(report, findings=anchored(worst_first(report.findings)), rules=rules))
+    findings = anchored(worst_first(report.findings))
+    return as_saved(replace(report, findings=findings, rules=rules, rooted=rooted_names(report)))

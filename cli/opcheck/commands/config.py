@@ -35,6 +35,8 @@ _FLAG_ONLY = "update-baseline"
 # The parameters that say what to check. A flag for one sets aside the config's value for all.
 _TARGETS = ("paths", "targets", "call", "onnx", "program", "modules", "shape")
 
+_FOLDER = "opcheck.config.folder"
+
 
 @dataclass(frozen=True)
 class Config:
@@ -84,6 +86,7 @@ def _mentions_opcheck(path: Path) -> bool:
 
 def defaults(config: Config, ctx: click.Context, running: str) -> dict[str, Any]:
     """The default map of the command in `ctx`. Every table is checked, not only its own."""
+    ctx.meta[_FOLDER] = config.path.parent
     own = _parameters(ctx.command)
     shared: dict[str, Any] = {}
     specific: dict[str, Any] = {}
@@ -101,6 +104,13 @@ def defaults(config: Config, ctx: click.Context, running: str) -> dict[str, Any]
             if key == running:
                 specific[str(known[name].name)] = setting
     return shared | specific
+
+
+def folder_of(name: str) -> Path | None:
+    """The config file's folder, if the running command's parameter has its value from there."""
+    ctx = click.get_current_context()
+    is_configured = ctx.get_parameter_source(name) is ParameterSource.DEFAULT_MAP
+    return ctx.meta[_FOLDER] if is_configured else None
 
 
 def overruled(ctx: click.Context) -> dict[str, Any]:
@@ -168,14 +178,19 @@ def _setting(
     texts = [_located(config, parameter, str(item)) for item in items]
     if parameter.name == "program" and texts and "/" in texts[0]:
         texts[0] = os.path.abspath(config.path.parent / texts[0])
-    # A path is checked only if it is used: it may be missing where a flag replaces it.
-    if not isinstance(parameter.type, click.Path):
+    setting = texts if many else texts[0]
+
+    def checked() -> Any:
         try:
-            for text in texts:
-                parameter.type.convert(text, parameter, ctx)
+            converted = parameter.type_cast_value(ctx, setting)
+            if parameter.callback:
+                parameter.callback(ctx, parameter, converted)
         except (OpcheckError, click.BadParameter) as error:
             raise OpcheckError(f"{where}: {error}") from error
-    return texts if many else texts[0]
+        return setting
+
+    # A path may be missing where a flag replaces it. Click calls a default only if it needs it.
+    return checked if isinstance(parameter.type, click.Path) else checked()
 
 
 def _located(config: Config, parameter: click.Parameter, text: str) -> str:
@@ -190,9 +205,6 @@ def _located(config: Config, parameter: click.Parameter, text: str) -> str:
     flag = _spellings(parameter)[0]
     if flag == "python" and ("/" in text or os.path.isdir(from_here(text))):
         return os.path.abspath(from_here(text))
-    # As in a .gitignore, only a pattern with a slash inside is tied to a folder.
-    if flag == "exclude" and "/" in text.rstrip("/") and not text.startswith(("**", "!", "/")):
-        return from_here(text)
     file, colon, name = text.rpartition(":")
     if flag == "call" and colon and os.path.isfile(from_here(file)):
         return f"{from_here(file)}:{name}"

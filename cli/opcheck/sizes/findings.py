@@ -11,6 +11,7 @@ from opcheck.sizes.judging import Links, judge
 from opcheck.sizes.records import Place
 from opcheck.sizes.running import Result
 from opcheck.sizes.sources import Sources
+from opcheck.sizes.statements import statement_at
 from opcheck.sizes.targets import Target
 from opcheck.sizes.wording import Draft
 
@@ -30,6 +31,9 @@ _TITLES = {
 }
 _SHARED_CAUSE = 3
 """How many functions it takes for their common cause to be their group."""
+
+_Blocked = dict[tuple[Place, Target], list[str]]
+"""The units that each build break stops. One in a header may stop many."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +60,25 @@ def gather(results: Sequence[Result], sources: Sources) -> tuple[list[Finding], 
     for entry, cause in zip(kept, causes, strict=True):
         if entry.draft.rule.severity is Severity.WARNING:
             functions.setdefault(cause, set()).add(entry.draft.function)
+    blocked = _blocked(results)
     findings = [
-        _finding(entry, cause if len(functions.get(cause, ())) >= _SHARED_CAUSE else "", sources)
+        _finding(
+            entry, cause if len(functions.get(cause, ())) >= _SHARED_CAUSE else "", blocked, sources
+        )
         for entry, cause in zip(kept, causes, strict=True)
     ]
     return findings, len(entries) - len(kept)
+
+
+def _blocked(results: Sequence[Result]) -> _Blocked:
+    units: _Blocked = {}
+    for result in (result for result in results if result.outcome.is_blocked):
+        for place in {
+            c.place for c in result.outcome.complaints if c.rule == rules.BUILD_BREAK.name
+        }:
+            name = unit_name(result.unit.path, result.target)
+            units.setdefault((place, result.target), []).append(name)
+    return units
 
 
 def _code(place: Place, sources: Sources) -> str:
@@ -171,11 +189,12 @@ def _locate(place: Place, sources: Sources) -> tuple[Location, str, int]:
     )
 
 
-def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
+def _finding(entry: _Entry, shared: str, blocked: _Blocked, sources: Sources) -> Finding:
     draft, target = entry.draft, entry.result.target
     location, snippet, span = _locate(draft.place, sources)
     unit = unit_name(entry.result.unit.path, target)
-    parts = (location.path, draft.function, _code(draft.place, sources))
+    needs = (unit_name(draft.place.path, target), *draft.needs)
+    parts = (location.path, draft.function, statement_at(draft.place, sources))
     return Finding(
         rule=draft.rule.name,
         severity=draft.rule.severity,
@@ -189,5 +208,9 @@ def _finding(entry: _Entry, shared: str, sources: Sources) -> Finding:
         evidence={"arch": target.name, **draft.evidence},
         group=_group(draft, shared, target),
         unit=unit,
-        needs=tuple(dict.fromkeys(name for name in draft.needs if name != unit)),
+        needs=tuple(dict.fromkeys(name for name in needs if name != unit)),
+        tentative=draft.is_tentative,
+        blocks=tuple(
+            blocked.get((draft.place, target), ()) if draft.rule is rules.BUILD_BREAK else ()
+        ),
     )

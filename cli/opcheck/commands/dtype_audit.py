@@ -2,10 +2,11 @@
 
 import click
 from click.core import ParameterSource
+from click.shell_completion import CompletionItem
 
 from opcheck import names
 from opcheck.commands.checking import checking
-from opcheck.commands.options import Name, Number, python_option, timeout_option
+from opcheck.commands.options import Name, Number, complete_file, python_option, timeout_option
 from opcheck.dtypes import operations
 from opcheck.progress import Progress
 from opcheck.report import Report
@@ -39,11 +40,27 @@ class _TakesProgram(click.Command):
                 ctx.fail("--include needs a program, such as: -- python train.py")
 
 
+def _complete_target(
+    ctx: click.Context, parameter: click.Parameter, incomplete: str
+) -> list[CompletionItem]:
+    if ctx.params["program"] is not None:
+        return complete_file(ctx, parameter, incomplete)
+    from opcheck.dtypes.audit import NAMES
+
+    return [CompletionItem(name) for name in NAMES if name.startswith(incomplete)]
+
+
 @click.command("dtype-audit", cls=_TakesProgram)
-@click.argument("targets", nargs=-1, metavar="[TARGET]... [-- python SCRIPT [ARG]...]")
+@click.argument(
+    "targets",
+    nargs=-1,
+    metavar="[TARGET]... [-- python SCRIPT [ARG]...]",
+    shell_complete=_complete_target,
+)
 @click.option(
     "--call",
     metavar="FILE_OR_MODULE:NAME",
+    shell_complete=complete_file,
     help="Audit your own operator: a Python function, or a kernel in a C file or shared library.",
 )
 @click.option(

@@ -22,7 +22,7 @@ from opcheck.report import Report, Severity, Table, coverage
 DEFAULT_TIMEOUT = 20.0
 
 _SPECIAL = ("installed", "native")
-_NAMES: names.Aliases = {
+NAMES: names.Aliases = {
     **{name: target.aliases for name, target in TARGETS.items()},
     **names.plain(_SPECIAL),
 }
@@ -52,7 +52,7 @@ def make_scope(
 def target_named(given: str) -> Target | str:
     """A framework, one of the special names, or else what may be an Array API namespace."""
     try:
-        name = names.resolve("target", given, _NAMES)
+        name = names.resolve("target", given, NAMES)
     except OpcheckError:
         if re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", module := given.replace("-", "_")):
             return array_api.namespace(module)
@@ -80,7 +80,7 @@ def _choose(given: Sequence[str], python: str) -> _Choice:
     installed = find_installed(python, [each.module for each in (TARGETS | named).values()])
     for name, target in named.items():
         if target.module not in installed:
-            names.resolve("target", name, _NAMES)
+            names.resolve("target", name, NAMES)
             raise OpcheckError(f"{name} is not installed for {python}: --python picks another")
     present = {name: target for name, target in TARGETS.items() if target.module in installed}
     targets = (present if "installed" in chosen else {}) | named

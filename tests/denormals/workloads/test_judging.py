@@ -140,6 +140,17 @@ def test_a_share_is_true_however_often_the_site_runs(busy_us, period_us, want, l
     assert share.is_rare == (want == 0)
 
 
+def test_a_site_that_is_never_busy_is_seldom_taken_for_a_busy_one():
+    draw = random.Random(0)
+
+    def is_rare():
+        delays = (3e-6 + draw.uniform(0, 200e-6) for _ in range(250))
+        traps = [Trap((0, 1), delay, 3e-6, (KERNEL,), (), False, None) for delay in delays]
+        return Profile(250, 3e-6).share(traps).is_rare
+
+    assert sum(not is_rare() for _ in range(1000)) <= 5
+
+
 @pytest.mark.parametrize(
     ("inside", "at_exit", "can_trap", "undone"),
     [(0, 3, True, False), (READ_SUBNORMAL, 3, True, True), (0, 0, True, True), (0, 3, False, True)],

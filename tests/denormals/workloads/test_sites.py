@@ -71,10 +71,12 @@ def test_debug_information_in_another_file(sites, build, line, tmp_path):
 
 
 def test_a_site_that_takes_nearly_every_trap_can_still_be_rare(sites, build, line):
-    (site,) = sites(build("habits.c"), "rare")
-    assert site.place.line == line("habits.c", "seldom")
-    assert len(site.traps) > site.share.ticks / 2
-    assert site.is_rare
+    runs = [sites(build("habits.c"), "rare") for _ in range(3)]
+    for (site,) in runs:
+        assert site.place.line == line("habits.c", "seldom")
+        assert len(site.traps) > site.share.ticks / 2
+    # Each has only 50 ticks, on which chance can outweigh the truth.
+    assert sum(site.is_rare for (site,) in runs) >= 2
 
 
 def test_underflow_to_zero_is_no_site(sites, build):

@@ -24,6 +24,7 @@ FEW_TICKS = 60
 
 _GRACE_SECONDS = 5
 _LEAST_COST_SECONDS, _WINDOW_IN_COSTS = 1e-6, 1.5
+_LATE_WINDOWS = (2, 3, 4)
 _LOOP_BITS, _HOT_LOOP_TICKS = 4, 10
 _CLEAN_TICKS, _LEAST_TICKS, _MOST_TICKS = 100, 250, 1400
 _STANDARD_ERROR, _RELATIVE_ERROR = 0.008, 0.03
@@ -77,17 +78,19 @@ class Profile:
         then come off: so each hot loop that the ticks fell in is settled on its own."""
         loops: dict[object, Counter[int]] = {}
         for trap in traps:
-            if (window := self.window(trap)) in (0, 1):
+            if (window := self.window(trap)) in (0, 1, *_LATE_WINDOWS):
                 loop = trap.tick and (trap.tick.library, trap.tick.offset >> _LOOP_BITS)
                 loops.setdefault(loop, Counter())[window] += 1
-        hot = [loop for loop in loops.values() if loop.total() >= _HOT_LOOP_TICKS]
+        hot = [loop for loop in loops.values() if loop[0] + loop[1] >= _HOT_LOOP_TICKS]
         rest = sum(
-            (loop for loop in loops.values() if loop.total() < _HOT_LOOP_TICKS), Counter[int]()
+            (loop for loop in loops.values() if loop[0] + loop[1] < _HOT_LOOP_TICKS), Counter[int]()
         )
         counted = [loop for loop in hot if loop[0] - loop[1] > 2 * math.sqrt(2 * loop[1])]
         counted += [rest] if rest[0] > rest[1] else []
         total = sum(counted, Counter[int]())
-        return Share(self.ticks, total[0] - total[1], math.sqrt(2 * total[1]))
+        # A window 1 that is short by chance would both raise the count and shrink its doubt.
+        usual = max(total[1], statistics.fmean(total[window] for window in _LATE_WINDOWS))
+        return Share(self.ticks, total[0] - total[1], math.sqrt(2 * usual))
 
 
 def is_precise(traces: Sequence[Trace]) -> bool:

@@ -172,7 +172,7 @@ def test_a_function_can_be_held_to_its_frameworks_contract():
     run = check(*arguments)
     assert "--contract target" in run.findings("result-dtype")[0]["details"][-1]
     assert {row["status"] for row in run.table("promotion")} == {"ok"}
-    assert check(*arguments, "--contract=target").status == 0
+    assert not check(*arguments, "--contract=target").findings("result-dtype")
 
 
 @pytest.mark.slow

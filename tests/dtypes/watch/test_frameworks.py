@@ -17,11 +17,14 @@ def test_torch(tmp_path):
 
         torch.manual_seed(0)
         h, s, d = (torch.ones(3, dtype=t) for t in (torch.half, torch.float, torch.double))
-        s * 2, h / 70000, 70000 * (h / 8), h * 1e-8, torch.ones(3, dtype=torch.uint8) + -1
+        s * 2, h / 70000, 70000 * (h / 8), (h * 1e4) * 1e-8, torch.ones(3, dtype=torch.uint8) + -1
         s + d  # mix
         h + h.bfloat16()  # mix
         s += d  # mix
         h + 1e-8  # mix
+        h * 1e-8  # mix
+        h * -1e9  # mix
+        (h * 0) * 1e-8, (h * torch.inf) * 1e9
         torch.ones(3, dtype=torch.uint8) + 300  # mix
         torch.ones(1000).bfloat16() * torch.arange(1000)  # mix
         h + torch.tensor(1e6)  # mix
@@ -30,6 +33,7 @@ def test_torch(tmp_path):
         s * (s > 0)  # note
         with torch.autocast("cpu"):
             torch.ones(3, 3) @ s + s  # note
+            s + d  # mix
 
         x = torch.full((20_000, 3), 5.0).half()
         x.sum(dim=0)  # drift
@@ -40,6 +44,8 @@ def test_torch(tmp_path):
         torch.linalg.vector_norm(x * 100)  # drift
         x.to(torch.uint8).sum(dtype=torch.uint8)  # drift
         sum(x[:1000].bfloat16())  # drift
+        sum([torch.tensor(0.5).bfloat16()] * 1000)  # drift
+        sum([s, s, s]), sum([torch.tensor(0.1)] * 1000)
         x.mean(0), x.sum(0, dtype=torch.float32), x.bfloat16().sum(0), x.bfloat16().T.mean(1)
         r = torch.randn(4, 5, 6)
         r.var(), r.var(False), r.std(1, True, True), r.var(dim=-1, correction=2)

@@ -42,7 +42,11 @@ MIXES = """
     [x + d for x in (s, s)]  # mix
     (lambda: s + d)()  # mix
     f"{s + d}"  # mix
-    np.array(["a"], object) * 2, np.datetime64("2020") + np.arange(2), s + [1, 2, 3]
+    np.array(["a"], object) * 2, np.datetime64("2020") + np.arange(2), [1, 2] + [3, 4]
+    s - [0.485, 0.456, -0.406]  # mix
+    (1, 2, 3) * s  # mix
+    d + [1, 2, 3], small * [0.5, 1, 2]
+    s += [0.1, 0.2, 0.3]
 """
 MIXES_SINCE_NUMPY_2 = """
     h / 70000  # mix
@@ -262,7 +266,9 @@ def test_a_line_that_sees_only_scalars_is_dropped_and_listed(tmp_path):
     )
     run = watch(tmp_path, program)
     assert_marks(run, program)
-    assert limits(run) == {"1 line": "no longer watched after 1,000 runs without an array"}
+    assert limits(run) == {
+        "1 line": "no longer watched after 1,000 runs with no arithmetic on arrays"
+    }
     assert run.table("dropped") == [{"file": "program.py", "lines": "6"}]
 
 
@@ -291,3 +297,41 @@ def test_a_reduction_that_is_kept_in_an_attribute(tmp_path):
         """,
     )
     assert_marks(watch(tmp_path, "program.py"), program)
+
+
+def test_totals_of_scalars_and_an_overflow_between_samples(tmp_path):
+    source = """
+        import numpy as np
+
+        np.seterr(all="ignore")
+        sum([np.float16(0.5)] * 20_000)  # drift
+        sum([np.float64(0.5)] * 20_000), sum([np.float32(0.5)] * 100), sum(i for i in range(9))
+        for step in range(200):
+            np.full(1000, 100 if step == 150 else 1, np.float16).sum()  # drift
+            np.full(10, np.inf if step == 150 else 1, np.float16).sum()
+    """
+    program = write(tmp_path, source)
+    run = watch(tmp_path, program.name)
+    assert_marks(run, program)
+    assert not limits(run)
+
+
+def test_a_reduction_with_no_reference_is_counted(tmp_path):
+    source = """
+        import numpy as np
+
+        class Table:
+            def __array__(self): ...
+            def mean(self): ...
+
+        x = np.ones((3, 3), np.float16)
+        np.trace(x)
+        sum(row for row in x)
+        Table().mean()
+    """
+    reasons = limits(watch(tmp_path, write(tmp_path, source).name)).values()
+    assert sorted(reason.partition(" not judged")[0] for reason in reasons) == [
+        "mean",
+        "sum",
+        "trace",
+    ]

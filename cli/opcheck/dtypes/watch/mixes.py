@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opcheck.dtypes.watch.observations import Mix
 from opcheck.dtypes.watch.rules import MIXED_DTYPES
 from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import cast, how_often, number
+from opcheck.dtypes.watch.wording import cast, how_often, number, spelt
 from opcheck.guest.watch.formats import FORMATS
 from opcheck.report import Finding, Severity, Value
 
@@ -111,6 +111,10 @@ def _words(mix: Mix, verdict: Verdict) -> tuple[str, tuple[str, ...], str]:
             fix = f"cast the {other} operand with {cast(mix.library, dtype)}"
             if mix.forms[1 - verdict.side] == "scalar":
                 fix = f"make the {other} operand a Python number, with .item()"
+            elif mix.forms[1 - verdict.side] == "list":
+                fix = (
+                    f"make the {other} operand an array, with np.array(…, {spelt('numpy', dtype)})"
+                )
             fix += f"; if {mix.result} is meant, cast the {side} one instead"
             return f": the {dtype} array is widened", (), fix
     details = ("autocast is on",) if mix.on_purpose else ()

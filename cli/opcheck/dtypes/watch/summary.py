@@ -19,7 +19,7 @@ from opcheck.report.findings import display_path
 
 _LONGEST_COMMAND = 60
 _FILES_AT_A_GLANCE = 8
-_CAPTION = "Lines that computed with arrays, and reduction calls that were checked."
+_CAPTION = "Lines that computed with arrays, and the sampled calls of reductions."
 
 
 def summarise(
@@ -140,7 +140,7 @@ def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]
     for (path, line, op, reason), count in sorted(calls.items()):
         yield f"{path}:{line} ({counted(count, 'call')})", f"{op} not judged: {reason}"
     if seen.idle:
-        reason = f"no longer watched after {SCALAR_CALLS:,} runs without an array"
+        reason = f"no longer watched after {SCALAR_CALLS:,} runs with no arithmetic on arrays"
         yield counted(len(_lines(seen.idle)), "line"), reason
     yield from _unwatched_children(seen, own=False)
     # A runner such as cProfile or pdb compiles its script itself.

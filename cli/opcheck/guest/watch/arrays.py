@@ -53,6 +53,10 @@ class Library:
     def is_mixing_on_purpose(self, array: Any) -> bool:
         return False
 
+    def is_at_hand(self, array: Any) -> bool:
+        """Reading it waits for no device and no lazy graph."""
+        return self.name == "numpy"
+
     def values(self, array: Any) -> Any:
         """A numpy array of its values, a view if possible. bfloat16 may come as uint16 bits."""
         import numpy
@@ -109,6 +113,9 @@ class _Torch(Library):
             return bool(torch.is_autocast_enabled(self._unseen(lambda: array.device.type)))
         except (TypeError, RuntimeError):  # An older torch, or a device without autocast.
             return bool(torch.is_autocast_enabled())
+
+    def is_at_hand(self, array: Any) -> bool:
+        return bool(self._unseen(lambda: array.is_cpu))
 
     def values(self, array: Any) -> Any:
         return self._unseen(lambda: self._values(array))

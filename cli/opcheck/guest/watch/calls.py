@@ -31,7 +31,7 @@ class Call:
     owner: str
     """The library whose function it is, which need not be the array's."""
     array: Any
-    """An array, a list of numpy's, something like a table, or None if hidden in an iterator."""
+    """An array, a list of them, something like a table, or None if hidden in an iterator."""
     library: Library
     positional: list[Any]
     keywords: dict[str, Any]
@@ -74,6 +74,8 @@ def recognise(
         return None
     if is_method:
         positional.insert(0, receiver)
+    elif type(callee) is MethodType and has_attribute(receiver, "__array__"):
+        return Call(name, package_of(type(receiver)), receiver, NUMPY, [], {})
     for part, value in zip(layout, values, strict=True):
         if part == "":
             positional.append(value)
@@ -99,9 +101,19 @@ def _library_of_input(array: Any, keywords: dict[str, Any], *, is_builtin: bool)
         return None if library is NUMPY_SCALAR else library
     if type(array) in (list, tuple):
         first = library_of(array[0]) if array else None
-        return NUMPY if first is NUMPY or (first is NUMPY_SCALAR and not is_builtin) else None
+        if first is NUMPY_SCALAR:
+            return NUMPY if not is_builtin or may_drift(array[0]) else None
+        return first if is_builtin or first is NUMPY else None
     is_hidden = array is None and keywords.keys() & {"*", "**"}
     return NUMPY if not is_builtin and (is_hidden or has_attribute(array, "__array__")) else None
+
+
+def may_drift(value: Any) -> bool:
+    """False for what is as good as a Python number, of which programs add up a great many."""
+    library = library_of(value)
+    if library is NUMPY_SCALAR:
+        return NUMPY.dtype(value) not in ("float64", "int64", "complex128", "bool")
+    return library is not None
 
 
 def _wraps_another_package(callee: Any) -> bool:
@@ -128,7 +140,8 @@ def interpret(call: Call, rank: int) -> Request:
     dialect = DIALECTS.get(call.owner, ARRAY_API)
     if dialect is ARRAY_API and not has_attribute(call.array, "__array_namespace__"):
         raise NotJudgedError(f"the conventions of {call.owner} are not known")
-    op = OPERATIONS[call.name]
+    if not (op := OPERATIONS[call.name]):
+        raise NotJudgedError("there is no reference for it")
     given = _bind(call, op, dialect)
     if isinstance(given.get("axis"), bool):  # torch.var(x, False)
         given["unbiased"] = given.pop("axis")

@@ -1,12 +1,13 @@
 """Compares a reduction's result with the reference, on the calls that are due."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Any
 
-from .arrays import NUMPY, NUMPY_SCALAR, NotJudgedError, library_of
-from .calls import HIDDEN, Call, Request, interpret
+from .arrays import NUMPY_SCALAR, Library, NotJudgedError, library_of
+from .calls import HIDDEN, Call, Request, interpret, may_drift
 from .formats import FORMATS
 from .journal import journal
 from .sites import Site
@@ -14,6 +15,9 @@ from .sites import Site
 _FIRST_BUDGET = 1 << 20
 _LATER_BUDGET = 1 << 15
 """About how many input elements are read, in a first check and in the later ones."""
+_SMALL_RESULT = 1 << 12
+_MOST_STACKED, _COST_OF_AN_ITEM = 1 << 24, 256
+"""In elements."""
 
 
 def before(site: Site, call: Call) -> Callable[[Site, Any], None] | None:
@@ -21,18 +25,37 @@ def before(site: Site, call: Call) -> Callable[[Site, Any], None] | None:
     if not site.has_arrays:
         site.saw_arrays()
     if type(call.array) in (list, tuple):
-        dtype, shape = NUMPY.dtype(call.array[0]), (len(call.array), *call.array[0].shape)
+        first = call.array[0]
+        dtype, shape = call.library.dtype(first), (len(call.array), *call.library.shape(first))
     elif library_of(call.array) is None:
         foreign = f"a {type(call.array).__name__} may have rules of its own"
-        _count_not_judged(site, call, HIDDEN if call.array is None else foreign)
+        _count_not_judged(site, call.name, HIDDEN if call.array is None else foreign)
         return None
     else:
         dtype, shape = call.library.dtype(call.array), call.library.shape(call.array)
     options = tuple(map(_option, (*call.positional, *call.keywords.values())))
     turn = site.turn((call.name, dtype, options), shape)
-    if not turn:
-        return None
-    return partial(_after, call, _FIRST_BUDGET if turn == 1 else _LATER_BUDGET)
+    if turn:
+        return partial(_after, call, _FIRST_BUDGET if turn == 1 else _LATER_BUDGET)
+    return partial(_after_overflow, call) if dtype == "float16" else None
+
+
+def _after_overflow(call: Call, site: Site, result: Any) -> None:
+    """One step in a thousand may overflow, and in a small result that is cheap to see."""
+    import numpy
+
+    library = library_of(result)
+    if library and library.is_at_hand(result) and prod(library.shape(result)) <= _SMALL_RESULT:
+        with suppress(NotJudgedError):
+            if numpy.isinf(library.values(result)).any() and site.turn("overflow", ()):
+                _after(call, _LATER_BUDGET, site, result)
+
+
+def after_lazy_sum(site: Site, result: Any) -> None:
+    if may_drift(result):
+        if not site.has_arrays:
+            site.saw_arrays()
+        _count_not_judged(site, "sum", HIDDEN)
 
 
 def _option(value: Any) -> object:
@@ -50,11 +73,25 @@ def _after(call: Call, budget: int, site: Site, result: Any) -> None:
     try:
         _judge(call, budget, site, result)
     except NotJudgedError as limit:
-        _count_not_judged(site, call, str(limit))
+        _count_not_judged(site, call.name, str(limit))
 
 
-def _count_not_judged(site: Site, call: Call, reason: str) -> None:
-    journal.tally("not-judged", site.key, (call.name, reason), op=call.name, reason=reason)
+def _count_not_judged(site: Site, op: str, reason: str) -> None:
+    journal.tally("not-judged", site.key, (op, reason), op=op, reason=reason)
+
+
+def _stacked(library: Library, items: Sequence[Any]) -> tuple[Any, str]:
+    """For a list of another library's arrays, such as the losses of an epoch."""
+    import numpy
+
+    if any(type(item) is not type(items[0]) for item in items):
+        raise NotJudgedError("its list holds several kinds of value")
+    if len(items) * max(prod(library.shape(items[0])), _COST_OF_AN_ITEM) > _MOST_STACKED:
+        raise NotJudgedError("its list is too large to copy")
+    parts = [_read(item) for item in items]
+    if len({(values.shape, dtype) for values, dtype in parts}) > 1:
+        raise NotJudgedError("its list holds arrays of several shapes or dtypes")
+    return numpy.stack([values for values, _ in parts]), parts[0][1]
 
 
 def _read(array: Any) -> tuple[Any, str]:
@@ -62,6 +99,9 @@ def _read(array: Any) -> tuple[Any, str]:
     import numpy
 
     if type(array) in (list, tuple):
+        first = library_of(array[0]) if array else None
+        if first and first.name != "numpy":
+            return _stacked(first, array)
         plain = (numpy.ndarray, int, float)
         if not all(type(item) in plain or library_of(item) is NUMPY_SCALAR for item in array):
             raise NotJudgedError("its list holds more than numpy's plain arrays and numbers")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .arrays import NUMPY_SCALAR, Library, NotJudgedError, library_of
+from .arrays import NUMPY, NUMPY_SCALAR, Library, NotJudgedError, library_of
 from .formats import FORMATS, Format
 from .journal import journal
 from .sites import Site
@@ -25,9 +25,9 @@ def before(
     elif not site.has_arrays:
         site.saw_arrays()
     if first is None:
-        return None if second is None else _with_number(second, right, left, 0)
+        return None if second is None else _with_other(site, second, right, left, 0)
     if second is None:
-        return _with_number(first, left, right, 1)
+        return _with_other(site, first, left, right, 1)
     dtypes = first.dtype(left), second.dtype(right)
     if dtypes[0] == dtypes[1] or dtypes[0] not in FORMATS or dtypes[1] not in FORMATS:
         return None
@@ -41,11 +41,30 @@ def _outcome(result: Any) -> tuple[Library, str] | None:
     return library, dtype
 
 
-def _scalar_loss(site: Site, library: Library, dtype: str, value: Any) -> tuple[Any, Any] | None:
-    """The value and what becomes of it, if it is lost on the way to a result of `dtype`."""
+def _scales(site: Site, library: Library) -> bool:
+    return site.operator[0] in "*/" and library.scales_in_float32
+
+
+def _health(library: Library, array: Any) -> tuple[bool, bool] | None:
+    """Whether all its values are finite, and whether any is not zero."""
+    import numpy
+
+    try:
+        values = library.values(array)
+    except NotJudgedError:
+        return None
+    return bool(numpy.isfinite(values).all()), bool(values.any())
+
+
+def _scalar_loss(
+    site: Site, library: Library, dtype: str, value: Any, *, spoilt: bool = False
+) -> tuple[Any, Any] | None:
+    """The value and what becomes of it, if it is lost on the way to a result of `dtype`.
+
+    A scale that is kept in float32 counts only if the result was `spoilt`.
+    """
     target = FORMATS[dtype]
-    scaling = site.operator[0] in "*/" and library.scales_in_float32
-    if scaling and target.is_inexact and target.digits < 24:
+    if _scales(site, library) and target.is_inexact and target.digits < 24 and not spoilt:
         target = FORMATS["float32"]
     for part in (value.real, value.imag):
         if target.loses(part):
@@ -53,19 +72,43 @@ def _scalar_loss(site: Site, library: Library, dtype: str, value: Any) -> tuple[
     return None
 
 
-def _with_number(library: Library, array: Any, number: Any, side: int) -> After | None:
-    kind = type(number)
-    if kind is not float and kind is not int and kind is not complex:
-        return None
-    dtype = library.dtype(array)
+def _with_other(site: Site, library: Library, array: Any, other: Any, side: int) -> After | None:
+    kind = type(other)
+    if kind is float or kind is int or kind is complex:
+        return _with_number(site, library, array, other, side)
+    if library is NUMPY and (kind is list or kind is tuple):
+        return _with_list(library.dtype(array), kind.__name__, side)
+    return None
+
+
+def _with_list(dtype: str, kind: str, side: int) -> After:
+    """numpy makes a 64-bit array of it."""
+    dtypes, forms = [dtype, dtype], ["array", "array"]
+    dtypes[side], forms[side] = kind, "list"
+
+    def after(site: Site, result: Any) -> None:
+        own, outcome = FORMATS.get(dtype), _outcome(result)
+        if own and own.is_inexact and outcome and FORMATS[outcome[1]].digits > own.digits:
+            _record(site, outcome, tuple(dtypes), tuple(forms), None, on_purpose=False)
+
+    return after
+
+
+def _with_number(site: Site, library: Library, array: Any, number: Any, side: int) -> After | None:
+    kind, dtype = type(number), library.dtype(array)
     own = FORMATS.get(dtype)
     if own is None or (kind is not complex and not own.loses(number)):
         return None
     dtypes, forms = [dtype, dtype], [library.form(array)] * 2
     dtypes[side], forms[side] = kind.__name__, "python"
+    is_due = dtype == "float16" and _scales(site, library) and site.turn("scale", ())
+    was_sound = bool(is_due) and _health(library, array) == (True, True)
 
     def after(site: Site, result: Any) -> None:
-        if (outcome := _outcome(result)) and (loss := _scalar_loss(site, *outcome, number)):
+        if (outcome := _outcome(result)) is None:
+            return
+        spoilt = was_sound and _health(library, result) not in ((True, True), None)
+        if loss := _scalar_loss(site, *outcome, number, spoilt=spoilt):
             _record(site, outcome, tuple(dtypes), tuple(forms), (side, *loss), on_purpose=False)
 
     return after
@@ -103,7 +146,9 @@ def _with_arrays(
                         else None
                     )
                 lost = lost or (loss and (side, *loss))
-        _record(site, outcome, dtypes, forms, lost, outcome[0].is_mixing_on_purpose(result))
+        # Autocast makes no float64.
+        on_purpose = "float64" not in dtypes and outcome[0].is_mixing_on_purpose(result)
+        _record(site, outcome, dtypes, forms, lost, on_purpose)
 
     return after
 

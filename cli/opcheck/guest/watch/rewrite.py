@@ -28,7 +28,7 @@ _OPERATORS: dict[type, tuple[str, str]] = {
     ast.Div: ("/", "itruediv"),
     ast.MatMult: ("@", "imatmul"),
 }
-_NEVER_NUMBERS = (ast.JoinedStr, ast.List, ast.Tuple, ast.Dict, ast.Set, ast.ListComp)
+_NEVER_NUMBERS = (ast.JoinedStr, ast.Dict, ast.Set, ast.ListComp)
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 # Annotations may be kept as text, and patterns allow no calls.
 _UNTOUCHED_FIELDS = {"annotation", "returns", "pattern", "type_params"}
@@ -75,7 +75,16 @@ def _is_constant(node: ast.expr) -> bool:
 def _may_be_number(node: ast.expr) -> bool:
     if isinstance(node, ast.Constant):
         return isinstance(node.value, int | float | complex)
+    if isinstance(node, ast.List | ast.Tuple):
+        # numpy takes [0.485, 0.456] for an array. Most other lists are only being joined.
+        return any(type(getattr(part, "value", None)) in (int, float) for part in _constants(node))
     return not isinstance(node, _NEVER_NUMBERS)
+
+
+def _constants(node: ast.List | ast.Tuple) -> list[ast.expr]:
+    """Without their signs. Empty unless the sequence has several items, and only constants."""
+    items = [getattr(item, "operand", item) for item in node.elts]
+    return items if len(items) > 1 and all(map(_is_constant, items)) else []
 
 
 def _last_name(node: ast.expr) -> str:

@@ -20,8 +20,10 @@ OPERATIONS = {
     "add.accumulate": "cumsum",
     "multiply.reduce": "prod",
     "multiply.accumulate": "cumprod",
+    **dict.fromkeys(("vdot", "vecdot", "linalg_vecdot", "matrix_norm", "linalg_matrix_norm"), ""),
+    **dict.fromkeys(("trace", "cumsum_", "cumprod_", "add.reduceat"), ""),
 }
-"""The name of a function or method -> what it computes."""
+"""The name of a function or method -> what it computes, or "" if it is only counted."""
 
 KEYWORDS = {
     **dict.fromkeys(("a", "x", "input", "array", "input_tensor", "tensor", "A"), "x"),

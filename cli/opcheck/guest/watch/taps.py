@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from . import calls, drift, mixing
-from .arrays import library_of
+from .arrays import has_attribute, library_of
 from .journal import journal
 from .sites import Site, sites
 
@@ -92,10 +92,11 @@ def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
 
 def _before_call(site: Site, layout: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     call = calls.recognise(values[0], site.operator, layout, values[1:])
-    if call is None:
-        site.saw_scalars()
-        return None
-    return drift.before(site, call)
+    if call is not None:
+        return drift.before(site, call)
+    site.saw_scalars()
+    is_lazy = values[0] is sum and len(values) > 1 and has_attribute(values[1], "__next__")
+    return drift.after_lazy_sum if is_lazy else None
 
 
 class _State:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import tempfile
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -87,7 +89,7 @@ def write(
             copy.parent.mkdir(parents=True, exist_ok=True)
             try:
                 readers.flush(file.source, copy, torch, alone=not destination.is_folder)
-            except OpcheckError as error:
+            except (OpcheckError, zipfile.BadZipFile, zlib.error) as error:
                 raise OpcheckError(f"cannot write {destination.path}: {error}") from error
             copy.chmod(copy.stat().st_mode & (file.source.path.stat().st_mode | 0o600))
             advance()

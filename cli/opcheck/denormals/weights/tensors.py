@@ -66,6 +66,11 @@ def not_judged(name: str, dtype: str) -> Unjudged:
     return Unjudged(name, f"{dtype} values are not judged")
 
 
+def unread(name: str, span: range) -> Unjudged:
+    reason = f"{len(span):,} bytes from offset {span.start:,} are not part of what was read"
+    return Unjudged(name, reason, known_limit=False)
+
+
 def _fields(name: str, array: Array) -> Iterator[tuple[str, Array]]:
     if array.dtype.names is None:
         yield name, array
@@ -126,6 +131,12 @@ def blocks(stream: IO[bytes], tensor: Stored) -> Iterator[tuple[Array, memoryvie
             raise OpcheckError(f"truncated: it ends within {tensor.name}")
         left -= len(raw)
         yield np.frombuffer(raw, tensor.dtype), raw
+
+
+def raw_blocks(file: IO[bytes], span: range) -> Iterator[bytes]:
+    file.seek(span.start)
+    for start in span[::BLOCK_BYTES]:
+        yield file.read(min(BLOCK_BYTES, span.stop - start))
 
 
 def count_stored(file: IO[bytes], tensor: Stored) -> list[Entry]:

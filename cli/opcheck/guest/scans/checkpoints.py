@@ -2,17 +2,20 @@
 
 import ctypes
 import math
+import mmap
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from ..channel import Channel
 from . import standins
 
 _LEAST_TORCH = (2, 6)
 """Before this, a pickle could run code despite weights_only (CVE-2025-32434)."""
+_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _BLOCK = 1 << 18
 _OVERLAP_LIMIT = 1 << 28
 """Values in a view that is larger than its storage."""
@@ -53,16 +56,17 @@ class Checkpoints:
             1, lambda storage: self._devices.get(storage.data_ptr()), lambda *_: None
         )
 
-    def load(self, path: str, *, mapped: bool) -> Any:
+    def load(self, source: "str | IO[bytes]") -> Any:
+        """A path is mapped, and a file is read from its position."""
+
         def keep_on_cpu(storage: Any, device: str) -> Any:
             self._devices[storage.data_ptr()] = device
             return storage
 
         self._devices.clear()
         try:
-            with open(path, "rb") as file:
-                source = path if mapped else file
-                return self._torch.load(source, keep_on_cpu, weights_only=True, mmap=mapped)
+            mapped = isinstance(source, str)
+            return self._torch.load(source, keep_on_cpu, weights_only=True, mmap=mapped)
         except Exception as error:
             raise RefusedError(_why_not(error)) from error
 
@@ -135,7 +139,9 @@ class Checkpoints:
                 channel.send({}, [ctypes.string_at(dense.data_ptr(), dense.nbytes)])
             channel.send({})
 
-    def save_flushed(self, root: Any, copy: str, *, zipped: bool) -> None:
+    def _flush(self, root: Any) -> list[Any]:
+        """Gives the tensors that changed."""
+        changed = []
         for _, tensor in self._tensors(root):
             if (found := self._distinct(tensor)) is None:
                 continue
@@ -144,7 +150,21 @@ class Checkpoints:
                 subnormal = ((block & _BITS[found[0]][1]) == 0) & ((block & magnitude) != 0)
                 if subnormal.any():
                     block[subnormal] &= ~magnitude
-        with open(copy, "wb") as file:
+                    changed.append(tensor)
+        return changed
+
+    def flush_in_place(self, path: str) -> None:
+        with self._torch.serialization.set_default_mmap_options(mmap.MAP_SHARED):
+            root = self.load(path)
+        if any(isinstance(tensor, standins.Array) for tensor in self._flush(root)):
+            raise RefusedError(
+                "a numpy array in a distributed checkpoint has subnormals, and flushing it would "
+                "move what follows it: save it as a tensor"
+            )
+
+    def append_flushed(self, root: Any, copy: str, *, zipped: bool) -> None:
+        self._flush(root)
+        with open(copy, "ab") as file:
             self._torch.save(root, file, standins.PICKLE, _use_new_zipfile_serialization=zipped)
 
 
@@ -185,19 +205,38 @@ def _reason(error: Exception) -> str:
     return str(error)
 
 
+def _at_legacy_object(file: IO[bytes]) -> bool:
+    return _LEGACY_MAGIC in os.pread(file.fileno(), 32, file.tell())
+
+
+def _answer(checkpoints: Checkpoints, request: dict[str, Any], channel: Channel) -> None:
+    path = request["path"]
+    if request.get("in_place"):
+        checkpoints.flush_in_place(path)
+        return
+    with open(path, "rb") as file:
+        while True:  # Each legacy torch.save into one open file adds an object.
+            root = checkpoints.load(path if request.get("map") else file)
+            if "copy" in request:
+                checkpoints.append_flushed(root, request["copy"], zipped=request["zip"])
+            else:
+                checkpoints.send(root, channel)
+            del root
+            if request["zip"]:
+                return
+            if not _at_legacy_object(file):
+                break
+        if file.tell() < (size := os.path.getsize(path)):
+            channel.send({"unread": [file.tell(), size]})
+
+
 def serve(channel: Channel) -> None:
     warnings.simplefilter("ignore")
     checkpoints = None
     for message in channel:
-        request = message.body
         try:
             checkpoints = checkpoints or Checkpoints()
-            root = checkpoints.load(request["path"], mapped=request["map"])
-            if request["copy"]:
-                checkpoints.save_flushed(root, request["copy"], zipped=request["zip"])
-            else:
-                checkpoints.send(root, channel)
-            del root
+            _answer(checkpoints, message.body, channel)
             channel.send(None)
         except (RefusedError, OSError, RuntimeError, ValueError) as error:
             channel.send({"error": _reason(error)})

@@ -8,7 +8,7 @@ from typing import IO
 
 from opcheck.denormals import inputs
 from opcheck.denormals.weights import tensors
-from opcheck.denormals.weights.formats import npy
+from opcheck.denormals.weights.formats import npy, zips
 from opcheck.denormals.weights.tensors import Entry, Stored, Unjudged
 
 
@@ -22,6 +22,14 @@ def _header(stream: IO[bytes], member: zipfile.ZipInfo) -> tuple[Stored | Unjudg
 
 
 def scan(path: Path) -> list[Entry]:
+    return zips.scan(path, _scan_archive)
+
+
+def flush(path: Path, output: Path) -> None:
+    zips.flush(path, output, _flush_archive)
+
+
+def _scan_archive(path: Path) -> list[Entry]:
     entries: list[Entry] = []
     with inputs.open_archive(path) as archive:
         for member in archive.infolist():
@@ -40,7 +48,7 @@ def scan(path: Path) -> list[Entry]:
     return entries
 
 
-def flush(path: Path, output: Path) -> None:
+def _flush_archive(path: Path, output: Path) -> None:
     with inputs.open_archive(path) as archive, zipfile.ZipFile(output, "w") as flushed:
         flushed.comment = archive.comment
         for member in archive.infolist():

@@ -13,7 +13,7 @@ import numpy as np
 
 from opcheck.denormals import inputs
 from opcheck.denormals.weights import tensors
-from opcheck.denormals.weights.tensors import Array, Entry, Exempt, Stored
+from opcheck.denormals.weights.tensors import Array, Entry, Exempt, Stored, Unjudged
 from opcheck.errors import MissingExtraError, OpcheckError
 
 SIZE_LIMIT = 2**31 - 1
@@ -133,6 +133,7 @@ class _External:
     path: Path
     stored: Stored | None
     """None for a type that is not judged."""
+    span: range
 
 
 def _data_file(name: str, location: object, model: Path) -> Path:
@@ -160,31 +161,53 @@ def _external(name: str, tensor: Any, model: Path) -> _External:
             inputs.first_bytes(path)
         except OpcheckError as error:
             raise OpcheckError(f"its external data file {location}: {error}") from error
-    if _type_name(tensor) not in _FLOATS:
-        return _External(location, path, None)
-    dtype = _FLOATS[_type_name(tensor)][0]
     try:
-        offset = int(fields.get("offset") or 0)
-        length = int(fields.get("length") or 0) or math.prod(tensor.dims[:64]) * dtype.itemsize
+        offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
     except ValueError:
         raise OpcheckError(f"the offset or length of {name} is not a number") from None
+    if _type_name(tensor) not in _FLOATS:
+        return _External(location, path, None, range(offset, offset + length if length else size))
+    dtype = _FLOATS[_type_name(tensor)][0]
+    length = length or math.prod(tensor.dims[:64]) * dtype.itemsize
     if offset < 0 or offset + length > size:
         raise OpcheckError(
             f"{location} is truncated, or the model is wrong: {name} needs bytes {offset:,} to "
             f"{offset + length:,}, and the file has {size:,}"
         )
-    return _External(location, path, Stored(name, dtype, offset, _size(name, tensor, length)))
+    stored = Stored(name, dtype, offset, _size(name, tensor, length))
+    return _External(location, path, stored, range(offset, offset + length))
+
+
+def _unused(path: Path, spans: list[range]) -> Iterator[Unjudged]:
+    """What a data file holds beyond this model's tensors and the zeros that align them."""
+    size, reached, unused = path.stat().st_size, 0, 0
+    with path.open("rb") as file:
+        for span in [*sorted(spans, key=lambda span: span.start), range(size, size)]:
+            gap = range(reached, min(span.start, size))
+            unused += len(gap) * any(block.strip(b"\0") for block in tensors.raw_blocks(file, gap))
+            reached = max(reached, span.stop)
+    if unused:
+        yield Unjudged(path.name, f"{unused:,} bytes belong to no tensor of this model")
+
+
+def _unknown_fields(name: str, model: Any) -> Iterator[Unjudged]:
+    """Protobuf keeps these without a word. This takes them out of `model`."""
+    size = model.ByteSize()
+    model.DiscardUnknownFields()
+    if unknown := size - model.ByteSize():
+        yield Unjudged(name, f"{unknown:,} bytes are in fields that this onnx does not know")
 
 
 def scan(path: Path) -> tuple[list[Entry], set[Path]]:
     """The entries, and the files of external data."""
     entries: list[Entry] = []
-    files = set()
-    for name, holder in _holders(_load(path)):
+    files: dict[Path, list[range]] = {}
+    model = _load(path)
+    for name, holder in _holders(model):
         kind = _type_name(holder)
         external = _external(name, holder, path) if _is_external(holder) else None
         if external:
-            files.add(external.path)
+            files.setdefault(external.path, []).append(external.span)
         if kind.startswith(_EXEMPT):
             entries.append(Exempt(name, kind.lower()))
         elif kind not in _FLOATS:
@@ -194,7 +217,9 @@ def scan(path: Path) -> tuple[list[Entry], set[Path]]:
                 entries += tensors.count_stored(file, external.stored)
         else:
             entries += tensors.count(name, _FLOATS[kind][0], [_values(name, holder)])
-    return entries, files
+    for data, spans in files.items():
+        entries += _unused(data, spans)
+    return [*entries, *_unknown_fields(path.stem, model)], set(files)
 
 
 def flush(path: Path, copy: Path, *, rename_data: bool) -> None:

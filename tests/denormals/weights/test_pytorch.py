@@ -1,8 +1,13 @@
 import argparse
 import datetime
+import functools
 import venv
 import zipfile
+from collections import defaultdict, deque
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -135,6 +140,37 @@ def test_settings_and_numpy_values_beside_the_tensors(tmp_path):
             assert repr(copy) == repr(training_state(flushed=True))
         assert copy["average"].flags.f_contiguous
         assert stored_bytes(copy["args"].prior) == values(flushed=True).tobytes()
+
+
+@needs_torch
+@pytest.mark.slow
+def test_versions_and_collections_are_scanned_and_kept(tmp_path):
+    import torch
+
+    def training_state(*, flushed):
+        weights = values(flushed=flushed)
+        recent = deque([1.5, torch.from_numpy(weights.copy())], maxlen=5)
+        return {
+            "torch": torch.__version__,
+            "history": defaultdict(list, loss=[torch.from_numpy(weights)], step=[1]),
+            "recent": recent,
+            "windows": defaultdict(functools.partial(deque, maxlen=2), one=deque([1])),
+            "totals": [defaultdict(kind) for kind in (None, int, float, dict, set, str)],
+            "plain": [{}, [], Decimal("0.1"), Fraction(1, 3), UUID(int=5), datetime.time(3)],
+        }
+
+    (folder := tmp_path / "run").mkdir()
+    for name, zipped in {"new.pt": True, "old.pt": False}.items():
+        state = training_state(flushed=False)
+        torch.save(state, folder / name, _use_new_zipfile_serialization=zipped)
+    report = scan(folder, flush_to=tmp_path / "out")
+    assert (len(report.findings), report.unchecked) == (4, ())
+    assert counts(report) == {"history.loss.0": 3, "recent.1": 3}
+    for name in ("new.pt", "old.pt"):
+        copy = torch.load(tmp_path / "out" / name, weights_only=False)
+        assert repr(copy) == repr(training_state(flushed=True))
+        assert type(copy["torch"]) is type(torch.__version__)
+        assert stored_bytes(copy["recent"][1]) == values(flushed=True).tobytes()
 
 
 class Marks:

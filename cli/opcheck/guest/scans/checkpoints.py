@@ -64,6 +64,7 @@ class Checkpoints:
             return storage
 
         self._devices.clear()
+        standins.Container.made.clear()
         try:
             mapped = isinstance(source, str)
             return self._torch.load(source, keep_on_cpu, weights_only=True, mmap=mapped)

@@ -14,14 +14,19 @@ _NAMES = (
     *_ARRAYS,
     *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
     *("numpy.ndarray", "numpy.dtype", "argparse.Namespace", "types.SimpleNamespace"),
+    *("torch.torch_version.TorchVersion", "decimal.Decimal", "fractions.Fraction", "uuid.UUID"),
     *(f"builtins.{name}" for name in ("bytes", "frozenset", "range", "slice")),
-    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
+    # What a defaultdict makes its values with.
+    *(f"builtins.{name}" for name in ("bool", "dict", "float", "int", "list", "str", "tuple")),
+    "functools.partial",
+    *(f"datetime.{name}" for name in ("date", "datetime", "time", "timedelta", "timezone")),
     *(
         f"{module}.{kind}Path"
         for module in ("pathlib", "pathlib._local")
         for kind in ("Posix", "Windows", "PurePosix", "PureWindows")
     ),
 )
+_CONTAINERS = {"collections.defaultdict": dict, "collections.deque": list}
 _FLOATS = {
     **{f"<f{size}": f"float{8 * size}" for size in (2, 4, 8)},
     **{f"<c{size}": f"complex{8 * size}" for size in (8, 16)},
@@ -82,15 +87,38 @@ class Array(StandIn):
         return type(self), self.arguments, state
 
 
+class Container(StandIn):
+    """torch fills only a plain dict or list, so this gives it one, and notes what that stands for."""
+
+    made: ClassVar[dict[int, tuple[Any, type, tuple[Any, ...]]]] = {}
+    """By id: the plain container, its stand-in and the arguments."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        plain = _CONTAINERS[cls.real_name]()
+        if isinstance(plain, list) and arguments:  # Older Pythons pass a deque's items here.
+            plain, arguments = list(arguments[0]), ((), *arguments[1:])
+        cls.made[id(plain)] = plain, cls, arguments
+        return plain
+
+
+_KINDS = {**dict.fromkeys(_ARRAYS, Array), **dict.fromkeys(_CONTAINERS, Container)}
 ALLOWED = [
-    (type("StandIn", (Array if name in _ARRAYS else StandIn,), {"real_name": name}), name)
-    for name in _NAMES
+    (type("StandIn", (_KINDS.get(name, StandIn),), {"real_name": name}), name)
+    for name in (*_NAMES, *_CONTAINERS)
 ]
 """As torch.serialization.add_safe_globals takes them."""
 
 
 class _Pickler(pickle._Pickler):
     """Writes each stand-in under the name that it was read by."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) not in Container.made:
+            return NotImplemented
+        _, kind, arguments = Container.made[id(value)]
+        if isinstance(value, list):
+            return kind, arguments, None, iter(value)
+        return kind, arguments, None, None, iter(value.items())
 
     def save_global(self, value: Any, name: str | None = None) -> None:
         pickler: Any = super()

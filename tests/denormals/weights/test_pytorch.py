@@ -3,7 +3,7 @@ import datetime
 import functools
 import venv
 import zipfile
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -171,6 +171,22 @@ def test_versions_and_collections_are_scanned_and_kept(tmp_path):
         assert repr(copy) == repr(training_state(flushed=True))
         assert type(copy["torch"]) is type(torch.__version__)
         assert stored_bytes(copy["recent"][1]) == values(flushed=True).tobytes()
+
+
+@needs_torch
+@pytest.mark.slow
+def test_tensors_saved_as_attributes_and_keys(tmp_path):
+    import torch
+
+    main, scale, average, key = (torch.from_numpy(values()) for _ in range(4))
+    state = OrderedDict(p=torch.nn.Parameter(torch.ones(2)), t=torch.ones(2), by={key: 1})
+    state["p"].main_param, state["t"].extra, state.average = main, {"scale": scale}, average
+    torch.save(state, tmp_path / "in.pt")
+    report = scan(tmp_path / "in.pt", flush_to=tmp_path / "out.pt")
+    assert counts(report) == {"p.main_param": 3, "t.extra.scale": 3, "average": 3, "by.key": 3}
+    copy = torch.load(tmp_path / "out.pt")
+    for tensor in (copy["p"].main_param, copy["t"].extra["scale"], copy.average, *copy["by"]):
+        assert stored_bytes(tensor) == values(flushed=True).tobytes()
 
 
 class Marks:

@@ -1,11 +1,14 @@
 """opcheck scan-weights: folders, copies and exit codes."""
 
+import gzip
 import io
 import os
 import random
 import resource
 import subprocess
 import sys
+import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +84,26 @@ def test_a_folder_is_copied_whole(model):
     assert copy["config.json"] == b"{}"
     assert not scan(Path("out")).findings
     assert sorted(os.listdir()) == ["model", "out"]
+
+
+def test_any_unread_file_that_may_hold_weights_is_listed(model):
+    for name, mode in {"model.nemo": "w", "model.tar.gz": "w:gz"}.items():
+        with tarfile.open(model / name, mode) as archive:
+            archive.add(model / "model.safetensors")
+    with zipfile.ZipFile(model / "weights.zip", "w") as archive:
+        archive.write(model / "model.safetensors", "policy.pth")
+    (model / "emb.npy.gz").write_bytes(gzip.compress(saved(np.save)))
+    (model / "w.mat").write_bytes(b"MATLAB 5.0 MAT-file".ljust(124) + b"\0\1IM")
+    (model / "raw").write_bytes(values().tobytes())
+    (model / "lfs.nemo").write_bytes(LFS_POINTER)
+    (model / "README.md").write_bytes(("a" + "é" * 999).encode())
+    (model / "loss.png").write_bytes(b"\x89PNG\0")
+    (model / "done").touch()
+    report = scan(model)
+    listed = {Path(row["subject"]).name: row["reason"] for row in rows(report, "coverage")}
+    assert "git lfs pull" in listed.pop("lfs.nemo")
+    archives = {"model.nemo", "model.tar.gz", "weights.zip", "emb.npy.gz"}
+    assert (listed.keys(), report.unchecked) == (archives | {"w.mat", "raw", "model.gguf"}, ())
 
 
 def test_several_inputs_go_into_a_folder_without_the_unreadable(model):

@@ -1,5 +1,6 @@
 """Finds the checkpoints in files, folders and shard indexes, and tells their formats."""
 
+import codecs
 import enum
 import json
 import os
@@ -45,6 +46,11 @@ _OTHER_FORMATS = {
     **{".pb": "protobuf", ".tflite": "TensorFlow Lite", ".msgpack": "Flax", ".ot": "libtorch"},
     **{".ort": "ORT", ".pt2": "torch.export", ".distcp": "distributed", ".joblib": "joblib"},
 }
+_NOT_WEIGHTS = re.compile(
+    r"\.(png|jpe?g|gif|webp|bmp|ico|wav|mp3|flac|ogg|mp4|webm|pdf|pyc|DS_Store|metadata)$",
+    re.IGNORECASE,
+)
+"""The last is the index of a distributed checkpoint."""
 READABLE = "safetensors, .npy, .npz, ONNX or PyTorch"
 
 
@@ -105,6 +111,14 @@ def _by_content(path: Path, head: bytes, claimed: Format | None) -> Format | Non
     return claimed
 
 
+def _is_text(head: bytes) -> bool:
+    try:
+        text = codecs.getincrementaldecoder("utf-8")().decode(head)  # It may stop within a letter.
+    except UnicodeDecodeError:
+        return False
+    return not re.search(r"[\x00-\x08]", text)
+
+
 def _identify(path: Path, relative: Path, *, named: bool) -> Source:
     if path.name == _TRAINER_SETTINGS and not named:
         return Source(path, relative, limit="a trainer's pickled settings, not weights")
@@ -113,18 +127,22 @@ def _identify(path: Path, relative: Path, *, named: bool) -> Source:
     claimed = Format.INDEX if is_index else _BY_SUFFIX.get(suffix)
     try:
         inputs.require(path)
-        found = _by_content(path, inputs.first_bytes(path), claimed)
+        head = inputs.first_bytes(path)
+        found, may_be_weights = _by_content(path, head, claimed), not _is_text(head)
     except OpcheckError as error:
         if named or claimed or suffix in _MAYBE or isinstance(error, inputs.ForbiddenError):
             raise
-        found = None
+        if os.path.isfile(path) and os.path.getsize(path) and not _NOT_WEIGHTS.search(path.name):
+            return Source(path, relative, limit=str(error))
+        found, may_be_weights = None, False
     if found:
         return Source(path, relative, found)
     other = _OTHER_FORMATS.get(suffix) or ("TensorFlow" if ".data-0" in path.name else None)
     reason = f"{other} files are not read" if other else f"not a {READABLE} file"
     if named:
         raise OpcheckError(reason)
-    return Source(path, relative, limit=reason if other or suffix in _MAYBE else None)
+    listed = other or suffix in _MAYBE or (may_be_weights and not _NOT_WEIGHTS.search(path.name))
+    return Source(path, relative, limit=reason if listed else None)
 
 
 def _shards(index: Path) -> list[str]:

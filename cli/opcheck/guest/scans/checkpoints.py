@@ -82,13 +82,25 @@ class Checkpoints:
                 yield name, torch.empty(0, dtype=value.dtype).set_(value.untyped())
             elif isinstance(value, standins.Array) and value.data:
                 yield name, value
-            elif isinstance(value, standins.StandIn) and id(value) not in seen:
+            if id(value) not in seen and (parts := self._parts(name, value)):
                 seen.add(id(value))
-                pending += [(name, part) for part in value.parts()]
-            elif isinstance(value, dict | list | tuple | set) and id(value) not in seen:
-                seen.add(id(value))
-                items = value.items() if isinstance(value, dict) else enumerate(value)
-                pending += [(f"{name}.{k}" if name else str(k), v) for k, v in items][::-1]
+                pending += parts[::-1]
+
+    def _parts(self, name: str, value: Any) -> list[tuple[str, Any]]:
+        """All that is saved with a value: its items, its keys and its attributes."""
+        if isinstance(value, standins.StandIn):
+            return [(name, part) for part in value.parts()]
+        items: list[tuple[Any, Any]] = []
+        if isinstance(value, dict):
+            items += value.items()
+            items += [("key", key) for key in value if not isinstance(key, str | int)]
+        elif isinstance(value, list | tuple | set):
+            items += enumerate(value)
+        if container := standins.Container.made.get(id(value)):
+            items.append(("arguments", container[2]))
+        if isinstance(value, dict | self._torch.Tensor):
+            items += getattr(value, "__dict__", {}).items()
+        return [(f"{name}.{key}" if name else str(key), part) for key, part in items]
 
     def _words(self, tensor: Any) -> tuple[str, Any] | None:
         """The real type of a float tensor, and its stored values as integers, without a copy."""

@@ -82,6 +82,52 @@ def test_a_library_brings_its_bundled_dependencies(site):
     assert check("scan-libs", site / "kernels/libinnocent.so").status == 0
 
 
+STAGES = """
+#include <Python.h>
+#include "%s"
+static unsigned saved;
+static int enter(PyObject *module) { saved = get(); flush(); return 0; }
+static int leave(PyObject *module) { set(saved); return 0; }
+static int idle(PyObject *module) { work(); return 0; }
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, FIRST}, {Py_mod_exec, SECOND}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "staged", .m_slots = slots};
+PyMODINIT_FUNC PyInit_staged(void) { work(); return PyModuleDef_Init(&module); }
+"""
+
+
+@pytest.mark.parametrize("level", [pytest.param("-O0", marks=pytest.mark.slow), "-O2"])
+@pytest.mark.parametrize(
+    ("first", "second", "status"), [("idle", "enter", 1), ("enter", "leave", 0)]
+)
+def test_the_exec_slots_of_an_extension(tmp_path, level, first, second, status):
+    build(
+        tmp_path / "staged.so",
+        STAGES % CONSTRUCTORS,
+        level,
+        f"-DFIRST={first}",
+        f"-DSECOND={second}",
+    )
+    probe = "import staged, sys; sys.exit(sys.float_info.min / 4 * 4 == 0)"
+    assert subprocess.run([sys.executable, "-c", probe], cwd=tmp_path).returncode == status
+    run = check("scan-libs", tmp_path)
+    assert run.status == status
+    assert [f["evidence"]["functions"][0] for f in run.findings()] == ["enter"] * status
+
+
+def test_what_a_static_scan_may_miss_is_said_once(tmp_path):
+    build(tmp_path / "plain.so", "int plain;")
+    run = opcheck("scan-libs", tmp_path)
+    assert (run.status, "cannot see every path: --import" in run.stdout) == (0, True)
+    assert "Not covered" not in run.stdout
+    for name in "abcde":
+        build_case(tmp_path / f"{name}.so", "SILENT_REGISTERS_A_CALLBACK")
+    run = check("scan-libs", tmp_path)
+    (row,) = run.table("coverage")
+    assert (run.status, row["subject"]) == (0, "a.so, b.so, c.so and 2 more")
+    assert "--import" in row["reason"]
+    assert [row["writes"] for row in run.table("libraries")] == [True] * 5 + [False]
+
+
 def test_a_wheel(site, tmp_path):
     with zipfile.ZipFile(tmp_path / "fast.WHL", "w", zipfile.ZIP_DEFLATED) as wheel:
         for path in site.rglob("*"):

@@ -124,6 +124,39 @@ def test_other_ways_of_linking(option, tmp_path):
     assert isinstance(examine([Image(library)]), Flush)
 
 
+IFUNCS = {
+    "CHOOSE(flush) START { chosen(); }": True,
+    "static CHOOSE(exported_flush) APART void go(void) { chosen(); } START { go(); }": True,
+    "CHOOSE(flush)": False,
+    "CHOOSE(work) START { chosen(); }": False,
+    "CHOOSE(flush) START { unsigned saved = get(); chosen(); set(saved); }": False,
+    "static unsigned saved; static void leave(void) { set(saved); } CHOOSE(leave)"
+    "START { saved = get(); flush(); chosen(); }": False,
+}
+CHOOSE = """
+volatile int never;  /* Or gcc takes the call to be as pure as its resolver, and drops it. */
+#define CHOOSE(f) void chosen(void) __attribute__((ifunc("pick"))); \\
+    APART static void other(void) { f(); table[0] = 1; } \\
+    static void *pick(void) { return never ? other : f; }
+"""
+
+
+@pytest.mark.parametrize("level", [pytest.param("-O0", marks=slow), "-O2"])
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param(CROSS, marks=[slow, emulated])])
+def test_helpers_behind_an_ifunc(compiler, level, tmp_path):
+    libraries = []
+    for index, code in enumerate(IFUNCS):
+        source = tmp_path / f"{index}.c"
+        source.write_text(f'#include "{HERE}/constructors.c"\n{CHOOSE}\n{code}\n')
+        libraries.append(
+            build(tmp_path, level, "-s", compiler=compiler, source=source, name=f"{index}")
+        )
+    expected = list(IFUNCS.values())
+    assert really_flush(libraries, NATIVE if compiler == "gcc" else "aarch64", tmp_path) == expected
+    verdicts = [examine([Image(library)]) for library in libraries]
+    assert [type(v) for v in verdicts] == [Flush if fires else type(None) for fires in expected]
+
+
 def test_a_library_without_section_headers(tmp_path):
     library = build(tmp_path, "-O2", "-DFIRES_DEEP")
     content = bytearray(library.read_bytes())

@@ -19,6 +19,7 @@ _SYMBOL.names = ("name", "info", "other", "section", "value", "size")
 _PLTRELSZ, _HASH, _SYMTAB, _RELA_AT, _RELASZ, _INIT, _JMPREL = 2, 4, 6, 7, 8, 12, 23
 _INIT_ARRAY, _INIT_ARRAYSZ, _RELRSZ, _RELR, _GNU_HASH = 25, 27, 35, 36, 0x6FFFFEF5
 _RELATIVE = (8, 1027)  # R_X86_64_RELATIVE, R_AARCH64_RELATIVE
+_IRELATIVE = (37, 1032)
 _SYMBOLIC = (1, 6, 7, 257, 1025, 1026)  # The 64-bit, GLOB_DAT and JUMP_SLOT types of both.
 _AARCH64_TLSDESC = 1031
 TLS_RESOLVER = "_dl_tlsdesc"
@@ -34,6 +35,8 @@ class Pointer:
 
     address: int | None
     symbol: str | None = None
+    indirect: bool = False
+    """The address is an ifunc's resolver, and the loader writes the function that it picks."""
 
 
 class Image(ElfFile):
@@ -85,14 +88,14 @@ class Image(ElfFile):
         if index == len(offsets) or offsets[index] != address:
             return Pointer(self.word(address)) if address in self._packed_relocations else None
         _, kind, number, addend = table[index].item()
-        if kind in _RELATIVE:
-            return Pointer(addend)
+        if kind in _RELATIVE + _IRELATIVE:
+            return Pointer(addend, indirect=kind in _IRELATIVE)
         if kind not in _SYMBOLIC:
             return Pointer(None, TLS_RESOLVER if kind == _AARCH64_TLSDESC else None)
         where = self._tags.get(_SYMTAB, 0) + number * _SYMBOL.itemsize
         name, info, _, section, value, _ = self._table(where, _SYMBOL.itemsize, _SYMBOL)[0].item()
-        defined = section != 0 and info & 15 != _IFUNC
-        return Pointer(value + addend if defined else None, self._string(name))
+        target = value + addend if section else None
+        return Pointer(target, self._string(name), indirect=info & 15 == _IFUNC)
 
     def _symbol_count(self) -> int:
         if _HASH in self._tags:

@@ -10,11 +10,14 @@ from opcheck.denormals.libs.dependencies import Libraries
 from opcheck.denormals.libs.elf import NotALibraryError, NotCoveredError
 from opcheck.denormals.libs.findings import Culprit, finding
 from opcheck.denormals.libs.sources import Listing, Source
-from opcheck.denormals.libs.startup import Flush, examine
+from opcheck.denormals.libs.startup import Flush, examine, may_write_mode
 from opcheck.process import Worker, find_interpreter
 from opcheck.progress import Advance, Progress
 from opcheck.report import Report, Row, Table, Unchecked, coverage
 from opcheck.report.findings import display_path
+
+_NAMED = 3
+_BLIND_SPOTS = "A static scan cannot see every path: --import MODULE tests a real import."
 
 
 @dataclass
@@ -46,6 +49,8 @@ def scan_libs(
         _scan(listing, results, advance)
     if paths and not (results.libraries or listing.unchecked or listing.limits):
         notices.append("No shared libraries were found.")
+    if any(row["mode"] == "ieee" for row in results.libraries):
+        notices.append(_BLIND_SPOTS)
     with progress("Importing", len(set(modules))) as advance:
         for module in dict.fromkeys(modules):
             with listing.accounting_for(importing.unit_of(module)):
@@ -56,7 +61,7 @@ def scan_libs(
     tables = (
         Table("imports", "Imports", tuple(results.imports)),
         Table("libraries", "Libraries", tuple(results.libraries), detail=True),
-        coverage(listing.limits),
+        coverage([*listing.limits, *_unproven(results)]),
     )
     return Report(
         command="scan-libs",
@@ -121,7 +126,14 @@ def _scan_library(source: Source, libraries: Libraries, results: _Results) -> No
     elif verdict is not None:
         raise NotCoveredError(f"{verdict.reason}: try --import")
     mode = "+".join(verdict.modes) if verdict else "ieee"
-    results.libraries.append({"library": source.label, "arch": images[0].machine, "mode": mode})
+    results.libraries.append(
+        {
+            "library": source.label,
+            "arch": images[0].machine,
+            "mode": mode,
+            "writes": may_write_mode(images[0]),
+        }
+    )
     results.checked.append(source.label)
 
 
@@ -134,6 +146,21 @@ def _import(module: str, imported: importing.Imported, listing: Listing, results
     mode = "+".join(sorted(modes, reverse=True)) or "ieee"
     results.imports.append({"module": module, "libraries": imported.libraries, "mode": mode})
     results.checked.append(importing.unit_of(module))
+
+
+def _unproven(results: _Results) -> list[tuple[str, str]]:
+    """One row for all, since nearly all of them are innocent."""
+    writers = [str(r["library"]) for r in results.libraries if r["writes"] and r["mode"] == "ieee"]
+    if not writers:
+        return []
+    names = ", ".join(map(os.path.basename, writers[:_NAMED]))
+    if rest := len(writers[_NAMED:]):
+        names += f" and {rest:,} more"
+    reason = (
+        "code that can write the mode is there, and no traced start-up path leaves flushing on, "
+        "but a call through a pointer may be missed: try --import"
+    )
+    return [(names, reason)]
 
 
 def _conclusion(results: _Results) -> str:

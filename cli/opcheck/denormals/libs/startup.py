@@ -54,10 +54,10 @@ def examine(images: Sequence[Image]) -> Flush | Undecided | None:
     pointers = library.constructors() + library.legacy_constructors()
     entries = [address for pointer in pointers if (address := space.bind(pointer, SPAN))]
     if (initializer := library.module_initializer()) is not None:
-        entries.append(SPAN + initializer)
-    tracer = Tracer(space, machine, entries)
+        initializer += SPAN
+    tracer = Tracer(space, machine)
     try:
-        mode = tracer.run()
+        mode = tracer.run(entries, initializer)
     except TooLongError:
         raise OpcheckError(
             f"its start-up code takes over {STEP_LIMIT:,} steps to trace: try --import"
@@ -72,12 +72,17 @@ def examine(images: Sequence[Image]) -> Flush | Undecided | None:
             return Undecided("start-up code that may write the mode could not be followed")
         return None
     always = any(register.ones & register.known & mask for mask in machine.flush_bits.values())
-    if initializer is not None and mode.setter[0] == SPAN + initializer:
+    if mode.setter[0] in (initializer, *tracer.stages):
         cause = Cause.MODULE_INIT
     else:
         cause = _cause(library, mode.setter, sets_both=always and len(modes) == 2)
     chain = tuple(_name(space, function) for function in mode.setter[::2])
     return Flush(modes, always, cause, chain, tuple(library.compilers()))
+
+
+def may_write_mode(library: Image) -> bool:
+    """Anywhere in its code, and so perhaps along a path that the trace does not see."""
+    return can_set_mode(library, _MACHINES[library.machine])
 
 
 def _cause(library: Image, site: Site, *, sets_both: bool) -> Cause:

@@ -81,6 +81,16 @@ class Code:
             self._resolved[address] = (slot and self._space.pointer_at(slot)) or address
         return self._resolved[address]
 
+    def variants(self, resolver: int) -> list[int]:
+        """The functions that an ifunc picks from: those whose address its resolver takes."""
+        extent, exact = self._extent(resolver)
+        code = self._space.code(extent.start, len(extent)) if exact else b""
+        references = list(self._machine.references(code, extent.start))
+        taken = {target for kind, target in references if kind is Reference.ADDRESS}
+        slots = {target for kind, target in references if kind is Reference.SLOT}
+        functions = self._functions(taken | self._pointers(taken | slots))
+        return sorted(f for f in functions - self._space.resolvers if self._space.code(f, 1))
+
     def leads_to_mode(self, address: int) -> bool:
         node = self._node(address)
         if node not in self._leads:
@@ -133,6 +143,8 @@ class Code:
         name = self._space.name(node) or ""
         if name in libc.MODE_WRITERS or name in libc.KEEP_FLUSH_BITS:
             return name in libc.MODE_WRITERS, set()
+        if node in self._space.resolvers:
+            return False, set(self.variants(node))
         extent, exact = self._extent(node)
         if not exact:
             return self._survey_run(node)

@@ -19,6 +19,8 @@ class Space:
         self.images = images
         self._addresses: dict[str, int] = {}
         self._names: dict[int, str] = {}
+        self.resolvers: set[int] = set()
+        """Those of the ifuncs bound so far. Each stands for the functions that it picks from."""
 
     def locate(self, address: int) -> tuple[Image, int] | None:
         """The image at `address`, and the address as that image counts it."""
@@ -30,6 +32,8 @@ class Space:
             address = base + pointer.address % SPAN
             if pointer.symbol:
                 self._names[address] = pointer.symbol
+            if pointer.indirect:
+                self.resolvers.add(address)
             return address
         if pointer.symbol is None:
             return None

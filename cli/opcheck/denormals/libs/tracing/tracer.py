@@ -1,11 +1,12 @@
 """Abstract interpretation of start-up code, from the default mode to the mode that it leaves."""
 
+import functools
 import heapq
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from opcheck.denormals.libs.tracing import bits, libc
+from opcheck.denormals.libs.tracing import bits, cpython, libc
 from opcheck.denormals.libs.tracing.bits import Bits, exactly
 from opcheck.denormals.libs.tracing.machine import Action, Machine
 from opcheck.denormals.libs.tracing.reach import Code
@@ -63,10 +64,9 @@ class _Paths:
 
 
 class Tracer:
-    def __init__(self, space: Space, machine: Machine, entries: Sequence[int]) -> None:
+    def __init__(self, space: Space, machine: Machine) -> None:
         self._space = space
         self._machine = machine
-        self._entries = entries
         self._code = Code(space, machine)
         self._flush_bits = machine.flush_bits["ftz"] | machine.flush_bits["daz"]
         self._steps = 0
@@ -76,16 +76,28 @@ class Tracer:
         self._idle: Counter[int] = Counter()
         self._blocks: dict[Site, int] = {}
         self._too_long: set[int] = set()
+        self.stages: list[int] = []
+        """The functions that an extension asked Python to call after its PyInit_."""
         self.lost = False
         """Whether a path that may lead to a write of the mode could not be followed."""
 
-    def run(self) -> Mode:
-        """The mode after every entry has been called in turn."""
+    def run(self, constructors: Sequence[int], initializer: int | None) -> Mode:
+        """The mode after loading, and for an extension module after importing too."""
         state = State(self._space, Mode(exactly(self._machine.default_mode)), {}, {})
-        for entry in self._entries:
-            state.registers = {self._machine.stack_pointer: exactly(STACK - 4096)}
-            state = self._call(state.copy(), entry, ()) or state
+        for entry in constructors:
+            state = self._call(self._fresh(state), entry, ()) or state
+        if initializer is not None:
+            # A glance might end before the stages are handed over.
+            has_stages = self._space.images[0].mentions(cpython.DEFINE_MODULE)
+            call = self._enter if has_stages else self._call
+            state = call(self._fresh(state), initializer, ()) or state
+        for entry in tuple(self.stages):
+            state = self._call(self._fresh(state), entry, ()) or state
         return state.mode
+
+    def _fresh(self, state: State) -> State:
+        state.registers = {self._machine.stack_pointer: exactly(STACK - 4096)}
+        return state.copy()
 
     def _call(self, state: State, target: int | None, site: Site) -> State | None:
         """The state after the call, or None if it never returns. May change `state`."""
@@ -102,8 +114,12 @@ class Tracer:
             return self._allocate(state, site)
         if name in libc.THREAD_LOCALS and (variable := state[self._machine.arguments[0]].value):
             return self._allocate(state, (variable,))
+        if name == cpython.DEFINE_MODULE:
+            self.stages = cpython.stages(state, state[self._machine.arguments[0]])
         if not self._space.code(target, 1):
             return self._skip(state, local=False)
+        if target in self._space.resolvers:
+            return self._call_ifunc(state, target, site)
         if target in site[::2] or len(site) > 2 * _DEPTH:
             return self._skip(state, local=True)
         if target in self._too_long:
@@ -117,6 +133,14 @@ class Tracer:
             if self._idle[target] > _IDLE_STEPS:
                 self._too_long.add(target)
         return result
+
+    def _call_ifunc(self, state: State, resolver: int, site: Site) -> State | None:
+        """The CPU decides which variant runs, so each is a path."""
+        if not self._code.leads_to_mode(resolver):
+            return self._skip(state, local=True)
+        results = [self._call(state.copy(), f, site) for f in self._code.variants(resolver)]
+        returned = [result for result in results if result]
+        return functools.reduce(State.merge, returned) if returned else None
 
     def _call_libc(self, state: State, name: str, site: Site) -> State | None:
         if name in libc.MODE_READERS:

@@ -1,11 +1,15 @@
 """Bytes beyond a file's first object are scanned or reported, and a copy keeps them."""
 
 import io
+import sys
 import zipfile
 
 import numpy as np
 import pytest
 from checkpoints import counts, refusal, rows, safetensors_bytes, scan, values
+
+from opcheck.denormals.weights.formats.pytorch import Torch
+from opcheck.errors import OpcheckError
 
 TRAILER = b"signed by the trainer"
 
@@ -51,6 +55,20 @@ def test_joined_archives_share_the_limit_on_expansion(tmp_path):
         archive.filelist[0].file_size = 1 << 30
     (tmp_path / "w.npz").write_bytes(2 * stream.getvalue())
     assert "expand to 2,147,483,648 bytes" in refusal(scan(tmp_path / "w.npz"))
+
+
+def test_a_member_that_the_directory_leaves_out(tmp_path):
+    with zipfile.ZipFile(tmp_path / "w.npz", "w") as archive:
+        for name in "abc":
+            archive.writestr(name, values().tobytes())
+        del archive.filelist[1]
+    assert "79 bytes in it belong to no member" in refusal(scan(tmp_path / "w.npz"))
+
+
+def test_an_empty_archive_among_torch_ones(tmp_path):
+    (tmp_path / "w.pt").write_bytes(b"PK\x05\x06".ljust(22, b"\0"))
+    with pytest.raises(OpcheckError, match="empty zip archive"):
+        Torch(sys.executable, 60).scan(tmp_path / "w.pt")
 
 
 def test_bytes_after_safetensors(tmp_path):

@@ -88,7 +88,7 @@ class Array(StandIn):
 
 
 class Container(StandIn):
-    """torch fills only a plain dict or list, so this gives it one, and notes what that stands for."""
+    """torch fills only a plain dict or list, so this makes one and notes what it stands for."""
 
     made: ClassVar[dict[int, tuple[Any, type, tuple[Any, ...]]]] = {}
     """By id: the plain container, its stand-in and the arguments."""

@@ -129,6 +129,8 @@ def _is_zip(path: Path) -> bool:
 def _members(path: Path) -> list[zipfile.ZipInfo]:
     with inputs.open_archive(path) as archive:
         members = archive.infolist()
+    if not members:
+        raise OpcheckError("not a PyTorch checkpoint: it holds an empty zip archive")
     if any(member.filename.partition("/")[2] == "constants.pkl" for member in members):
         raise OpcheckError("a TorchScript archive, which holds code: save its state_dict instead")
     return members

@@ -4,6 +4,7 @@ A zip reader sees only one archive and says nothing of the rest, so each is give
 """
 
 import io
+import itertools
 import mmap
 import tempfile
 import zipfile
@@ -19,7 +20,7 @@ from opcheck.denormals.weights.tensors import Entry
 from opcheck.errors import OpcheckError
 
 _END, _END_SIZE = b"PK\x05\x06", 22
-_DESCRIPTOR, _HAS_DESCRIPTOR = b"PK\x07\x08", 8
+_DESCRIPTOR, _HAS_DESCRIPTOR, _DESCRIPTOR_LIMIT = b"PK\x07\x08", 8, 24
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class _Head(io.FileIO):
         return super().read(left if size is None or size < 0 else min(size, left))
 
 
+def _refuse_gaps(content: mmap.mmap, members: list[zipfile.ZipInfo], directory: int) -> None:
+    """Bytes between the members would be neither read nor copied."""
+    spans = sorted((member.header_offset, member.compress_size) for member in members)
+    for (start, size), (following, _) in itertools.pairwise([*spans, (directory, 0)]):
+        names = sum(
+            int.from_bytes(content[at : at + 2], "little") for at in (start + 26, start + 28)
+        )
+        if (gap := following - (start + 30 + names + size)) > _DESCRIPTOR_LIMIT:
+            raise zipfile.BadZipFile(f"{gap:,} bytes in it belong to no member")
+
+
 def _last_archive(file: _Head, content: mmap.mmap, stop: int) -> _Piece:
     if (mark := content.rfind(_END, 0, stop)) < 0:
         raise zipfile.BadZipFile("it has no zip directory")
@@ -51,12 +63,13 @@ def _last_archive(file: _Head, content: mmap.mmap, stop: int) -> _Piece:
     file.end = min(mark + _END_SIZE + comment, stop)
     try:
         with zipfile.ZipFile(file) as archive:
-            members = archive.infolist()
+            members, directory = archive.infolist(), archive.start_dir
     except (NotImplementedError, ValueError) as error:
         raise zipfile.BadZipFile(error) from error
     start = min((member.header_offset for member in members), default=mark)
     if not 0 <= start <= mark:
         raise zipfile.BadZipFile("a member lies outside it")
+    _refuse_gaps(content, members, directory)
     return _Piece(range(start, file.end), sum(member.file_size for member in members))
 
 

@@ -2,9 +2,7 @@
  * counters are as narrow as the data, so that no lane is widened. */
 #include "simd/vector.h"
 
-#define BLOCK_BYTES 1024
-#define CACHE_LINE 64
-#define READ_AHEAD 4096 /* Hardware prefetchers stop at the end of a page. */
+#define BLOCK_BYTES 32768 /* Few enough values for a 16-bit counter. */
 
 /* The bits of the least normal value, and of its square root. */
 static const struct {
@@ -16,19 +14,21 @@ static const struct {
     [OC_FLOAT64] = {0x0010000000000000, 0x2000000000000000},
 };
 
+/* Under a signed comparison, this orders magnitudes as before, except that 0 comes last. */
+#define RANK(bits, magnitude) ((int##bits##_t)((uint##bits##_t)(magnitude) + INT##bits##_MAX))
+
 #define DEFINE_KERNELS(bits)                                                     \
   INLINE void tally##bits(const int##bits##_t *x, size_t count, oc_dtype dtype,  \
                           oc_census *census) {                                   \
-    const int##bits##_t normal = (int##bits##_t)limits[dtype].normal;            \
-    const int##bits##_t root = (int##bits##_t)limits[dtype].root;                \
-    uint##bits##_t zeros = 0, below_normal = 0, below_root = 0;                  \
+    const int##bits##_t normal = RANK(bits, limits[dtype].normal);               \
+    const int##bits##_t root = RANK(bits, limits[dtype].root);                   \
+    uint##bits##_t below_normal = 0, below_root = 0;                             \
     for (size_t i = 0; i < count; i++) {                                         \
-      const int##bits##_t magnitude = x[i] & INT##bits##_MAX;                    \
-      zeros += magnitude == 0;                                                   \
-      below_normal += magnitude < normal;                                        \
-      below_root += magnitude < root;                                            \
+      const int##bits##_t rank = RANK(bits, x[i] & INT##bits##_MAX);             \
+      below_normal += rank < normal;                                             \
+      below_root += rank < root;                                                 \
     }                                                                            \
-    census->subnormal += below_normal - zeros;                                   \
+    census->subnormal += below_normal;                                           \
     census->tiny += below_root - below_normal;                                   \
   }                                                                              \
                                                                                  \
@@ -36,9 +36,6 @@ static const struct {
                            oc_census *census) {                                  \
     const size_t block = BLOCK_BYTES / sizeof *x;                                \
     for (; count >= block; x += block, count -= block) {                         \
-      for (size_t line = 0; line < BLOCK_BYTES; line += CACHE_LINE) {            \
-        __builtin_prefetch((const void *)((uintptr_t)x + READ_AHEAD + line));    \
-      }                                                                          \
       tally##bits(x, block, dtype, census);                                      \
     }                                                                            \
     tally##bits(x, count, dtype, census);                                        \

@@ -1,5 +1,6 @@
 """What bench-denormals' sampler costs, how true its shares are, and whether it cries wolf."""
 
+import os
 import random
 import resource
 import sys
@@ -15,7 +16,7 @@ from opcheck.denormals.workloads.sampling import sample
 from opcheck.denormals.workloads.sites import find_sites
 from opcheck.report import Severity
 
-# Alternates between two loops, and prints the CPU time that they took.
+# Alternates between two loops, and adds the time that each took to a file.
 DUTY = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,19 +24,21 @@ DUTY = r"""
 volatile float subnormal = 1e-40f, normal = 1, sink;
 __attribute__((noinline)) void exposed(long n) { while (n--) sink = subnormal * 0.75f; }
 __attribute__((noinline)) void steady(long n) { while (n--) sink = normal * 0.75f; }
-double cpu(void) {
+double now(void) {
   struct timespec t;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+  clock_gettime(CLOCK_MONOTONIC, &t);
   return t.tv_sec + t.tv_nsec * 1e-9;
 }
 int main(int argc, char **argv) {
   long first = atol(argv[1]), second = atol(argv[2]);
-  double start = cpu();
+  double start = now(), in_first = 0;
   for (long i = atol(argv[3]); i > 0; i--) {
+    in_first -= now();
     exposed(first);
+    in_first += now();
     steady(second);
   }
-  printf("%.9f\n", cpu() - start);
+  fprintf(fopen(argv[4], "a"), "%.9f %.9f\n", in_first, now() - start - in_first);
 }
 """
 
@@ -74,36 +77,46 @@ def overhead(title: str, argv: list[str], clock=cpu_seconds) -> None:
     print(f"  {title:44}{ratio.median:6.3f}×  ({ratio.low:.3f} to {ratio.high:.3f})")
 
 
-def share(duty: str, period: float, step_seconds: tuple[float, float]) -> None:
+def loop_seconds(log: Path) -> tuple[float, float]:
+    """Of all the runs since the last call."""
+    seconds = list(map(float, log.read_text().split()))
+    log.unlink()
+    return sum(seconds[::2]), sum(seconds[1::2])
+
+
+def share(duty: str, log: Path, period: float, step_seconds: list[float]) -> None:
     first, second = int(0.1 * period / step_seconds[0]), int(0.9 * period / step_seconds[1])
-    argv = (duty, str(first), str(second), str(int(0.5 / period)))
+    argv = (duty, str(first), str(second), str(int(0.5 / period)), str(log))
     traces = sample(Program(argv, find_library(), 120), 1, 60, progress.silent)
     (site,) = find_sites(traces)
-    print(f"  every {period * 1e6:6.0f} µs{site.share.value:35.1%}   ({site.share.ticks} samples)")
+    exposed, steady = loop_seconds(log)
+    print(
+        f"  every {period * 1e6:6.0f} µs: {site.share.value:5.1%}, where its own clock gives "
+        f"{exposed / (exposed + steady):5.1%} ({site.share.ticks} samples)"
+    )
 
 
 def main(folder: Path) -> None:
     (folder / "duty.c").write_text(DUTY)
     (folder / "clean.py").write_text(CLEAN)
-    duty = str(folder / "duty")
+    duty, log = str(folder / "duty"), folder / "seconds"
     assert process.run(["cc", "-O2", "-g", f"{duty}.c", "-o", duty], timeout=120).status == 0
-    steps = 20_000_000
-    step_seconds = (
-        min(own_seconds([duty, str(steps), "0", "1"]) for _ in range(9)) / steps,
-        min(own_seconds([duty, "0", str(steps), "1"]) for _ in range(9)) / steps,
-    )
+    process.run([duty, "100000", "900000", "1000", log], timeout=120)
+    step_seconds = [
+        total / steps for total, steps in zip(loop_seconds(log), (1e8, 9e8), strict=True)
+    ]
 
     print("CPU time when sampled ÷ alone, where every tick traps (99% interval)")
-    overhead("a C loop", [duty, str(int(0.15 / step_seconds[0])), "0", "1"])
+    overhead("a C loop", [duty, str(int(0.15 / step_seconds[0])), "0", "1", os.devnull])
     per_call = own_seconds([sys.executable, "-c", NUMPY.format(calls=2000)]) / 2000
     script = NUMPY.format(calls=int(0.15 / per_call))
     overhead(
         "numpy, stepping each trap and walking stacks", [sys.executable, "-c", script], own_seconds
     )
 
-    print("Reported share of a site that takes 10% of the time")
+    print("Reported share of a site that takes about 10% of the time")
     for period in (50e-6, 730e-6, 23e-3):
-        share(duty, period, step_seconds)
+        share(duty, log, period, step_seconds)
 
     settings = bench.Settings(
         budget=None, timeout=120, locate=True, python=None, progress=progress.silent

@@ -23,6 +23,7 @@ from opcheck.denormals.workloads.sampling import Profile, Share
 from opcheck.denormals.workloads.study import measure
 from opcheck.kernels.modes import MODES
 
+POOL, DISPATCH = Address("/opt/libpool.so", 0), Address("/opt/libdispatch.so", 0)
 KERNEL = Address("/opt/libkernel.so", 0x1000)
 
 
@@ -179,10 +180,20 @@ def test_a_spinning_pool_is_not_time():
         (ticks(9, 1, 3) + ticks(9, 2, 0), True),
         (ticks(9, 1, 3) + ticks(9, 2, 3), False),
         (ticks(9, 1, 0) + ticks(9, 2, 0) + ticks(9, 1, 3) + ticks(9, 2, 3), False),
-        (ticks(9, 1, 3) + ticks(9, 2, 0, Address("/opt/libdispatch.so", 0)), False),
+        (ticks(9, 1, 3) + ticks(9, 2, 0, DISPATCH), False),
         (ticks(9, 1, 3) + ticks(1, 2, 0), False),
+        (ticks(3, 1, 3) + ticks(6, 1, 3, POOL) + ticks(3, 2, 0) + ticks(20, 2, 0, DISPATCH), False),
+        (ticks(9, 1, 3) + ticks(9, 2, 0) + ticks(90, 2, 0, DISPATCH), True),
     ],
-    ids=["one left out", "all", "all, in a later phase", "other work", "a stray sample"],
+    ids=[
+        "one left out",
+        "all",
+        "all, in a later phase",
+        "other work",
+        "a stray sample",
+        "only a queue in common",
+        "one is mostly elsewhere",
+    ],
 )
 def test_mixtures(samples, mixed):
     assert bool(threads.mixture([Trace(samples=samples)])) == mixed

@@ -139,6 +139,11 @@ def _split(samples: Iterable[Sample]) -> tuple[set[Thread], set[Thread]]:
     return flushing, {thread for thread, _ in often if not counts[thread, True]}
 
 
+def _is_job(shared: int, work: int) -> bool:
+    """Threads with different jobs also meet now and then, as in a queue or a reference count."""
+    return shared >= max(work / 3, min(2 * _LEAST_SAMPLES, work))
+
+
 def _mixture(trace: Trace) -> Mixture | None:
     """Different modes alone are no fault: XLA's pool flushes while Python's thread only waits.
     They must share one kernel, or a thread that is left out must be busy with subnormals."""
@@ -147,9 +152,13 @@ def _mixture(trace: Trace) -> Mixture | None:
     for sample in filter(_is_work, ticks):
         key = sample.thread[0], sample.code.library, sample.code.offset >> _REGION_BITS
         regions.setdefault(key, []).append(sample)
+    work = Counter(sample.thread for samples in regions.values() for sample in samples)
+    shared = Counter(
+        sample.thread for samples in regions.values() if all(_split(samples)) for sample in samples
+    )
     for (_, library, _), samples in sorted(regions.items(), key=lambda item: -len(item[1])):
         flushing, others = _split(samples)
-        if flushing and others:
+        if flushing and others and any(_is_job(shared[t], work[t]) for t in flushing | others):
             return Mixture(trace, frozenset(flushing), frozenset(others), library)
     flushing, others = _split(ticks)
     profile = Profile.of([trace])

@@ -6,7 +6,14 @@ from click.shell_completion import CompletionItem
 
 from opcheck import names
 from opcheck.commands.checking import checking
-from opcheck.commands.options import Name, Number, complete_file, python_option, timeout_option
+from opcheck.commands.options import (
+    LazyName,
+    Name,
+    Number,
+    complete_file,
+    python_option,
+    timeout_option,
+)
 from opcheck.dtypes import operations
 from opcheck.progress import Progress
 from opcheck.report import Report
@@ -38,6 +45,12 @@ class _TakesProgram(click.Command):
                 ctx.fail(f"{given} does not go with a program after --")
             if not program and option.name == "include":
                 ctx.fail("--include needs a program, such as: -- python train.py")
+
+
+def _contracts() -> names.Aliases:
+    from opcheck.dtypes.contracts import NAMES
+
+    return names.plain(NAMES)
 
 
 def _complete_target(
@@ -75,7 +88,7 @@ def _complete_target(
 )
 @click.option(
     "--contract",
-    type=Name("contract", names.plain(("array-api", "same-dtype", "target"))),
+    type=LazyName("contract", _contracts),
     help="Judge result dtypes by array-api, same-dtype, or target for the target's own.  "
     "[default: target, or array-api for --call]",
 )

@@ -95,10 +95,14 @@ def open_archive(path: Path) -> zipfile.ZipFile:
     return archive
 
 
+def expansion_limit(size: int) -> int:
+    return max(FREE_EXPANSION, EXPANSION_RATIO * size)
+
+
 def _check_members(members: list[zipfile.ZipInfo], size: int) -> None:
     # zipfile never yields more than a member declares, so the declared sizes are a true bound.
     expanded = sum(member.file_size for member in members)
-    if expanded > max(FREE_EXPANSION, EXPANSION_RATIO * size):
+    if expanded > expansion_limit(size):
         raise OpcheckError(
             f"an archive that expands from {size:,} to {expanded:,} bytes: the limit is "
             f"{FREE_EXPANSION >> 30} GiB or {EXPANSION_RATIO} times its size, whichever is more. "

@@ -2,6 +2,10 @@
 
 import enum
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from opcheck.dtypes import rules
 from opcheck.dtypes.calls import Call, Result
@@ -48,6 +52,17 @@ class Fault:
     @property
     def severity(self) -> Severity:
         return self.cause.severity or self.cause.rule.severity
+
+
+def at_element(
+    cause: Cause, call: Call, result: Result, want: NDArray[Any], scores: NDArray[Any]
+) -> Fault:
+    """The first element with the highest of `scores`, which like `want` has the result's shape."""
+    index = tuple(map(int, np.unravel_index(scores.argmax(), want.shape)))
+    got = result.values.reshape(want.shape)[index].item()
+    return Fault(
+        cause=cause, call=call, result=result, index=index, got=got, want=float(want[index])
+    )
 
 
 WRONG_DTYPE = Cause(rules.RESULT_DTYPE, "the result's dtype breaks the contract", Shows.DTYPE)

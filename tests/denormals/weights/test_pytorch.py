@@ -14,6 +14,7 @@ import pytest
 from checkpoints import counts, refusal, rows, scan, values
 
 from opcheck.denormals.weights.formats import pytorch
+from opcheck.guest.scans.checkpoints import LEGACY_MAGIC
 
 needs_torch = pytest.mark.needs("torch")
 
@@ -26,7 +27,7 @@ def test_no_torch_or_an_unsafe_one(tmp_path, version, cause):
     if version:
         (packages,) = tmp_path.glob("env/lib/*/site-packages")
         (packages / "torch.py").write_text(f"__version__ = {version!r}\n")
-    (tmp_path / "m.pt").write_bytes(b"\x80\x02\x8a\x0a" + pytorch.LEGACY_MAGIC)
+    (tmp_path / "m.pt").write_bytes(b"\x80\x02\x8a\x0a" + LEGACY_MAGIC)
     np.save(tmp_path / "w.npy", values())
     report = scan(tmp_path / "m.pt", tmp_path / "w.npy", python=str(tmp_path / "env"))
     assert cause in refusal(report)

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opcheck.denormals import inputs
-from opcheck.denormals.weights.formats import npy, pytorch
+from opcheck.denormals.weights.formats import npy
 from opcheck.errors import OpcheckError
+from opcheck.guest.scans.checkpoints import LEGACY_MAGIC
 
 INDEX_LIMIT = 100_000_000
 
@@ -96,7 +97,7 @@ def _is_readable(shard: str) -> bool:
 def _by_content(path: Path, head: bytes, claimed: Format | None) -> Format | None:
     if head.startswith(npy.MAGIC):
         return Format.NPY
-    if head.startswith(b"\x80") and pytorch.LEGACY_MAGIC in head[:32]:
+    if head.startswith(b"\x80") and LEGACY_MAGIC in head[:32]:
         return Format.PYTORCH
     if head[4:10] == b'\0\0\0\0{"':
         return Format.SAFETENSORS

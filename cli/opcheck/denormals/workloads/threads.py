@@ -153,12 +153,14 @@ def _mixture(trace: Trace) -> Mixture | None:
         key = sample.thread[0], sample.code.library, sample.code.offset >> _REGION_BITS
         regions.setdefault(key, []).append(sample)
     work = Counter(sample.thread for samples in regions.values() for sample in samples)
-    shared = Counter(
-        sample.thread for samples in regions.values() if all(_split(samples)) for sample in samples
-    )
-    for (_, library, _), samples in sorted(regions.items(), key=lambda item: -len(item[1])):
-        flushing, others = _split(samples)
-        if flushing and others and any(_is_job(shared[t], work[t]) for t in flushing | others):
+    mixed = [
+        (library, samples, split)
+        for (_, library, _), samples in regions.items()
+        if all(split := _split(samples))
+    ]
+    shared = Counter(sample.thread for _, samples, _ in mixed for sample in samples)
+    for library, _, (flushing, others) in sorted(mixed, key=lambda region: -len(region[1])):
+        if any(_is_job(shared[t], work[t]) for t in flushing | others):
             return Mixture(trace, frozenset(flushing), frozenset(others), library)
     flushing, others = _split(ticks)
     profile = Profile.of([trace])

@@ -47,17 +47,8 @@ def _fault(trial: Trial, a: Array, b: Array, *, is_optional: bool) -> Fault | No
         return None
     want = APPLY[trial.op.name](a.values().astype(np.float64), b.values())
     got = result.values.reshape(want.shape)
-    for place in np.argwhere(~(abs(got - want) <= 4 * trial.rounding(result).stored * want)):
-        index = tuple(map(int, place))
-        return Fault(
-            cause=faults.WRONG_VALUE,
-            call=call,
-            result=result,
-            index=index,
-            got=got[index].item(),
-            want=float(want[index]),
-        )
-    return None
+    off = ~(abs(got - want) <= 4 * trial.rounding(result).stored * want)
+    return faults.at_element(faults.WRONG_VALUE, call, result, want, off) if off.any() else None
 
 
 def check_lengths(trial: Trial) -> None:

@@ -104,15 +104,7 @@ def _cancelled(trial: Trial, layout: Layout, line: Line, n: int) -> Fault | None
     limit = _CANCELLATION_LIMIT + 8 * trial.rounding(result).stored
     if error.max() <= limit * abs(want).max():
         return None
-    index = tuple(int(i) for i in np.unravel_index(error.argmax(), error.shape))
-    return Fault(
-        cause=CANCELS,
-        call=call,
-        result=result,
-        index=index,
-        got=got[index].item(),
-        want=float(want[index]),
-    )
+    return faults.at_element(CANCELS, call, result, want, error)
 
 
 def check_cancellation(trial: Trial) -> None:

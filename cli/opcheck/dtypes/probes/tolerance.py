@@ -77,14 +77,4 @@ class Tolerance:
         got = result.values.reshape(want.shape)
         with np.errstate(invalid="ignore"):
             off = ~(abs(got - want) <= allowed) & (got != want) & ~np.isnan(want)
-        if not off.any():
-            return None
-        index = tuple(int(i) for i in np.argwhere(off)[0]) if want.ndim else ()
-        return Fault(
-            cause=faults.WRONG_VALUE,
-            call=call,
-            result=result,
-            index=index,
-            got=got[index].item(),
-            want=float(want[index]),
-        )
+        return faults.at_element(faults.WRONG_VALUE, call, result, want, off) if off.any() else None

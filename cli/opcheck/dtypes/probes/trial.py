@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
 from opcheck.dtypes import faults, references, rules
 from opcheck.dtypes.calls import Call, Crash, Layout, Line, Outcome, Refusal, Result
@@ -131,18 +130,20 @@ class Trial(Tolerance):
         self._crashed = True
         if call.x.size > 64:
             self._too_large = call.x.size
-        # One finding for each kind of input, with the smallest that was seen to crash.
-        known = [
-            fault
-            for fault in self.faults
-            if fault.cause.rule is rules.CRASH and _kind_of(fault.call) == _kind_of(call)
-        ]
-        if known and known[0].call.x.size <= call.x.size:
-            return
         cause, want = faults.HANGS if crash.hung else faults.DIES, "a result or an exception"
-        fault = Fault(cause=cause, call=call, got=crash.cause, want=want)
-        self.faults = [each for each in self.faults if each not in known]
-        self.faults.append(replace(fault, message=f"the process {crash.cause}"))
+        message = f"the process {crash.cause}"
+        # One finding for each kind of input.
+        self._add_if_smallest(
+            Fault(cause=cause, call=call, got=crash.cause, want=want, message=message),
+            lambda known: (
+                known.cause.rule is rules.CRASH and _kind_of(known.call) == _kind_of(call)
+            ),
+        )
+
+    def _add_if_smallest(self, fault: Fault, is_alike: Callable[[Fault], bool]) -> None:
+        """Of the faults that are alike, keep the first with the smallest input."""
+        if all(fault.call.x.size < known.call.x.size for known in filter(is_alike, self.faults)):
+            self.faults = [*(known for known in self.faults if not is_alike(known)), fault]
 
     def run(self, call: Call, pick: Pick | None = None) -> Result | None:
         """Make an ordinary call. None if it is left out or refused, or its shape is wrong."""
@@ -168,10 +169,8 @@ class Trial(Tolerance):
         if cause is None or not self.operator.is_users:
             self.gaps.setdefault("some inputs", f"shape {call.x.shape} is refused: {reason}")
             return
-        known = [fault for fault in self.faults if fault.cause is cause]
-        if all(call.x.size < fault.call.x.size for fault in known):
-            self.faults = [fault for fault in self.faults if fault not in known]
-            self.add(Fault(cause=cause, call=call, got=reason, want="a result"))
+        fault = Fault(cause=cause, call=call, got=reason, want="a result")
+        self._add_if_smallest(fault, lambda known: known.cause is cause)
 
     def _expected_seconds(self, call: Call) -> float:
         return call.x.size * self._pace.get((len(call.x.shape), call.axis), 0)

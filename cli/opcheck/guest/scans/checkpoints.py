@@ -15,7 +15,7 @@ from . import standins
 
 _LEAST_TORCH = (2, 6)
 """Before this, a pickle could run code despite weights_only (CVE-2025-32434)."""
-_LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _BLOCK = 1 << 18
 _OVERLAP_LIMIT = 1 << 28
 """Values in a view that is larger than its storage."""
@@ -219,7 +219,7 @@ def _reason(error: Exception) -> str:
 
 
 def _at_legacy_object(file: IO[bytes]) -> bool:
-    return _LEGACY_MAGIC in os.pread(file.fileno(), 32, file.tell())
+    return LEGACY_MAGIC in os.pread(file.fileno(), 32, file.tell())
 
 
 def _answer(checkpoints: Checkpoints, request: dict[str, Any], channel: Channel) -> None:

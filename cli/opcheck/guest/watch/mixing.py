@@ -81,14 +81,16 @@ def _with_other(site: Site, library: Library, array: Any, other: Any, side: int)
     return None
 
 
-def _with_list(dtype: str, kind: str, side: int) -> After:
+def _with_list(dtype: str, kind: str, side: int) -> After | None:
     """numpy makes a 64-bit array of it."""
+    own = FORMATS.get(dtype)
+    if own is None or not own.is_inexact:
+        return None
     dtypes, forms = [dtype, dtype], ["array", "array"]
     dtypes[side], forms[side] = kind, "list"
 
     def after(site: Site, result: Any) -> None:
-        own, outcome = FORMATS.get(dtype), _outcome(result)
-        if own and own.is_inexact and outcome and FORMATS[outcome[1]].digits > own.digits:
+        if (outcome := _outcome(result)) and FORMATS[outcome[1]].digits > own.digits:
             _record(site, outcome, tuple(dtypes), tuple(forms), None, on_purpose=False)
 
     return after

@@ -19,7 +19,6 @@ from opcheck.errors import OpcheckError
 from opcheck.guest.channel import Message
 from opcheck.process import Worker, WorkerLostError
 
-LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 MAP_ABOVE = 256 << 20
 """Larger files are mapped. Smaller ones are read, and then torch checks each record's size too."""
 

@@ -83,7 +83,7 @@ def _pieces(path: Path) -> list[_Piece]:
             pieces += [_Piece(range(archive.span.stop, stop)), archive]
             stop = archive.span.start
     expanded = [piece.expanded for piece in pieces if piece.expanded is not None]
-    limit = max(inputs.FREE_EXPANSION, inputs.EXPANSION_RATIO * size)
+    limit = inputs.expansion_limit(size)
     if len(expanded) > 1 and sum(expanded) > limit:
         raise OpcheckError(f"its archives expand to {sum(expanded):,} bytes, over {limit:,}")
     return [piece for piece in reversed(pieces) if piece.span]

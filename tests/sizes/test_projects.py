@@ -361,8 +361,8 @@ def test_with_no_sources_it_checks_the_built_in_shapes(project):
         (["--arch", "armv8"], "did you mean armv7"),
         (["--std", "c++18"], "is not a standard"),
         (["-D", "=1"], "is not NAME or NAME=VALUE"),
-        (["--axis", "0"], "go with --shape"),
-        (["notes.txt", "--shape", "2,3"], "give one or the other"),
+        (["--axis", "0"], "--axis needs --shape"),
+        (["notes.txt", "--shape", "2,3"], "a path does not go with --shape"),
     ],
 )
 def test_bad_input_is_refused(project, arguments, cause):

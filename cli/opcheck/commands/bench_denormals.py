@@ -7,26 +7,27 @@ from types import ModuleType
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from opcheck import names
 from opcheck.commands import config
 from opcheck.commands.checking import checking
-from opcheck.commands.onnx_options import NamedValue
+from opcheck.commands.modes import DEFAULT, choose_mode
 from opcheck.commands.options import (
     SECONDS,
     LazyName,
+    NamedValue,
     Number,
     complete_file,
+    dim_option,
     python_option,
     timeout_option,
 )
 from opcheck.progress import Progress
 from opcheck.report import Report
 
-_SURVEY, _CALL, _MODEL, _PROGRAM = "the survey", "--call", "--onnx", "a program"
+_CALL, _MODEL, _PROGRAM = "--call", "--onnx", "a program"
 _APPLIES_TO = {
-    **dict.fromkeys(("kernel", "dtype", "isa", "density", "size"), (_SURVEY,)),
+    **dict.fromkeys(("kernel", "dtype", "isa", "density", "size"), (DEFAULT,)),
     **dict.fromkeys(("input", "dim"), (_MODEL,)),
     **dict.fromkeys(("timeout", "no_locate", "warmup"), (_CALL, _MODEL, _PROGRAM)),
     "python": (_CALL, _MODEL),
@@ -48,17 +49,6 @@ class _SurveyDtype(LazyName):
 def _survey_option(name: str, kind: Any, what: str, metavar: str = "") -> Callable[[Any], Any]:
     shown, text = metavar or name.upper(), f"Survey {what}."
     return click.option(f"--{name}", type=kind, multiple=True, metavar=shown, help=text)
-
-
-def _refuse_stray_options(targets: list[str]) -> None:
-    if len(targets) > 1:
-        raise click.UsageError(f"give one workload, not {' and '.join(targets)}")
-    target, context = (targets or [_SURVEY])[0], click.get_current_context()
-    for name, kinds in _APPLIES_TO.items():
-        is_given = context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        if is_given and target not in kinds:
-            option = "--" + name.replace("_", "-")
-            raise click.UsageError(f"{option} goes with {' or '.join(kinds)}, not with {target}")
 
 
 @click.command("bench-denormals", options_metavar="[OPTIONS] [--]")
@@ -83,12 +73,7 @@ def _refuse_stray_options(targets: list[str]) -> None:
     multiple=True,
     help="An input of the model.  [default: seeded values]",
 )
-@click.option(
-    "--dim",
-    type=NamedValue("NAME=N", click.IntRange(min=1)),
-    multiple=True,
-    help="A symbolic dimension of the model.  [default: 1]",
-)
+@dim_option
 @click.option(
     "--result",
     type=click.Path(dir_okay=False, readable=False, path_type=Path),
@@ -145,15 +130,13 @@ def command(
       opcheck bench-denormals --kernel div --dtype float32
     """
     given = {_CALL: call, _MODEL: onnx, _PROGRAM: program or None}
-    targets = [kind for kind, value in given.items() if value is not None]
-    _refuse_stray_options(targets)
-    if not targets:
+    if (mode := choose_mode(given, _APPLIES_TO)) == DEFAULT:
         from opcheck.denormals.survey import survey
 
         return survey(_plan().plan(**survey_options, budget=budget), progress)
     from opcheck.process import require_linux
 
-    require_linux(f"bench-denormals with {targets[0]}")
+    require_linux(f"bench-denormals with {mode}")
     from opcheck.denormals.workloads import bench, study
 
     settings = study.Settings(progress, budget, timeout, not no_locate, python, result, warmup)

@@ -8,12 +8,17 @@ import click
 from opcheck import names
 from opcheck.commands import config
 from opcheck.commands.checking import checking
+from opcheck.commands.modes import DEFAULT, choose_mode
 from opcheck.commands.options import Name, complete_file, paths_argument, timeout_option
 from opcheck.progress import Progress
 from opcheck.report import Report
 from opcheck.sizes.project.flags import STANDARD, Flags, include_folders
 from opcheck.sizes.targets import ALIASES, TARGETS
 
+_APPLIES_TO = {
+    **dict.fromkeys(("paths", "compile_db"), (DEFAULT,)),
+    **dict.fromkeys(("axis", "dtype"), ("--shape",)),
+}
 EXAMPLES = """\b
 Examples:
   opcheck build-check                      this project, for 32-bit x86
@@ -135,20 +140,11 @@ def command(
     cross-compiler, runs none of your code, and writes nothing into your project.
     """
     targets = [TARGETS[name] for name in dict.fromkeys(arch or ("x86",))]
-    source = click.get_current_context().get_parameter_source
-    typed = {
-        name
-        for name in ("paths", "compile_db", "axis", "dtype")
-        if source(name) is click.core.ParameterSource.COMMANDLINE
-    }
+    choose_mode({"--shape": shape}, _APPLIES_TO)
     if shape is not None:
-        if (paths and "paths" in typed) or "compile_db" in typed:
-            raise click.UsageError("--shape checks a shape, not files: give one or the other.")
         from opcheck.sizes.shapes import check_shape
 
         return check_shape(shape, axis, dtype or "float32", targets)
-    if typed & {"axis", "dtype"}:
-        raise click.UsageError("--axis and --dtype go with --shape.")
     from opcheck.sizes.check import check_project
     from opcheck.sizes.project.environment import environment_folders
     from opcheck.sizes.project.request import Request

@@ -1,19 +1,22 @@
 """opcheck dtype-audit"""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from opcheck import names
 from opcheck.commands.checking import checking
-from opcheck.commands.onnx_options import audit_onnx, onnx_options, refuse_stray_options
+from opcheck.commands.modes import DEFAULT, choose_mode
 from opcheck.commands.options import (
     LazyName,
     Name,
+    NamedValue,
     Number,
     complete_file,
+    dim_option,
     python_option,
     timeout_option,
 )
@@ -21,7 +24,16 @@ from opcheck.progress import Progress
 from opcheck.report import Report
 
 _DTYPES = {name: aliases for name, aliases in names.DTYPES.items() if name != "bool"}
-_ONLY_FOR_AUDITS = ("targets", "call", "ops", "dtypes", "contract", "eps", "correction", "size")
+_PATH = click.Path(readable=False, path_type=Path)
+_CALL, _MODEL, _PROGRAM = "--call", "--onnx", "a program after --"
+_APPLIES_TO = {
+    **dict.fromkeys(("targets", "ops", "contract", "eps", "correction"), (DEFAULT, _CALL)),
+    **dict.fromkeys(("input", "dim", "convert_to", "force"), (_MODEL,)),
+    "dtypes": (DEFAULT, _CALL, _MODEL),
+    "python": (DEFAULT, _CALL, _PROGRAM),
+    "size": (_CALL,),
+    "include": (_PROGRAM,),
+}
 
 
 class _TakesProgram(click.Command):
@@ -32,22 +44,18 @@ class _TakesProgram(click.Command):
         program = None if cut is None else tuple(args[cut + 1 :])
         rest = super().parse_args(ctx, args[:cut])
         ctx.params["program"] = program
-        if not ctx.resilient_parsing:
-            self._refuse_mixed_modes(ctx, program)
-            refuse_stray_options(ctx)
+        if program == () and not ctx.resilient_parsing:
+            ctx.fail("give a program after --, such as: -- python train.py")
         return rest
 
-    def _refuse_mixed_modes(self, ctx: click.Context, program: tuple[str, ...] | None) -> None:
-        if program == ():
-            ctx.fail("give a program after --, such as: -- python train.py")
-        for option in self.params:
-            if ctx.get_parameter_source(option.name or "") is not ParameterSource.COMMANDLINE:
-                continue
-            if program and option.name in _ONLY_FOR_AUDITS:
-                given = "a target" if option.name == "targets" else option.opts[0]
-                ctx.fail(f"{given} does not go with a program after --")
-            if not program and option.name == "include":
-                ctx.fail("--include needs a program, such as: -- python train.py")
+
+class _InputSource(NamedValue):
+    """A path alone gets the empty name."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value and ("=" not in str(value) or os.path.exists(value)):
+            return "", Path(value)
+        return super().convert(value, param, ctx)
 
 
 def _contracts() -> names.Aliases:
@@ -122,7 +130,18 @@ def _complete_target(
     metavar="PACKAGE",
     help="With a program: also watch this installed package.",
 )
-@onnx_options
+@click.option("--onnx", type=_PATH, metavar="MODEL", help="Emulate a model in 16 bits.")
+@click.option(
+    "--input",
+    type=_InputSource("[NAME=]PATH", _PATH),
+    metavar="[NAME=]PATH",
+    multiple=True,
+    shell_complete=complete_file,
+    help="The model's inputs: .npy, .npz or a folder of samples.  [default: generated]",
+)
+@dim_option
+@click.option("--convert-to", type=_PATH, metavar="OUT", help="Write a verified 16-bit model.")
+@click.option("--force", is_flag=True, help="Let --convert-to replace a file.")
 @python_option
 @timeout_option(None, "Limit for one call [default: 20], or a program or model [default: none].")
 @checking
@@ -138,10 +157,14 @@ def command(
     correction: float,
     size: int | None,
     include: tuple[str, ...],
+    onnx: Path | None,
+    input: tuple[tuple[str, Path], ...],
+    dim: tuple[tuple[str, int], ...],
+    convert_to: Path | None,
+    force: bool,
     python: str | None,
     timeout: float | None,
     progress: Progress,
-    **model: Any,
 ) -> Report:
     """Find operators, lines and layers that lose precision.
 
@@ -162,21 +185,35 @@ def command(
       opcheck dtype-audit -- python train.py --epochs 1
       opcheck dtype-audit --onnx model.onnx --input data --convert-to half.onnx
     """
+    choose_mode({_CALL: call, _MODEL: onnx, _PROGRAM: program}, _APPLIES_TO)
     if program:
         from opcheck.dtypes.watch import watch_program
 
         return watch_program(program, include=include, timeout=timeout, python=python)
 
-    if model["onnx"]:
-        return audit_onnx(dtypes, timeout, progress, **model)
+    if onnx:
+        from opcheck.dtypes.graph.audit import audit_model
+        from opcheck.dtypes.graph.records import GraphRequest
+
+        if force and convert_to is None:
+            raise click.UsageError("--force needs --convert-to OUT")
+        if set(dtypes) not in (set(), {"float16"}, {"bfloat16"}):
+            raise click.UsageError("--onnx takes one --dtype: float16 or bfloat16")
+        request = GraphRequest(
+            model=onnx,
+            dtype=next(iter(dtypes), None),
+            sources=input,
+            dims=dict(dim),
+            convert_to=convert_to,
+            force=force,
+        )
+        return audit_model(request, timeout=timeout, progress=progress)
 
     from opcheck.dtypes.audit import reports
     from opcheck.dtypes.audit.scope import make_scope
 
     scope = make_scope(ops, dtypes, contract, eps, correction, size)
     if call is None:
-        if size is not None:
-            raise click.UsageError("--size needs --call")
         return reports.audit_targets(
             targets, scope, python=python, timeout=timeout, progress=progress
         )

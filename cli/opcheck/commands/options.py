@@ -88,16 +88,35 @@ class _Seconds(click.ParamType):  # type: ignore[type-arg]
 SECONDS = _Seconds()
 
 
+class NamedValue(click.ParamType):  # type: ignore[type-arg]
+    """NAME=VALUE, as a pair."""
+
+    def __init__(self, name: str, value_type: Any) -> None:
+        self.name = name
+        self._value_type = value_type
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        key, _, text = str(value).partition("=")
+        if not key or not text:
+            self.fail(f"{value!r} is not {self.name}.", param, ctx)
+        return key, self._value_type.convert(text, param, ctx)
+
+
 def timeout_option(default: float | None, help: str) -> Callable[[F], F]:
     return click.option(
         "--timeout", type=SECONDS, default=default, show_default=True, metavar="SECONDS", help=help
     )
 
 
-def python_option(function: F) -> F:
-    return click.option(
-        "--python",
-        metavar="INTERPRETER",
-        shell_complete=complete_file,
-        help="Use another environment, which need not have opcheck installed.",
-    )(function)
+python_option = click.option(
+    "--python",
+    metavar="INTERPRETER",
+    shell_complete=complete_file,
+    help="Use another environment, which need not have opcheck installed.",
+)
+dim_option = click.option(
+    "--dim",
+    type=NamedValue("NAME=N", click.IntRange(min=1)),
+    multiple=True,
+    help="A symbolic dimension of the model.  [default: 1]",
+)

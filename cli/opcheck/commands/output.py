@@ -91,9 +91,6 @@ class Destination:
         if (descriptor := _descriptor(self.path)) is None:
             files.write_atomically(self.path, content)
         else:
-            try:
-                with open(descriptor, "wb", closefd=False) as stream:
-                    stream.write(content)
-            except OSError as error:
-                raise OpcheckError(f"cannot write {self.path}: {error.strerror}") from error
+            with files.writing(self.path), open(descriptor, "wb", closefd=False) as stream:
+                stream.write(content)
         terminal.tell(f"wrote {self.path}. {verdict_line(report)}")

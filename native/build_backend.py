@@ -23,8 +23,11 @@ _CROSS_TARGETS = {
     "win_amd64": ("x86_64-windows-gnu", "Windows", "AMD64"),
 }
 _wheel_platform = os.environ.get("OPCHECK_PLATFORM")
-if _wheel_platform and _wheel_platform not in _CROSS_TARGETS:
-    sys.exit(f"OPCHECK_PLATFORM must be one of {', '.join(_CROSS_TARGETS)}")
+if _wheel_platform:
+    if _wheel_platform not in _CROSS_TARGETS:
+        sys.exit(f"OPCHECK_PLATFORM must be one of {', '.join(_CROSS_TARGETS)}")
+    # For every hook: pip prepares the metadata first, and its tag must match the wheel's.
+    os.environ["_PYTHON_HOST_PLATFORM"] = _wheel_platform
 
 _has_compiler = os.environ.get("CC") or any(map(shutil.which, ("cc", "gcc", "clang")))
 # On Windows, MSVC lacks the builtins that the kernels use, and gcc misaligns AVX stack slots.
@@ -47,7 +50,6 @@ def _with_compiler(settings: Settings | None) -> Settings | None:
         target, system, processor = _CROSS_TARGETS[_wheel_platform]
         compiler.append(f"--target={target}")
         defines |= {"CMAKE_SYSTEM_NAME": system, "CMAKE_SYSTEM_PROCESSOR": processor}
-        os.environ["_PYTHON_HOST_PLATFORM"] = _wheel_platform
     if defines.get("CMAKE_SYSTEM_NAME", platform.system()) == "Windows":
         defines["CMAKE_RC_COMPILER"] = zig  # CMake insists on one, though nothing here uses it.
     defines["CMAKE_C_COMPILER"] = ";".join(compiler)

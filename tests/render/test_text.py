@@ -224,6 +224,10 @@ def test_wide_cells_fold_and_lose_nothing():
         (report(finding(), finding()), "Failed: 2 warnings"),
         (report(finding(), gate=Gate(fail_on=None)), "Done: 1 warning (--fail-on never)"),
         (
+            report(finding(), gate=Gate(fail_on=None), survey=True),
+            "Done: 1 warning (a survey exits 0 unless you set --fail-on)",
+        ),
+        (
             report(finding(), gate=Gate(fail_on=Severity.ERROR)),
             "Passed: 1 warning (--fail-on error)",
         ),
@@ -251,3 +255,10 @@ def test_the_last_line_is_the_verdict(sample, line):
 )
 def test_numbers(value, shown):
     assert show(value) == shown
+
+
+def test_a_failed_run_says_how_to_accept_its_findings():
+    hint = "--baseline FILE --update-baseline"
+    assert hint in text(report(finding()))
+    assert hint not in text(report(finding(), gate=Gate(baselined=3)))
+    assert hint not in text(report(finding(severity=Severity.NOTE)))

@@ -232,7 +232,9 @@ def verdict_parts(report: Report) -> tuple[str, str]:
         # "Passed" over a list of errors would be a lie when nothing could have failed.
         word = "Done" if gate.fail_on is None else word
         if any(finding.severity is not Severity.NOTE for finding in report.findings):
-            text += f" (--fail-on {gate.fail_on or 'never'})"
+            is_default = report.survey and gate.fail_on is None
+            why = f"--fail-on {gate.fail_on or 'never'}"
+            text += f" ({'a survey exits 0 unless you set --fail-on' if is_default else why})"
     return word, text
 
 

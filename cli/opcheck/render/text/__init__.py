@@ -6,7 +6,7 @@ from opcheck.render.screen import Screen
 from opcheck.render.text.findings import write_findings
 from opcheck.render.text.page import STYLES, Page
 from opcheck.render.text.tables import write_table
-from opcheck.report import Report
+from opcheck.report import Report, Table
 from opcheck.report.verdict import Verdict, judge
 
 SCREEN_LINES = 50
@@ -30,16 +30,14 @@ def _write(report: Report, page: Page) -> Page:
     screen = page.screen
     for notice in report.notices:
         page.paragraph(notice)
-    tables, asides = wording.measurements(report), wording.asides(report)
-    for table in tables:
+    for table in wording.measurements(report):
         if screen.uncut or not table.detail:
             write_table(page, table)
     write_findings(page, report)
-    for aside in asides:
+    for aside in wording.asides(report):
         if screen.uncut or not aside.detail:
             _write_aside(page, aside)
-    details = sum(table.detail for table in tables) + sum(aside.detail for aside in asides)
-    _write_hints(page, report, 0 if screen.uncut else details)
+    _write_hints(page, report)
 
     page.gap()
     if report.conclusion:
@@ -90,8 +88,9 @@ def _write_aside(page: Page, aside: wording.Aside) -> None:
         page.more(f"{hidden:,} more", 2)
 
 
-def _write_hints(page: Page, report: Report, hidden_tables: int) -> None:
-    extras = [counted(hidden_tables, "more table")] if hidden_tables else []
+def _write_hints(page: Page, report: Report) -> None:
+    hidden = [table for table in report.tables if table.detail and not page.screen.uncut]
+    extras = [_name_tables(hidden)] if hidden else []
     if page.is_brief and report.survey and report.findings:
         extras.append("each finding's evidence and fix")
     elif not page.screen.uncut and any(finding.reproducer for finding in report.findings):
@@ -102,8 +101,17 @@ def _write_hints(page: Page, report: Report, hidden_tables: int) -> None:
     if report.findings:
         rule = wording.worst_first(report.findings)[0].rule
         hints.append(f"For more about a rule: opcheck explain {wording.visible(rule)}")
+    if judge(report) is Verdict.FAILED and report.gate.baselined is None:
+        hints.append("To accept these and fail on new ones alone: --baseline FILE --update-baseline")
     if report.unchecked and not report.gate.allow_unchecked and not report.interrupted:
         hints.append("--allow-unchecked lets the findings alone decide the exit code.")
     page.gap()
     for hint in hints:
         page.paragraph(hint, "dim")
+
+
+def _name_tables(tables: list[Table]) -> str:
+    if len(tables) == 1:
+        return f'the table "{tables[0].title}"'
+    names = [table.name.replace("-", " ").replace("_", " ") for table in tables]
+    return f"{len(tables)} tables ({', '.join(names[:2])}{', …' if names[2:] else ''})"

@@ -81,6 +81,8 @@ START {
     CONTROL(env) |= FLUSH;
     fesetenv(&env);
 }
+#elif defined FIRES_HELD_AND_CHANGED
+START { fenv_t env; feholdexcept(&env); CONTROL(env) |= FLUSH; feupdateenv(&env); }
 #elif defined FIRES_ONCE
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 START { work(); pthread_once(&once, flush); }
@@ -164,6 +166,8 @@ APART void leave(void) { set(saved); }
 START { saved = get(); flush(); work(); leave(); }
 #elif defined SILENT_FENV_GUARD
 START { fenv_t env; fegetenv(&env); flush(); work(); fesetenv(&env); }
+#elif defined SILENT_HELD_AND_RESTORED
+START { fenv_t env; feholdexcept(&env); flush(); work(); feupdateenv(&env); }
 #elif defined SILENT_DEFAULT_ENV
 START { flush(); work(); fesetenv(FE_DFL_ENV); }
 #elif defined SILENT_ROUNDING

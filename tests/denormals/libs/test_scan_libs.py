@@ -314,15 +314,13 @@ def test_the_example_and_its_repair(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.needs("torch", "jax", "onnxruntime")
+@pytest.mark.needs("torch", "jax", "onnxruntime", "h5py")
 def test_the_frameworks_and_opcheck_itself_raise_no_alarm():
     run = check("scan-libs", "--import", "torch")
     assert (run.status, run.findings()) == (0, [])
     run = check("scan-libs")
-    assert run.findings() == []
-    # HDF5's start-up code is too long to trace, so there only an import can tell.
-    assert all("/h5py/" in item["subject"] for item in run.report["unchecked"])
-    assert check("scan-libs", "--import", "h5py").status == 0
+    assert (run.status, run.findings()) == (0, [])
+    assert any("/h5py/" in row["library"] for row in run.table("libraries"))
     assert any("libtorch_cpu" in row["library"] for row in run.table("libraries"))
 
 

@@ -11,6 +11,10 @@ from opcheck.denormals.libs.tracing.state import State
 MODE_READERS = {"fegetenv": "env", "feholdexcept": "env", "fegetmode": "mode"}
 MODE_WRITERS = {"fesetenv": "env", "feupdateenv": "env", "fesetmode": "mode"}
 
+HOLD_AND_RESTORE = frozenset({"feholdexcept", "feupdateenv"})
+"""C's idiom for hiding spurious exceptions. A function that calls both puts back the mode that it
+found, so they are no reason to trace it, or its callers, in full."""
+
 KEEP_FLUSH_BITS = frozenset(
     {"fesetround", "feclearexcept", "feraiseexcept", "feenableexcept", "fedisableexcept"}
 )

@@ -174,7 +174,10 @@ class Code:
             callees |= {target for target in unconfirmed if hex(target) in operands}
         callees |= self._functions(self._pointers(found[Reference.SLOT]))
         callees = set(map(self.resolve, callees))
-        if any(self._space.name(callee) in libc.CALLBACKS for callee in callees):
+        names = set(map(self._space.name, callees))
+        if names >= libc.HOLD_AND_RESTORE:
+            callees = {c for c in callees if self._space.name(c) not in libc.HOLD_AND_RESTORE}
+        if not names.isdisjoint(libc.CALLBACKS):
             taken = found[Reference.ADDRESS]
             callees.update(map(self.resolve, self._functions(taken | self._pointers(taken))))
         return callees

@@ -27,9 +27,7 @@ from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_floa
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from opcheck.dtypes.graph import building, loading
-from opcheck.dtypes.graph.emulation import Emulator
 from opcheck.dtypes.graph.search import KeepSearch
-from opcheck.dtypes.graph.sessions import NodeSessions
 from opcheck.dtypes.graph.trials import Trials
 from opcheck.dtypes.graph.writing import write_model
 from opcheck.models.samples import find_samples
@@ -94,9 +92,8 @@ def convert_by(choose, model, sample, out):
     """Both choices of nodes go through opcheck's writer, so that only the choice differs."""
     loaded = loading.load(model)
     inputs = find_samples(loaded.proto.graph, [("", sample)], {})
-    sessions = NodeSessions(loaded.proto.opset_import)
-    network = building.build(loaded, sessions, inputs.names, None)
-    kept = choose(Trials(Emulator(network, sessions), inputs.samples))
+    trials = Trials(building.build(loaded, inputs.names, None), inputs.samples)
+    network, kept = trials.network, choose(trials)
     write_model(network, kept, out, external=False)
     return f"{len(kept)} of {len(network.nodes)}"
 

@@ -34,8 +34,7 @@ def rms_norm(source, result, prefix="norm", two="two", eps="eps"):
 
 def audit(model, inputs=None, *, convert_to=None, dtype=None, dims=None):
     """The report, made in this process. `inputs` is a sample's arrays, or a list of samples."""
-    from opcheck.dtypes.graph.findings import to_report
-    from opcheck.dtypes.graph.records import GraphRequest
+    from opcheck.dtypes.graph.request import GraphRequest
     from opcheck.dtypes.graph.study import study
 
     sources = []
@@ -48,9 +47,9 @@ def audit(model, inputs=None, *, convert_to=None, dtype=None, dims=None):
         sources=tuple(sources),
         dims=dims or {},
         convert_to=convert_to,
+        draft=convert_to,
     )
-    with np.errstate(all="ignore"):
-        return to_report(request, study(request))
+    return study(request).report
 
 
 def warnings(report):

@@ -41,7 +41,7 @@ def test_layouts(find, files, sources, count):
     found = find(files, *sources)
     loaded = [{k: v.tolist() for k, v in sample.load().items()} for sample in found.samples]
     assert loaded == [{"a": [1, 2], "b": [3, 4]}] * count
-    assert not found.has_generated
+    assert not found.notices
 
 
 def test_what_a_sample_lacks_is_generated_to_fit(find):

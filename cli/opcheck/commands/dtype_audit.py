@@ -193,7 +193,7 @@ def command(
 
     if onnx:
         from opcheck.dtypes.graph.audit import audit_model
-        from opcheck.dtypes.graph.records import GraphRequest
+        from opcheck.dtypes.graph.request import GraphRequest
 
         if force and convert_to is None:
             raise click.UsageError("--force needs --convert-to OUT")

@@ -59,10 +59,7 @@ class SampleSet:
     names: frozenset[str]
     """The inputs that get a value."""
     notices: tuple[str, ...]
-
-    @property
-    def has_generated(self) -> bool:
-        return bool(self.notices)
+    """What was generated or assumed."""
 
 
 def find_samples(

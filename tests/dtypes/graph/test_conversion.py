@@ -242,7 +242,7 @@ def test_emulation_equals_float16_arithmetic_on_the_written_model(
 ):
     import onnx
 
-    from opcheck.dtypes.graph import building, emulation, loading, sessions, writing
+    from opcheck.dtypes.graph import building, emulation, loading, writing
 
     names, lines = ["x", "c"], []
     for at, (call, *operands) in enumerate(steps):
@@ -252,11 +252,11 @@ def test_emulation_equals_float16_arithmetic_on_the_written_model(
     text = f"g (float[600] x) => ({outputs}) {{ {' '.join(lines)} }}"
     path = save(tmp_path_factory.mktemp("random") / "m.onnx", text, c=normal(600, seed=1))
     loaded, inputs = loading.load(path), {"x": normal(600, scale=30)}
-    runner = sessions.NodeSessions(loaded.proto.opset_import)
-    network = building.build(loaded, runner, inputs, None)
+    emulator = building.build(loaded, inputs, None)
+    network = emulator.network
     wide = {node for node in network.nodes if node.index in chosen}
     with np.errstate(all="ignore"):
-        emulated = emulation.EmulatedWalk(emulation.Emulator(network, runner), wide).run(inputs)
+        emulated = emulation.EmulatedWalk(emulator, wide).run(inputs)
     writing.write_model(network, wide, out := path.with_name("out.onnx"), external=False)
     onnx.checker.check_model(out, full_check=True)
     np.testing.assert_array_equal(emulated, evaluate(out, inputs))

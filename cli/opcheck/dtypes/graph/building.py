@@ -1,24 +1,20 @@
 """Turns a loaded model into a `Network`: orders its nodes, types its edges, marks what rounds."""
 
+import graphlib
 import heapq
 import re
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
 from opcheck.dtypes.graph import operators
+from opcheck.dtypes.graph.emulation import Emulator
 from opcheck.dtypes.graph.loading import LoadedModel
 from opcheck.dtypes.graph.network import FLOAT, FLOAT32, Edge, Network, OnnxNode, Subgraph
-from opcheck.dtypes.graph.sessions import (
-    NodeFailedError,
-    NodeSessions,
-    tensor_type_name,
-    type_name,
-)
+from opcheck.dtypes.graph.sessions import NodeFailedError, NodeSessions, tensor_type_name, type_name
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import BY_ONNX, FLOATS, DType
 
@@ -26,11 +22,9 @@ _HALVES = {code: dtype for code, dtype in BY_ONNX.items() if dtype.is_half}
 _Names = ChainMap[str, Edge]
 
 
-def build(
-    loaded: LoadedModel, sessions: NodeSessions, fed: Collection[str], dtype: DType | None
-) -> Network:
+def build(loaded: LoadedModel, fed: Collection[str], dtype: DType | None) -> Emulator:
     """`fed` names the inputs that get values. A `dtype` replaces a mixed model's own."""
-    builder = _NetworkBuilder(loaded, sessions)
+    builder = _NetworkBuilder(loaded)
     graph = loaded.proto.graph
     inputs = [_declared_edge(value) for value in graph.input if value.name in fed]
     main, nodes = builder.subgraph(graph, inputs, ChainMap()), builder.nodes
@@ -46,7 +40,7 @@ def build(
         if node.is_runnable and node.op not in operators.SHAPE_ONLY:
             builder.mark(node, chosen, is_mixed=bool(own), keeps_own=dtype is None)
     loaded.detached.clear()
-    return Network(loaded.proto, main, nodes, chosen, bool(own))
+    return Emulator(Network(loaded.proto, main, nodes, chosen, bool(own)), builder.sessions)
 
 
 def _declared_edge(value: onnx.ValueInfoProto) -> Edge:
@@ -67,19 +61,16 @@ def _sorted(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """In the file's order as far as possible. Some converters leave their casts at the end."""
     makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
     waits = [{makers[name] for name in _names_read(node) if name in makers} for node in nodes]
-    followers: list[list[int]] = [[] for _ in nodes]
-    for at, earlier in enumerate(waits):
-        for maker in earlier:
-            followers[maker].append(at)
-    ready = [at for at, earlier in enumerate(waits) if not earlier]
-    while ready:
-        yield nodes[done := heapq.heappop(ready)]
-        for at in followers[done]:
-            waits[at].remove(done)
-            if not waits[at]:
-                heapq.heappush(ready, at)
-    if any(waits):
-        raise OpcheckError("a damaged ONNX model: its graph has a cycle")
+    order, ready = graphlib.TopologicalSorter(dict(enumerate(waits))), list[int]()
+    try:
+        order.prepare()
+    except graphlib.CycleError:
+        raise OpcheckError("a damaged ONNX model: its graph has a cycle") from None
+    while order.is_active():
+        for at in order.get_ready():
+            heapq.heappush(ready, at)
+        order.done(first := heapq.heappop(ready))
+        yield nodes[first]
 
 
 def _look_up(names: _Names, name: str) -> Edge:
@@ -106,10 +97,10 @@ def _widen_attributes(node: onnx.NodeProto) -> DType | None:
 
 
 class _NetworkBuilder:
-    def __init__(self, loaded: LoadedModel, sessions: NodeSessions) -> None:
+    def __init__(self, loaded: LoadedModel) -> None:
         self.nodes: list[OnnxNode] = []
+        self.sessions = NodeSessions(loaded.proto.opset_import)
         self._loaded = loaded
-        self._sessions = sessions
         self._opsets = {opset.domain: opset.version for opset in loaded.proto.opset_import}
         self._opsets.setdefault("", self._opsets.get("ai.onnx", 1))
 
@@ -139,9 +130,8 @@ class _NetworkBuilder:
             raise OpcheckError("sparse constants are not supported: store them as dense tensors")
         value = onnx.helper.get_attribute_value(attribute)
         if not isinstance(value, TensorProto):
-            dtype = {"float": np.float32, "int": np.int64}.get(
-                attribute.name[6:].rstrip("s"), object
-            )
+            kind = attribute.name.removeprefix("value_").removesuffix("s")
+            dtype = {"float": np.float32, "int": np.int64}.get(kind, object)
             value = numpy_helper.from_array(np.array(value, dtype))
         return self._stored(node.output[0], value)
 
@@ -184,7 +174,7 @@ class _NetworkBuilder:
         """Edges with the types of its outputs. ONNX Runtime infers the widened ones."""
         by_attribute = _widen_attributes(node.proto)
         try:
-            types = iter(self._sessions.prepare(node))
+            types = iter(self.sessions.prepare(node))
         except NodeFailedError as error:
             node.failure = str(error)
             return []
@@ -196,9 +186,8 @@ class _NetworkBuilder:
             edge = Edge(name, next(types) if name else "")
             follows_input = at == 0 and floats and any("float16" in t for t in slot.types)
             declared = bound.get(slot.variable, floats[0][1].element if follows_input else FLOAT32)
-            results.append(
-                replace(edge, element=by_attribute or declared) if FLOAT in edge.type else edge
-            )
+            edge.element = (by_attribute or declared) if FLOAT in edge.type else FLOAT32
+            results.append(edge)
         return results
 
     def mark(self, node: OnnxNode, dtype: DType, *, is_mixed: bool, keeps_own: bool) -> None:

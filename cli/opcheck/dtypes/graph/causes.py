@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from opcheck.dtypes.graph.network import NONE_KEPT, Kept, OnnxNode, in_order
-from opcheck.dtypes.graph.records import NodeCause, NodeHarm, NodeLabel, NodePeak, tolerance
-from opcheck.dtypes.graph.regions import downstream, upstream
+from opcheck.dtypes.graph.measures import tolerance
+from opcheck.dtypes.graph.network import NONE_KEPT, Kept, in_order
+from opcheck.dtypes.graph.regions import upstream
 from opcheck.dtypes.graph.search import KeepSearch
-from opcheck.dtypes.graph.suspects import GraphDiagnosis, Suspect
+from opcheck.dtypes.graph.suspects import GraphDiagnosis, NodeHarm, Suspect
 from opcheck.dtypes.graph.trials import Trials
 
 _NEARBY = 6
@@ -15,14 +15,9 @@ _NEARBY = 6
 _TESTED_GROUPS = 6
 """Each group of suspects that is tested costs a run of the model."""
 _LITTLE_HEADROOM = 2
-_LISTED_PEAKS = 10
 
 
-def label(node: OnnxNode) -> NodeLabel:
-    return NodeLabel(node.name, node.op)
-
-
-def causes(trials: Trials, search: KeepSearch, kept: Kept | None) -> list[NodeCause]:
+def causes(trials: Trials, search: KeepSearch, kept: Kept | None) -> list[Suspect]:
     """The faults, or else the risks.
 
     Certain faults come first, then sums that depend on the runtime, then drift. Each of these is
@@ -42,7 +37,7 @@ def causes(trials: Trials, search: KeepSearch, kept: Kept | None) -> list[NodeCa
         guilty.values(),
         key=lambda s: (not s.is_proven, s.harm is NodeHarm.SUM_OVERFLOWS, s.node.index),
     )
-    return list(map(_record, ranked or _risks(trials)))
+    return ranked or list(_risks(trials))
 
 
 def _unproven_groups(found: GraphDiagnosis, kept: Kept) -> list[list[Suspect]]:
@@ -78,27 +73,3 @@ def _risks(trials: Trials) -> Iterator[Suspect]:
         value, (total, terms) = found.largest(node), found.sums.get(node, (0, 0))
         harm = NodeHarm.SUM_AT_RISK if value == total else NodeHarm.RESULT_AT_RISK
         yield Suspect(node, harm, node.results[0], value, terms=terms)
-
-
-def _record(suspect: Suspect) -> NodeCause:
-    return NodeCause(
-        node=label(suspect.node),
-        pattern=suspect.node.pattern[0],
-        harm=suspect.harm,
-        value=suspect.value,
-        tensor=suspect.edge.name,
-        sample=suspect.sample,
-        error=suspect.error,
-        terms=suspect.terms,
-        distinct=suspect.distinct,
-        victim=label(suspect.victim) if suspect.victim else None,
-        inheritors=len(downstream([suspect.node])) - 1,
-    )
-
-
-def largest_results(trials: Trials) -> list[NodePeak]:
-    """The 16-bit nodes that compute the largest values, one for each pattern of name."""
-    largest = trials.diagnosis.largest
-    ranked = sorted((n for n in trials.network.nodes if n.computes and largest(n)), key=largest)
-    peaks = {node.pattern: NodePeak(label(node), largest(node)) for node in ranked}
-    return sorted(peaks.values(), key=lambda peak: -peak.value)[:_LISTED_PEAKS]

@@ -21,7 +21,7 @@ class NotVerifiedError(Exception):
 def convert(
     trials: Trials, kept: Kept | None, original: Path, path: Path, *, external: bool
 ) -> list[str]:
-    """Returns notices. If it raises, it leaves no file."""
+    """Returns notices. If it raises, it leaves no file. No new trial can run afterwards."""
     network = trials.network
     if trials.not_finite or not all(node.is_runnable for node in network.nodes):
         raise NotVerifiedError("a part of the model could not be verified")

@@ -15,9 +15,8 @@ from opcheck.dtypes.graph import measures
 from opcheck.dtypes.graph.emulation import LONG_SUM, Emulator, inner_sum
 from opcheck.dtypes.graph.network import NONE_KEPT, Data, Edge, OnnxNode
 from opcheck.dtypes.graph.operators import CASTS, MEANS, MOVES, SHAPE_ONLY
-from opcheck.dtypes.graph.records import NodeHarm, tolerance
 from opcheck.dtypes.graph.sessions import NodeFailedError, rounded
-from opcheck.dtypes.graph.suspects import GraphDiagnosis, Suspect
+from opcheck.dtypes.graph.suspects import GraphDiagnosis, NodeHarm, Suspect
 from opcheck.dtypes.graph.walking import GraphWalk
 
 _GROWTH = 3
@@ -66,7 +65,7 @@ class DiagnosingWalk(GraphWalk[_Twin]):
         self._sample = sample_name
         self._dtype = emulator.network.dtype
         self._large = self._dtype.largest / measures.HEADROOM
-        self._tolerance = tolerance(self._dtype)
+        self._tolerance = measures.tolerance(self._dtype)
         self._already_cast: set[Edge] = set()
 
     def diagnose(self, sample: Mapping[str, Data]) -> list[Data]:
@@ -240,10 +239,8 @@ class DiagnosingWalk(GraphWalk[_Twin]):
             harm = NodeHarm.CAST_OVERFLOWS if node.op in CASTS else NodeHarm.RESULT_OVERFLOWS
         elif is_broken:
             harm = NodeHarm.NOT_FINITE
+        elif 0 < value < dtype.smallest_normal:
+            harm = NodeHarm.RESULT_UNDERFLOWS
         else:
-            harm = (
-                NodeHarm.RESULT_UNDERFLOWS
-                if 0 < value < dtype.smallest_normal
-                else NodeHarm.ERROR_GROWS
-            )
+            harm = NodeHarm.ERROR_GROWS
         return self._suspect(node, harm, edge, value, twin.error)

@@ -2,18 +2,17 @@
 
 import math
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from opcheck.dtypes.graph.records import (
-    GraphRequest,
-    GraphStudy,
-    NodeCause,
-    NodeHarm,
-    OutputError,
-    tolerance,
-)
+from opcheck.dtypes.graph.measures import tolerance
+from opcheck.dtypes.graph.network import NONE_KEPT, Edge, Kept, OnnxNode, in_order, reachable
+from opcheck.dtypes.graph.regions import downstream
+from opcheck.dtypes.graph.suspects import NodeHarm, Suspect
+from opcheck.dtypes.graph.trials import Trials
 from opcheck.dtypes.run_rules import LAYER_DRIFT, LOSSY_CAST, OVERFLOW
-from opcheck.guest.dtypes import FLOATS, DType
+from opcheck.guest.dtypes import DType
 from opcheck.plurals import counted
 from opcheck.report import (
     Extent,
@@ -26,7 +25,6 @@ from opcheck.report import (
     Step,
     Table,
     Unchecked,
-    Value,
     display_path,
 )
 
@@ -45,22 +43,42 @@ _WORDING = {
     NodeHarm.SUM_AT_RISK: (OVERFLOW, "The sum inside {op} may overflow {dtype}"),
 }
 _LISTED_OUTPUTS = 6
+_LISTED_PEAKS = 10
 
 
-def to_report(request: GraphRequest, study: GraphStudy) -> Report:
-    unit = Key(file=display_path(request.model), variant=study.dtype)
-    fix = _fix(request, study)
-    unchecked = [Unchecked(Key(file=unit.file, code=what), why) for what, why in study.unchecked]
-    if study.refusal:
-        unchecked.append(Unchecked(str(request.convert_to), f"not written: {study.refusal}"))
+@dataclass(frozen=True)
+class GraphStudy:
+    trials: Trials
+    causes: Sequence[Suspect]
+    """The first cause first."""
+    kept: Kept | None
+    """None if there was no search, or if it found nothing."""
+    has_generated_inputs: bool
+    convert_to: Path | None
+    refusal: str
+    """Why the converted model was not written."""
+
+    @property
+    def is_faulty(self) -> bool:
+        return any(not cause.harm.is_risk for cause in self.causes)
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.convert_to and not self.refusal)
+
+
+def to_report(model: Path, study: GraphStudy, notices: Sequence[str]) -> Report:
+    unit = Key(file=display_path(model), variant=study.trials.network.dtype.name)
+    gaps = [Unchecked(Key(file=unit.file, code=what), why) for what, why in _gaps(study.trials)]
+    unwritten = Unchecked(str(study.convert_to), f"not written: {study.refusal}")
     return Report(
         command="dtype-audit",
-        findings=tuple(_finding(cause, study, unit, fix) for cause in study.causes),
+        findings=tuple(_finding(cause, study, unit) for cause in study.causes),
         tables=tuple(table for table in _tables(study) if table.rows),
-        unchecked=tuple(unchecked),
-        extent=Extent(checked=() if study.unchecked else (unit,), searched=()),
-        notices=(_scope(study), *study.notices),
-        conclusion=_conclusion(request, study),
+        unchecked=(*gaps, unwritten) if study.refusal else tuple(gaps),
+        extent=Extent(checked=() if gaps else (unit,), searched=()),
+        notices=(_scope(study.trials), *notices),
+        conclusion=" ".join(_conclusion(study, is_complete=not gaps)),
     )
 
 
@@ -76,36 +94,46 @@ def _headroom(value: float, dtype: DType) -> float:
     return dtype.largest / value if value else math.inf
 
 
-def _scope(study: GraphStudy) -> str:
-    nodes = f"{study.narrow_count:,} of {counted(study.node_count, 'node')}"
-    samples = counted(study.sample_count, "sample")
-    if study.is_mixed:
-        return f"The model is audited as it stands, with {nodes} in {study.dtype}, on {samples}."
-    return f"Emulated {study.dtype} in {nodes}, as a converter would set them, on {samples}."
+def _scope(trials: Trials) -> str:
+    network, dtype = trials.network, trials.network.dtype.name
+    nodes = f"{len(network.narrow_nodes):,} of {counted(len(network.nodes), 'node')}"
+    samples = counted(len(trials.samples), "sample")
+    if network.is_mixed:
+        return f"The model is audited as it stands, with {nodes} in {dtype}, on {samples}."
+    return f"Emulated {dtype} in {nodes}, as a converter would set them, on {samples}."
 
 
-def _finding(cause: NodeCause, study: GraphStudy, unit: Key, fix: str) -> Finding:
+def _gaps(trials: Trials) -> Iterator[tuple[str, str]]:
+    """Each part of the model that could not be checked, and why."""
+    network, ran = trials.network, trials.diagnosis.gains
+    for node in network.nodes:
+        if node.failure:
+            later = len(reachable([node], OnnxNode.readers)) - 1
+            also = f". The {counted(later, 'node')} after it could not run either" if later else ""
+            yield node.name, f"{node.op} cannot run on the CPU: {node.failure}{also}"
+        for name, body in node.bodies.items() if node in ran else ():
+            computing = [n for n in body.nodes if n.narrow and n.computes]
+            if computing and not any(inner in ran for inner in computing):
+                skipped = counted(len(body.nodes), "node")
+                yield f"{node.name}/{name}", f"no sample ran its {skipped}: add one that does"
+    if not network.narrow_nodes and all(node.is_runnable for node in network.nodes):
+        yield "", f"no node has float32 values that a converter would make {network.dtype.name}"
+    for edge, sample in trials.not_finite.items():
+        yield edge.name, f"float32 itself gives NaN or infinity{f' for {sample}' if sample else ''}"
+
+
+def _finding(cause: Suspect, study: GraphStudy, unit: Key) -> Finding:
     rule, wording = _WORDING[cause.harm]
-    dtype = FLOATS[study.dtype]
-    message = wording.format(op=cause.node.op, dtype=dtype.name)
-    alike = next(c for c in study.causes if (c.harm, c.node.op) == (cause.harm, cause.node.op))
-    if cause.pattern != alike.pattern:  # Another kind of block, and so another group.
-        message += f" at {cause.pattern}"
-    details = _details(cause, dtype)
-    if study.sample_count > 1 and cause.sample:
+    node, dtype = cause.node, study.trials.network.dtype
+    message = wording.format(op=node.op, dtype=dtype.name)
+    alike = next(c for c in study.causes if (c.harm, c.node.op) == (cause.harm, node.op))
+    if node.pattern != alike.node.pattern:  # Another kind of block, and so another group.
+        message += f" at {node.pattern[0]}"
+    details, inheritors = _details(cause, dtype), len(downstream([node])) - 1
+    if len(study.trials.samples) > 1 and cause.sample:
         details.append(f"worst in {cause.sample}")
-    if cause.inheritors and not cause.harm.is_risk:
-        details.append(f"{counted(cause.inheritors, 'later node')} can inherit the error")
-    evidence: dict[str, Value] = {
-        "node": cause.node.name,
-        "op": cause.node.op,
-        "tensor": cause.tensor,
-        "dtype": dtype.name,
-        "value": cause.value,
-        "headroom": _headroom(cause.value, dtype),
-        "error": cause.error,
-        "inherited_by": cause.inheritors,
-    }
+    if inheritors and not cause.harm.is_risk:
+        details.append(f"{counted(inheritors, 'later node')} can inherit the error")
     trace: tuple[Step, ...] = ()
     if victim := cause.victim:
         state = f"{_percent(cause.error)} off" if math.isfinite(cause.error) else "infinite or NaN"
@@ -113,26 +141,38 @@ def _finding(cause: NodeCause, study: GraphStudy, unit: Key, fix: str) -> Findin
     return Finding(
         rule=rule.name,
         severity=Severity.NOTE if cause.harm.is_risk else rule.severity,
-        key=replace(unit, code=cause.node.name),
+        key=replace(unit, code=node.name),
         message=message,
         details=tuple(details),
-        fix=fix,
+        fix=_fix(study),
         trace=trace,
-        evidence=evidence,
+        evidence={
+            **_label(node),
+            "tensor": cause.edge.name,
+            "dtype": dtype.name,
+            "value": cause.value,
+            "headroom": _headroom(cause.value, dtype),
+            "error": cause.error,
+            "inherited_by": inheritors,
+        },
         group=message,
         origin=Origin(unit),
     )
 
 
-def _details(cause: NodeCause, dtype: DType) -> list[str]:
-    value, error = _number(cause.value), _percent(cause.error)
+def _label(node: OnnxNode) -> Row:
+    return {"node": node.name, "op": node.op}
+
+
+def _details(cause: Suspect, dtype: DType) -> list[str]:
+    value, error, tensor = _number(cause.value), _percent(cause.error), cause.edge.name
     beyond = f"{dtype.name} ends at {_number(dtype.largest)}"
     beyond += f" (headroom {_headroom(cause.value, dtype):.2g}×)"
     match cause.harm:
         case NodeHarm.RESULT_OVERFLOWS | NodeHarm.RESULT_AT_RISK:
             return [f"its result reaches {value}, and {beyond}"]
         case NodeHarm.CAST_OVERFLOWS:
-            return [f"{cause.tensor} reaches {value}, and {beyond}"]
+            return [f"{tensor} reaches {value}, and {beyond}"]
         case NodeHarm.SUM_OVERFLOWS | NodeHarm.SUM_AT_RISK:
             part = "count" if cause.value == cause.terms else "sum"
             return [
@@ -143,12 +183,10 @@ def _details(cause: NodeCause, dtype: DType) -> list[str]:
             return [f"in float32 it reaches only {value}: an operand, such as a divisor, is lost"]
         case NodeHarm.CONSTANT_CHANGES:
             stored = dtype.round(min(max(cause.value, dtype.smallest), dtype.largest))
-            return [f"{cause.tensor} holds {value}, which becomes {_number(stored)}"]
+            return [f"{tensor} holds {value}, which becomes {_number(stored)}"]
         case NodeHarm.NUMBERS_MERGE:
-            return [
-                f"{cause.tensor} holds {cause.terms:,} whole numbers up to {value}, and "
-                f"{cause.distinct:,} stay distinct"
-            ]
+            numbers = f"{cause.terms:,} whole numbers up to {value}"
+            return [f"{tensor} holds {numbers}, and {cause.distinct:,} stay distinct"]
         case NodeHarm.RESULT_UNDERFLOWS:
             normal = f"{dtype.name} loses digits below {_number(dtype.smallest_normal)}"
             return [f"its result is at most {value}, and {normal}: it is {error} off"]
@@ -160,84 +198,72 @@ def _details(cause: NodeCause, dtype: DType) -> list[str]:
             return [f"no single step is far off, but this node adds {error}"]
 
 
-def _fix(request: GraphRequest, study: GraphStudy) -> str:
+def _fix(study: GraphStudy) -> str:
     if study.kept is None and study.is_faulty:
         return "keep it in float32, and export the model with float32 inputs and outputs"
     if study.is_written:
-        return f"use {request.convert_to}, which keeps it in float32"
+        return f"use {study.convert_to}, which keeps it in float32"
     return "keep it and its readers in float32, as --convert-to OUT.onnx does"
 
 
-def _tables(study: GraphStudy) -> list[Table]:
-    dtype = FLOATS[study.dtype]
-    limit = tolerance(dtype)
-    outputs: list[Row] = []
-    for output in sorted(study.outputs, key=lambda output: -output.error):
-        row: dict[str, Value] = {"output": output.name, "error": output.error}
-        if output.mixed_error is not None:
-            row["mixed_error"] = output.mixed_error
-        outputs.append(row | {"verdict": "ok" if output.error <= limit else "too far off"})
-    peaks: list[Row] = [
-        {
-            "node": p.node.name,
-            "op": p.node.op,
-            "value": p.value,
-            "headroom": _headroom(p.value, dtype),
-        }
-        for p in study.peaks
+def _tables(study: GraphStudy) -> Iterator[Table]:
+    yield _outputs(study.trials, study.kept)
+    network, largest = study.trials.network, study.trials.diagnosis.largest
+    ranked = sorted((n for n in network.nodes if n.computes and largest(n)), key=largest)
+    one_a_block = {node.pattern: node for node in ranked}.values()
+    peaks = [
+        {**_label(node), "value": largest(node), "headroom": network.dtype.largest / largest(node)}
+        for node in sorted(one_a_block, key=largest, reverse=True)[:_LISTED_PEAKS]
     ]
-    kept: list[Row] = [{"node": node.name, "op": node.op} for node in study.kept or ()]
+    yield Table("headroom", "Largest values", tuple(peaks), detail=True)
+    kept = tuple(map(_label, in_order(study.kept or ())))
+    yield Table("kept", "Nodes to keep in float32", kept, detail=True)
+
+
+def _outputs(trials: Trials, kept: Kept | None) -> Table:
+    errors, limit = trials.errors(NONE_KEPT), tolerance(trials.network.dtype)
+    rows: list[Row] = []
+    for edge, error in sorted(errors.items(), key=lambda item: -item[1]):
+        mixed = {} if kept is None else {"mixed_error": trials.errors(kept)[edge]}
+        verdict = "ok" if error <= limit else "too far off"
+        rows.append({"output": edge.name, "error": error, **mixed, "verdict": verdict})
     caption = f"Relative to float32, in the worst sample. Up to {limit:.2g} ({limit:.0%}) passes."
-    if study.kept is not None:
+    if kept is not None:
         caption += " The mixed error is with the kept nodes in float32."
     # The conclusion gives the worst output, which is enough unless some of a few are off.
-    is_detail = not 1 < len(outputs) <= _LISTED_OUTPUTS or all(
-        r["verdict"] == "ok" for r in outputs
-    )
-    return [
-        Table(
-            "outputs",
-            f"Error of each output in {dtype.name}",
-            tuple(outputs),
-            None,
-            caption,
-            is_detail,
-        ),
-        Table("headroom", "Largest values", tuple(peaks), detail=True),
-        Table("kept", "Nodes to keep in float32", tuple(kept), detail=True),
-    ]
+    is_shown = 1 < len(rows) <= _LISTED_OUTPUTS and trials.worst(NONE_KEPT) > limit
+    title = f"Error of each output in {trials.network.dtype.name}"
+    return Table("outputs", title, tuple(rows), caption=caption, detail=not is_shown)
 
 
-def _conclusion(request: GraphRequest, study: GraphStudy) -> str:
-    if not study.narrow_count:
-        return ""
-    sentences = []
-    if study.outputs:
-        worst = max(study.outputs, key=lambda output: output.error)
-        sentences.append(f"In {study.dtype}, {_state(worst, len(study.outputs))}.")
-    if study.kept is not None and (study.is_faulty or study.is_written):
-        error = _percent(max((output.mixed_error or 0 for output in study.outputs), default=0))
-        ops = [op for op, _ in Counter(node.op for node in study.kept).most_common(3)]
-        kept = f"{len(study.kept):,} of {counted(study.node_count, 'node')}"
+def _conclusion(study: GraphStudy, *, is_complete: bool) -> Iterator[str]:
+    network, dtype = study.trials.network, study.trials.network.dtype.name
+    if not network.narrow_nodes:
+        return
+    if errors := study.trials.errors(NONE_KEPT):
+        yield f"In {dtype}, {_worst_output(errors)}."
+    if study.kept and (study.is_faulty or study.is_written):
+        ops = [op for op, _ in Counter(node.op for node in in_order(study.kept)).most_common(3)]
+        kept = f"{len(study.kept):,} of {counted(len(network.nodes), 'node')}"
         kept += f" (most often {', '.join(ops)})" if len(study.kept) > 9 else ""
-        sentences.append(
-            f"With {kept} kept in float32, the error is {error}." if study.kept else ""
-        )
-    can_convert = study.kept if study.is_faulty else not study.is_mixed
+        error = _percent(study.trials.worst(study.kept))
+        yield f"With {kept} kept in float32, the error is {error}."
+    can_convert = study.kept if study.is_faulty else not network.is_mixed
     if study.is_written:
-        sentences.append(f"Wrote {request.convert_to}.")
-    elif can_convert and not (request.convert_to or study.unchecked):
-        which = "that model" if study.is_faulty else f"the {study.dtype} model"
-        sentences.append(f"Add --convert-to OUT.onnx to write {which}.")
+        yield f"Wrote {study.convert_to}."
+    elif can_convert and is_complete and not study.convert_to:
+        which = "that model" if study.is_faulty else f"the {dtype} model"
+        yield f"Add --convert-to OUT.onnx to write {which}."
     if study.has_generated_inputs:
-        sentences.append("The inputs were generated, and real ones may differ: add --input.")
-    return " ".join(filter(None, sentences))
+        yield "The inputs were generated, and real ones may differ: add --input."
 
 
-def _state(worst: OutputError, count: int) -> str:
-    subject = f"the output {worst.name!r}" if count == 1 else f"the worst output, {worst.name!r},"
-    if not math.isfinite(worst.error):
+def _worst_output(errors: dict[Edge, float]) -> str:
+    edge, error = max(errors.items(), key=lambda item: item[1])
+    name = repr(edge.name)
+    subject = f"the output {name}" if len(errors) == 1 else f"the worst output, {name},"
+    if not math.isfinite(error):
         return f"{subject} has infinities, NaNs or the wrong shape"
-    if worst.is_discrete:
-        return f"{subject} differs from float32 in {_percent(worst.error)} of its values"
-    return f"{subject} is {_percent(worst.error)} off its float32 value"
+    if "float" in edge.type or "double" in edge.type:
+        return f"{subject} is {_percent(error)} off its float32 value"
+    return f"{subject} differs from float32 in {_percent(error)} of its values"

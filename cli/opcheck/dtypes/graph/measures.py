@@ -12,6 +12,14 @@ HEADROOM = 4
 """A value within this factor of the dtype's largest may overflow on other inputs."""
 
 
+def tolerance(dtype: DType) -> float:
+    """The relative error that an output may have: about 1% in float16, and 8% in bfloat16.
+
+    Healthy transformers reach about four roundoffs.
+    """
+    return 20 * dtype.roundoff
+
+
 def is_float_array(data: Data) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.kind == "f"
 

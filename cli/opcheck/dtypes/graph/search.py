@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 
 from opcheck.dtypes.graph import measures
 from opcheck.dtypes.graph.network import NONE_KEPT, Kept, OnnxNode, in_order, reachable
-from opcheck.dtypes.graph.records import NodeHarm, tolerance
 from opcheck.dtypes.graph.regions import index_arithmetic, upstream, without_needless_casts
+from opcheck.dtypes.graph.suspects import NodeHarm
 from opcheck.dtypes.graph.trials import Trials
 
 _AIM = 0.4
@@ -31,7 +31,7 @@ class KeepSearch:
         self._trials = trials
         self._network = trials.network
         self._found = trials.diagnosis
-        self._tolerance = tolerance(self._network.dtype)
+        self._tolerance = measures.tolerance(self._network.dtype)
         self._large = self._network.dtype.largest / measures.HEADROOM
         proven = [suspect.node for suspect in self._found.proven]
         self._for_range = self._with_range(proven + self._found.near_limit(self._large))

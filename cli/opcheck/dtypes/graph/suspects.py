@@ -1,25 +1,60 @@
 """What the side-by-side runs of all samples showed: suspect nodes, and the size of each value."""
 
+import enum
 from dataclasses import dataclass, field
 
 from opcheck.dtypes.graph.network import Edge, OnnxNode
-from opcheck.dtypes.graph.records import NodeHarm
 from opcheck.dtypes.graph.regions import saturates
+
+
+class NodeHarm(enum.Enum):
+    """What goes wrong at a node, the gravest first."""
+
+    RESULT_OVERFLOWS = enum.auto()
+    SUM_OVERFLOWS = enum.auto()
+    """The sum or the count inside a mean or a norm."""
+    NOT_FINITE = enum.auto()
+    """Infinity or NaN where the true result is in range, as after a division by zero."""
+    CAST_OVERFLOWS = enum.auto()
+    CONSTANT_CHANGES = enum.auto()
+    NUMBERS_MERGE = enum.auto()
+    RESULT_UNDERFLOWS = enum.auto()
+    INTEGERS_CHANGE = enum.auto()
+    ERROR_GROWS = enum.auto()
+    ERROR_BUILDS_UP = enum.auto()
+    """No single node is far off."""
+    RESULT_AT_RISK = enum.auto()
+    SUM_AT_RISK = enum.auto()
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.name.endswith("_OVERFLOWS") or self is NodeHarm.NOT_FINITE
+
+    @property
+    def is_risk(self) -> bool:
+        """Nothing went wrong, but it might on other inputs or in another runtime."""
+        return self in (NodeHarm.RESULT_AT_RISK, NodeHarm.SUM_AT_RISK)
 
 
 @dataclass
 class Suspect:
-    """A node where harm may start. `NodeCause` explains the fields."""
+    """A node where harm may start."""
 
     node: OnnxNode
     harm: NodeHarm
     edge: Edge
+    """The tensor at fault."""
     value: float
+    """That tensor's largest magnitude in float32."""
     sample: str = ""
     error: float = 0
+    """Of the node's result, or of the victim's."""
     terms: int = 0
+    """How many values a mean sums, or how many distinct whole numbers there were."""
     distinct: int = 0
+    """How many of those numbers are left."""
     victim: OnnxNode | None = None
+    """A later node where the harm shows."""
     is_proven: bool = False
     """It is a fault even if the outputs of these samples hardly show it."""
 

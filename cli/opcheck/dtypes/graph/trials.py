@@ -11,7 +11,6 @@ from opcheck.dtypes.graph import measures
 from opcheck.dtypes.graph.diagnosis import DiagnosingWalk
 from opcheck.dtypes.graph.emulation import EmulatedWalk, Emulator
 from opcheck.dtypes.graph.network import Data, Edge, Kept
-from opcheck.dtypes.graph.records import tolerance
 from opcheck.dtypes.graph.sessions import NodeFailedError, rounded
 from opcheck.dtypes.graph.suspects import GraphDiagnosis
 from opcheck.errors import OpcheckError
@@ -35,7 +34,7 @@ def _is_close_quantity(exact: Data, emulated: Data, dtype: DType) -> bool:
     if exact.dtype.kind not in "iu" or exact.itemsize > 2:
         return False
     apart = measures.distance(exact.astype(np.float32), emulated.astype(np.float32))
-    return apart.error <= tolerance(dtype)
+    return apart.error <= measures.tolerance(dtype)
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Trials:
         self.not_finite: dict[Edge, str] = {}
         """The outputs that have no reference, and a sample in which float32 itself gives NaN."""
         self._runs: list[_Float32Run] = []
-        self._errors: dict[Kept, list[float]] = {}
+        self._errors: dict[Kept, dict[Edge, float]] = {}
         judged = emulator.network.judged
         sizes: list[list[float]] = [[] for _ in judged]
         remembered = 0
@@ -84,14 +83,17 @@ class Trials:
             for edge, seen in zip(judged, sizes, strict=True)
         ]
 
-    def errors(self, kept: Kept) -> list[float]:
-        """For each output: the worst relative error, or the share of its integers that differ."""
+    def errors(self, kept: Kept) -> dict[Edge, float]:
+        """For each output: the worst relative error, or the share of its integers that differ.
+
+        It is infinite if the output has infinities, NaNs or another shape.
+        """
         if (key := frozenset(kept)) not in self._errors:
-            self._errors[key] = self._measure(key)
+            self._errors[key] = dict(zip(self.network.judged, self._measure(key), strict=True))
         return self._errors[key]
 
     def worst(self, kept: Kept) -> float:
-        return max(self.errors(kept), default=0)
+        return max(self.errors(kept).values(), default=0)
 
     def _measure(self, kept: Kept) -> list[float]:
         judged = self.network.judged

@@ -1,9 +1,11 @@
 """Whether bench-denormals repeats its verdict, with default options.
 
-Every other run is beside a busy process. Usage: steadiness.py [RUNS [WORKLOAD...]]
+Every other run is beside a busy process, unless --alone is given.
 """
 
+import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -56,21 +58,27 @@ def judge(name: str, folder: Path, *, busy: bool) -> str:
     report = json.loads(done.stdout)
     alarms = sorted({f["rule"] for f in report["findings"] if f["severity"] != "note"})
     print(
-        f"  {'busy' if busy else 'alone'}, {done.seconds:.0f} s: {report['conclusion']}", flush=True
+        f"  load {os.getloadavg()[0]:.1f}, {done.seconds:.0f} s: {report['conclusion']}", flush=True
     )
     return " ".join([report["verdict"], *alarms])
 
 
-def main(runs: int, names: list[str], folder: Path) -> None:
+def main(folder: Path) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="?", type=int, default=2)
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS, help=", ".join(WORKLOADS))
+    parser.add_argument("--alone", action="store_true", help="start no busy process")
+    options = parser.parse_args()
     write_inputs(folder)
-    for name in names:
+    for name in options.workloads:
         if name == "sox" and not shutil.which("sox"):
             print("sox is not installed")
             continue
-        verdicts = Counter(judge(name, folder, busy=bool(run % 2)) for run in range(runs))
+        busy = (run % 2 == 1 and not options.alone for run in range(options.runs))
+        verdicts = Counter(judge(name, folder, busy=is_busy) for is_busy in busy)
         for verdict, count in verdicts.most_common():
-            print(f"{name}: {verdict} in {count} of {runs} runs", flush=True)
+            print(f"{name}: {verdict} in {count} of {options.runs} runs", flush=True)
 
 
 with tempfile.TemporaryDirectory() as name:
-    main(int(sys.argv[1]) if sys.argv[1:] else 2, sys.argv[2:] or list(WORKLOADS), Path(name))
+    main(Path(name))

@@ -6,7 +6,7 @@ DENORMAL_SLOWDOWN = Rule(
     name="denormal-slowdown",
     severity=Severity.WARNING,
     summary="Subnormals make this code slower on this CPU",
-    meaning=("In paired runs, the slowdown's whole 99% confidence interval lies above 1.05×."),
+    meaning="In paired runs, the slowdown's whole 99% confidence interval lies above 1.05×.",
     why=(
         "Many CPUs and math libraries handle subnormal numbers on a slow path. The code stays "
         "correct, so no test fails: it only turns slow once its data has decayed far enough."

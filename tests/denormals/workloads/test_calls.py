@@ -137,6 +137,8 @@ def test_child_processes_are_flushed_and_sampled(bench, tmp_path, traps, start):
     assert run.findings("mode-changed") == run.report["unchecked"] == []
     assert run.findings("denormal-exposure")
     assert run.findings("flush-changes-result")[0]["evidence"]["got"] == 0
+    # The parent alone, which only waits, takes microseconds.
+    assert all(row["seconds"] > 0.003 for row in run.table("slowdown"))
 
 
 @slow

@@ -3,12 +3,13 @@
 import itertools
 import random
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
 from opcheck import progress
 from opcheck.binary.symbolizer import Address
-from opcheck.denormals.workloads import bench, threads
+from opcheck.denormals.workloads import bench, threads, timing
 from opcheck.denormals.workloads.judging import speed
 from opcheck.denormals.workloads.log import (
     READ_SUBNORMAL,
@@ -95,7 +96,8 @@ def test_a_slower_process_that_meets_no_subnormal_is_not_blamed_on_them():
 
 
 @pytest.mark.parametrize(
-    ("penalty", "busy", "blamed"), [(1.2, 30, False), (1.2, 200, True), (2, 30, True)]
+    ("penalty", "busy", "blamed"),
+    [(1.2, 30, False), (1.2, 50, False), (1.2, 200, True), (2, 30, True)],
 )
 def test_a_small_slowdown_needs_a_share_that_can_explain_it(penalty, busy, blamed):
     workload = Scripted(lambda mode: penalty if mode == "ieee" else 1, READ_SUBNORMAL)
@@ -135,10 +137,20 @@ def test_a_share_near_the_threshold_may_be_rare_next_time():
 
 
 def test_a_run_that_judged_nothing_is_unchecked():
-    rng = random.Random(1)
-    noisy = Scripted(lambda mode: rng.uniform(1, 4), READ_SUBNORMAL)
+    swings = itertools.cycle([0.5, 2])
+    noisy = Scripted(lambda mode: next(swings) if mode == "ieee" else 1, READ_SUBNORMAL)
     report = bench.to_report(bench.answer_questions(noisy, Settings(progress.silent, locate=False)))
     assert "could be judged" in report.unchecked[0].reason
+
+
+@pytest.mark.parametrize(("budget", "pairs"), [(None, 39), (10, 9)])
+def test_waiting_for_a_cpu_uses_up_only_a_budget_that_was_given(monkeypatch, budget, pairs):
+    swings = itertools.cycle([0.1, 0.4])
+    workload = Scripted(lambda mode: next(swings) if mode == "ieee" else 0.25, READ_SUBNORMAL)
+    # Each run has a CPU for a quarter of a second, and waits as long again.
+    monkeypatch.setattr(timing, "time", SimpleNamespace(monotonic=lambda: len(workload.order) / 2))
+    study = measure(workload, Settings(progress.silent, budget, locate=False))
+    assert study.timed.ratio("ieee").pairs == pytest.approx(pairs, abs=1)
 
 
 def test_rounds_are_paired_and_shuffled():

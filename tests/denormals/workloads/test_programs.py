@@ -56,6 +56,12 @@ def test_a_packaged_program_gets_a_switch_that_needs_no_rebuild(build, tmp_path,
 
 
 @pytest.mark.slow
+def test_the_time_of_a_run_leaves_out_its_waits():
+    run = bench("sleep", "0.2", options=["--no-locate", "--budget", "0.1"])
+    assert all(0 < row["seconds"] < 0.1 for row in run.table("slowdown"))
+
+
+@pytest.mark.slow
 def test_warmup_runs_come_on_top(tmp_path):
     options = ["--warmup", "40", "--no-locate", "--budget", "0.01"]
     bench("sh", "-c", "echo >> count", options=options, cwd=tmp_path)

@@ -2,10 +2,12 @@
 
 import random
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
 from opcheck import progress
+from opcheck.binary.lines import SourceLine
 from opcheck.binary.symbolizer import Address
 from opcheck.denormals.workloads import sampling
 from opcheck.denormals.workloads.growth import ExposureHistory, within_runs
@@ -176,6 +178,20 @@ def test_the_total_is_never_below_a_place_that_is_warned_about():
         found = finder.exposure([RunTrace(samples=[tick(0)] * 1000, traps=traps)])
     assert found.sites[0].is_alarm
     assert found.total.value == found.sites[0].share.value == 0.03
+
+
+def test_places_on_one_line_are_one_finding_whatever_their_shares():
+    line = SourceLine(__file__, 1)
+    traps = [
+        replace(trap(0, COST, Address(f"/gone/lib{name}.so", 0)), python=(line,))
+        for name in "a" * 60 + "b" * 40 + "c"
+    ]
+    with SiteFinder() as finder:
+        found = finder.exposure([RunTrace(samples=[tick(0)] * 1000, traps=traps)])
+    study = Study(sampling=sampling.Sampling(1, 1, [], None, found, None))
+    (finding,) = exposure.judge(SUBJECT, study).findings
+    assert finding.message == "this line meets subnormals during 10% of the CPU time"
+    assert "also in libb.so, libc.so" in finding.details
 
 
 @pytest.mark.parametrize(

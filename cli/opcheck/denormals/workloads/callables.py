@@ -1,5 +1,6 @@
 """`--call` and `--onnx`: a worker for each mode, so that each starts from the same state."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,10 +24,22 @@ from opcheck.guest.channel import Message
 from opcheck.kernels.modes import MODES
 from opcheck.kernels.threads import KEEP
 from opcheck.process import Worker, WorkerLostError
+from opcheck.process.system import descendants
 from opcheck.report import Key
 
 MODEL_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 """Otherwise numpy's pool would look like threads that ONNX Runtime's flush option missed."""
+
+
+def _cpu_nanoseconds_below(pid: int) -> int:
+    """The CPU time of the processes that are still running below `pid`, such as a pool's."""
+    nanoseconds = 0
+    for child in descendants(pid):
+        with suppress(OSError):
+            nanoseconds += time.clock_gettime_ns(
+                ~child << 3 | 2
+            )  # As clock_getcpuclockid makes it.
+    return nanoseconds
 
 
 @dataclass
@@ -91,11 +104,13 @@ class _CallSession(WorkloadSession):
     def run(self, calls: int) -> float:
         self.calls += calls
         self._call.last_mode = self.mode
+        before = _cpu_nanoseconds_below(self._worker.pid)
         with collecting(self._call.result_files, self._files):
             nanoseconds = int(self._ask("run", calls=calls).body["nanoseconds"])
+        nanoseconds += _cpu_nanoseconds_below(self._worker.pid) - before
         if self.calls == 1:
             self.first_results.append(self.result())
-        return max(1, nanoseconds) / 1e9
+        return nanoseconds / 1e9
 
     def result(self) -> RunResult:
         reply = self._ask("result")

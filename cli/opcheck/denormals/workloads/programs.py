@@ -94,7 +94,7 @@ class _ProgramSession(WorkloadSession):
 
     def _run_once(self) -> float:
         program = self._program
-        before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         program.last_mode, written = self.mode, dict[str, bytes]()
         with (
             collecting(program.result_files, written),
@@ -118,14 +118,16 @@ class _ProgramSession(WorkloadSession):
             if done.status == -signal.SIGFPE:
                 how += " (if it works alone, it resets SIGFPE in a way that opcheck cannot follow)"
             raise WorkloadFailedError(program.subject, self.mode, how)
-        self._used_seconds += resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - before
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
+        self._used_seconds += user
         self._seen_seconds += trace.cpu_seconds()
         self._traces.append(trace)
         self._outputs = ({"stdout": done.stdout} if done.stdout else {}) | written
         self.calls += 1
         if self.calls <= _RESULTS_KEPT:
             self.first_results.append(self.result())
-        return done.seconds
+        return user + system
 
     def result(self) -> RunResult:
         others = set.intersection(*self._changed or [set()]) - self._outputs.keys()

@@ -13,6 +13,7 @@ from opcheck.denormals.workloads.sessions import (
     Workload,
     WorkloadFailedError,
     WorkloadSession,
+    charged,
     next_batch,
 )
 from opcheck.denormals.workloads.shares import FEW_TICKS, THRESHOLD
@@ -63,8 +64,7 @@ def _seconds_wanted(found: Sampling, limit: TimeLimit) -> float:
         return overtime if total.ticks < _LEAST_TICKS else limit.most
     if exposure.sites and total.ticks < FEW_TICKS:
         return limit.usual + _GRACE_SECONDS
-    lines = exposure.by_line().values()
-    if any(line.is_inconclusive and line.value >= THRESHOLD for line in lines):
+    if any(site.share.is_inconclusive and site.share.value >= THRESHOLD for site in exposure.sites):
         return min(limit.most, 2 * limit.usual)
     return 0 if _is_precise(exposure) else limit.usual
 
@@ -92,8 +92,8 @@ class _Sampler:
         self._session.run(self._batch)
         taken = time.monotonic() - start
         self._marks.append((self._session.calls, self._session.log_position()))
-        waited = max(0, self._session.queued_seconds() - queued)
-        counted = max(taken - waited, taken / self._stretch)
+        waited = self._session.queued_seconds() - queued
+        counted = charged(taken, taken - waited, self._stretch)
         self.seconds += counted
         self.seconds_a_call = counted / self._batch
         self._batch = next_batch(self._batch, taken, _BATCH_SECONDS)

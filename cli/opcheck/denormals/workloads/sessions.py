@@ -1,5 +1,6 @@
 """What the measurements need of a workload, whatever its kind."""
 
+import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from opcheck.errors import OpcheckError
 from opcheck.report import Key
 
 IEEE, FLUSHED = "ieee", "ftz+daz"
+MOST_STRETCH = 5
 _SKIP_SECONDS = 0.25
 
 
@@ -40,6 +42,11 @@ class TimeLimit:
     """How many times as long it may take on a busy machine, to get the same work done."""
 
 
+def charged(elapsed: float, working: float, stretch: float) -> float:
+    """The seconds that count against a limit, of `elapsed` in which it had a CPU for `working`."""
+    return max(min(working, elapsed), elapsed / stretch)
+
+
 class WorkloadSession(ABC):
     """A workload from its initial state, in one mode."""
 
@@ -51,7 +58,7 @@ class WorkloadSession(ABC):
 
     @abstractmethod
     def run(self, calls: int) -> float:
-        """Makes this many calls, and returns the seconds that they took."""
+        """Makes this many calls, and returns the CPU seconds of all their threads and children."""
 
     @abstractmethod
     def result(self) -> RunResult:
@@ -77,12 +84,14 @@ class WorkloadSession(ABC):
         """Calls until `total` calls were made, in batches that stay well within the time limit."""
         batch = 1
         while (batch := min(batch, total - self.calls)) > 0:
-            batch = next_batch(batch, self.run(batch), _SKIP_SECONDS)
+            start = time.monotonic()
+            self.run(batch)
+            batch = next_batch(batch, time.monotonic() - start, _SKIP_SECONDS)
 
 
 def next_batch(calls: int, seconds: float, wanted_seconds: float) -> int:
     """How many calls fill `wanted_seconds`, given that `calls` took `seconds`."""
-    return max(1, min(8 * calls, int(wanted_seconds * calls / seconds)))
+    return max(1, min(8 * calls, int(wanted_seconds * calls / max(seconds, 1e-9))))
 
 
 class Workload(Protocol):

@@ -46,8 +46,8 @@ class SubnormalSite:
     """The innermost Python line, which may be in a library."""
     function: str | None
     """The symbol of the user's innermost compiled function."""
-    others: int = 0
-    """How many smaller places on the same line `share` and `traps` include."""
+    others: Sequence[CodePlace] = ()
+    """The smaller places on the same line, which `share` and `traps` include."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,6 @@ class Exposure:
     @functools.cached_property
     def total(self) -> Share:
         return self.together(self.sites)
-
-    def by_line(self) -> dict[SourceLine | None, Share]:
-        lines = dict.fromkeys(site.place.line for site in self.sites)
-        return {at: self.together([s for s in self.sites if s.place.line == at]) for at in lines}
 
 
 def _python_line(stack: Sequence[SourceLine]) -> SourceLine | None:
@@ -122,10 +118,17 @@ class SiteFinder(Symbolizer):
         )
 
     def exposure(self, traces: Sequence[RunTrace]) -> Exposure:
+        """One site for each line of the user's, and one for each place that has no line."""
         profile = Profile.of(traces)
         places = _gather([trap for trace in traces for trap in trace.traps], self)
-        sites = [self.site(place, traps, profile.share(traps)) for place, traps in places.items()]
-        return _with_small_sites_added_up(Exposure(sorted(sites, key=_busiest_first), profile))
+        parts = [self.site(place, traps, profile.share(traps)) for place, traps in places.items()]
+        lines = defaultdict(list)
+        for part in sorted(parts, key=_busiest_first):
+            lines[part.place.line or part.place].append(part)
+        sites = sorted((_merged(same, profile) for same in lines.values()), key=_busiest_first)
+        if Exposure(sites, profile).total.is_high:
+            sites[0] = replace(sites[0], is_alarm=True)
+        return Exposure(sites, profile)
 
 
 def _busiest_first(site: SubnormalSite) -> tuple[bool, float, int]:
@@ -149,16 +152,12 @@ def _gather(traps: Sequence[Trap], finder: SiteFinder) -> dict[CodePlace, list[T
     return gathered
 
 
-def _with_small_sites_added_up(found: Exposure) -> Exposure:
-    """Makes sure that a high total, on one line or overall, has an alarm to show for it."""
-    sites: list[SubnormalSite] = []
-    for line, share in found.by_line().items():
-        same = [site for site in found.sites if site.place.line == line]
-        if share.is_high and not same[0].is_alarm:
-            traps = [trap for site in same for trap in site.traps]
-            same = [replace(same[0], share=share, is_alarm=True, traps=traps, others=len(same) - 1)]
-        sites += same
-    sites.sort(key=_busiest_first)
-    if found.total.is_high:
-        sites[0] = replace(sites[0], is_alarm=True)
-    return replace(found, sites=sites)
+def _merged(sites: Sequence[SubnormalSite], profile: Profile) -> SubnormalSite:
+    busiest, share = sites[0], Exposure(sites, profile).total
+    return replace(
+        busiest,
+        share=share,
+        is_alarm=busiest.is_alarm or share.is_high,
+        traps=[trap for site in sites for trap in site.traps],
+        others=[site.place for site in sites[1:]],
+    )

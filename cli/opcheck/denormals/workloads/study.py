@@ -15,6 +15,7 @@ from opcheck.denormals.workloads.sampling import Sampling, sample
 from opcheck.denormals.workloads.sessions import (
     FLUSHED,
     IEEE,
+    MOST_STRETCH,
     TimeLimit,
     Workload,
     WorkloadFailedError,
@@ -30,7 +31,6 @@ DEFAULT_BUDGET = 20.0
 _SAMPLING_PART, _MOST_SAMPLING_PART = 0.5, 0.7
 _LONGEST_SAMPLING, _LONGEST_TIMING = 45.0, 120.0
 """Without --budget, the seconds that each may run on to for the sake of an answer."""
-_MOST_STRETCH = 5
 _MOST_REPEATS, _REPEAT_SECONDS = 4, 1.5
 _HALF_MODES = ("ftz", "daz")
 
@@ -132,7 +132,7 @@ def _locate(study: Study, workload: Workload, settings: Settings, warmup: int) -
     budget = settings.budget
     most = _MOST_SAMPLING_PART * budget if budget else _LONGEST_SAMPLING
     limit = TimeLimit(
-        _SAMPLING_PART * (budget or DEFAULT_BUDGET), most, 1 if budget else _MOST_STRETCH
+        _SAMPLING_PART * (budget or DEFAULT_BUDGET), most, 1 if budget else MOST_STRETCH
     )
     study.sampling = sample(workload, limit, warmup, settings.progress)
     sites = study.exposure.sites if study.exposure else ()
@@ -171,7 +171,9 @@ def _measure(workload: Workload, settings: Settings) -> Study:
         seconds -= min(sampling.seconds, _SAMPLING_PART * seconds)
         if sampling.growth and not workload.is_program:
             warmup = int(sampling.growth.later_state.start)
-    limit = TimeLimit(seconds, seconds if settings.budget else _LONGEST_TIMING)
+    limit = TimeLimit(seconds, _LONGEST_TIMING, MOST_STRETCH)
+    if settings.budget:
+        limit = TimeLimit(seconds, seconds)
     _time(study, workload, limit, warmup, progress)
     if timed := study.timed:
         names = map(name_of, settings.result_files)

@@ -1,4 +1,7 @@
-"""Times the modes in rounds. In each, every mode makes the same calls, in a random order."""
+"""Times the modes in rounds. In each, every mode makes the same calls, in a random order.
+
+The clock is CPU time. On a busy machine, the wait for a CPU varies by more than most slowdowns.
+"""
 
 import random
 import time
@@ -12,12 +15,14 @@ from opcheck.denormals.workloads.results import RunResult
 from opcheck.denormals.workloads.sessions import (
     FLUSHED,
     IEEE,
+    MOST_STRETCH,
     TimeLimit,
     Workload,
     WorkloadSession,
+    charged,
     next_batch,
 )
-from opcheck.progress import Progress
+from opcheck.progress import Advance, Progress
 
 LEAST_ROUNDS = 8
 """The fewest rounds that give a 99% interval."""
@@ -25,6 +30,8 @@ LEAST_ROUNDS = 8
 # The rounds after which timing may stop. Each test is a chance of a false result, so they are few.
 _LOOKS = (11, 21, 41, 81)
 _BATCH_SECONDS = 0.02
+_LEAST_SECONDS = 1e-9
+"""Stands for a batch in which a coarse clock did not move."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Runs:
     """The timings, results and samples of one mode."""
 
     seconds: list[float]
-    """The time of one call, in each round."""
+    """The CPU time of one call, in each round."""
     first_results: list[RunResult]
     last_result: RunResult
     traces: list[RunTrace]
@@ -68,41 +75,59 @@ def _is_settled(sessions: Sequence[WorkloadSession], rounds: Sequence[dict[str, 
     return not any(trace.flags_raised for session in sessions for trace in session.traces())
 
 
+def _time_rounds(
+    sessions: list[WorkloadSession], limit: TimeLimit, is_program: bool, advance: Advance
+) -> list[dict[str, float]]:
+    """Each mode's time for one call, in each round. The first rounds warm up and size the batch."""
+    start, spent = time.monotonic(), 0.0
+    rounds: list[dict[str, float]] = []
+    calls, is_warm = 1, False
+    while not _is_settled(sessions, rounds):
+        round_start = time.monotonic()
+        batches = {session.mode: max(session.run(calls), _LEAST_SECONDS) for session in sessions}
+        latest = {mode: seconds / calls for mode, seconds in batches.items()}
+        now, working = time.monotonic(), sum(batches.values())
+        elapsed = now - round_start
+        cost = charged(elapsed, working, limit.stretch)
+        spent += cost
+        a_batch = charged(elapsed, working, MOST_STRETCH) / len(sessions)
+        wanted = next_batch(calls, a_batch, _BATCH_SECONDS)
+        if is_warm:
+            rounds.append(latest)
+            # A state that decays can make each call many times slower than in the warm-up.
+            calls = min(calls, 2 * wanted)
+        elif is_program or spent + cost > limit.usual / 2:
+            is_warm = True
+        elif wanted >= 2 * calls:
+            calls = wanted
+        else:
+            is_warm = sessions[0].calls > 1
+        has_enough = len(rounds) >= LEAST_ROUNDS and spent + cost > limit.usual
+        if has_enough or now + elapsed - start > limit.most:
+            return rounds or [latest]
+        random.shuffle(sessions)
+        advance()
+    return rounds
+
+
 def experiment(
     workload: Workload, modes: Sequence[str], limit: TimeLimit, warmup: int, progress: Progress
 ) -> Experiment:
     """The first round follows the order of `modes`, so a failure in every mode blames the first."""
-    with ExitStack() as stack, progress(f"Timing {' and '.join(modes)}", None) as advance:
-        began = time.monotonic()
-        sessions = [stack.enter_context(workload.open(mode)) for mode in modes]
-        for session in sessions:
-            session.skip_to(warmup)
+    with ExitStack() as stack:
+        began, sessions = time.monotonic(), []
+        label = f"Making {warmup:,} calls again in each mode" if warmup else "Starting each mode"
+        with progress(label, len(modes)) as advance:
+            for mode in modes:
+                sessions.append(stack.enter_context(workload.open(mode)))
+                sessions[-1].skip_to(warmup)
+                advance()
         start = time.monotonic()
-        rounds: list[dict[str, float]] = []
-        calls, is_warm = 1, False
-        while not _is_settled(sessions, rounds):
-            round_start = time.monotonic()
-            latest = {session.mode: session.run(calls) / calls for session in sessions}
-            # When the next round would end, if it takes as long as this one.
-            next_end = 2 * time.monotonic() - round_start - start
-            wanted = next_batch(calls, calls * max(latest.values()), _BATCH_SECONDS)
-            if is_warm:
-                rounds.append(latest)
-                # A state that decays can make each call many times slower than in the warm-up.
-                calls = min(calls, 2 * wanted)
-            elif workload.is_program or next_end > limit.usual / 2:
-                is_warm = True
-            elif wanted >= 2 * calls:
-                calls = wanted
-            else:
-                is_warm = sessions[0].calls > 1
-            if next_end > (limit.most if len(rounds) < LEAST_ROUNDS else limit.usual):
-                break
-            random.shuffle(sessions)
-            advance()
+        with progress("Timing with flushing off and on", None) as advance:
+            rounds = _time_rounds(sessions, limit, workload.is_program, advance)
         runs = {
             session.mode: Runs(
-                [seconds[session.mode] for seconds in rounds or [latest]],
+                [seconds[session.mode] for seconds in rounds],
                 session.first_results,
                 session.result(),
                 session.traces(final=True),

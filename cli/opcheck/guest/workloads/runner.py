@@ -50,6 +50,12 @@ def _describe(error: BaseException) -> str:
     return f"{text} (at {own[-1].filename}:{own[-1].lineno})" if own else text
 
 
+def _cpu_nanoseconds() -> int:
+    """Of this process and the children that it has waited for."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time_ns() + int((children.ru_utime + children.ru_stime) * 1e9)
+
+
 class _CallRunner:
     def __init__(self) -> None:
         self.function: Callable[[], Any] = tuple
@@ -68,15 +74,14 @@ class _CallRunner:
 
     def run(self, calls: int) -> dict[str, Any]:
         function, wait = self.function, _waiter()
-        start = time.perf_counter_ns()
+        start = _cpu_nanoseconds()
         for _ in range(calls):
             self.result = None
             self.result = function()
             wait(self.result)
         if isinstance(self.result, (GeneratorType, CoroutineType, AsyncGeneratorType)):
             raise LoadError("the call returned a generator or coroutine, whose code never ran")
-        # An integer, since float arithmetic here could raise the flags that are being watched.
-        return {"nanoseconds": time.perf_counter_ns() - start}
+        return {"nanoseconds": _cpu_nanoseconds() - start}
 
 
 def serve(channel: Channel) -> None:

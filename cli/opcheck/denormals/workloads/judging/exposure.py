@@ -22,18 +22,22 @@ def _interval(share: Share) -> str:
 
 def _headlines(site: SubnormalSite, found: Exposure) -> tuple[str, str | None]:
     """A finding's message, and the title of its group."""
-    name, line, total = places.short_name(site), site.place.line, found.total
+    name, total = places.short_name(site.place), found.total
+    who = "this line" if site.others else name
     if site.share.is_high:
-        whole = f"{percent(found.by_line()[line].value)} of the time goes to subnormals at "
-        group = whole + places.shown(line) if line else None
-        return f"{percent(site.share.value)} of the time goes to subnormals in {name}", group
+        return f"{who} meets subnormals during {percent(site.share.value)} of the CPU time", None
     if site.is_alarm:
-        return f"{percent(total.value)} of the time goes to subnormals, most of all in {name}", None
-    message = f"{name} rarely meets subnormals"
+        during = f"during {percent(total.value)} of the CPU time"
+        return f"it meets subnormals {during}, most often in {name}", None
+    message = f"{who} rarely meets subnormals"
     if site.share.is_inconclusive:
-        message = f"inconclusive: subnormals in {name} take {_interval(site.share)} of the time"
+        during = f"during {_interval(site.share)} of the CPU time"
+        message = f"inconclusive: {who} meets subnormals {during}"
     if total.is_inconclusive:
-        return message, f"inconclusive: subnormals take {_interval(total)} of the time"
+        return (
+            message,
+            f"inconclusive: it meets subnormals during {_interval(total)} of the CPU time",
+        )
     return message, "smaller places that meet subnormals" if total.is_high else "rare subnormals"
 
 
@@ -82,7 +86,7 @@ def _sites_table(sites: list[SubnormalSite]) -> Table:
     rows: tuple[Row, ...] = tuple(
         {
             "line": places.shown(site.place.line) if site.place.line else None,
-            "code": places.short_name(site)
+            "code": places.short_name(site.place)
             if site.place.symbol or site.place.line
             else f"{site.offset:#x}",
             "library": library_name(site.place.library),
@@ -97,8 +101,11 @@ def _sites_table(sites: list[SubnormalSite]) -> Table:
     chart = Bars(
         labels=labels, value="percent", low="low", high="high", unit="%", after=("instructions",)
     )
-    caption = f"Shares of the CPU time and 99% intervals, from {sites[0].share.ticks:,} samples."
-    return Table("exposure", "Where it computes with subnormals", rows, chart, caption)
+    caption = (
+        "The share of the CPU time in which that code was meeting subnormals, with a 99% "
+        "interval. This is not the time lost to them."
+    )
+    return Table("exposure", "Where it meets subnormals", rows, chart, caption)
 
 
 def _growth_table(subject: Key, growth: ExposureHistory) -> Table:
@@ -108,7 +115,7 @@ def _growth_table(subject: Key, growth: ExposureHistory) -> Table:
         for period in growth.curve()
     )
     chart = Lines(x=axis, y="percent", series="series")
-    title = "Share of the time that goes to subnormals, as it runs"
+    title = "Share of the CPU time in which it meets subnormals, as it runs"
     return Table("growth", title, rows, chart, detail=True)
 
 
@@ -145,12 +152,12 @@ def _sentence(subject: Key, sampling: Sampling, found: Exposure) -> str:
     else:
         span = f"In {made}"
     if total.is_high:
-        share = f"computes with subnormals for {percent(total.value)} of its time"
-        return f"{history}{span}, it {share} ({_interval(total)})."
-    if total.is_inconclusive:
-        share = f"meets subnormals for {_interval(total)} of its time"
-        return f"{history}{span}, it {share}: inconclusive, since a warning starts at {_LIMIT}."
-    return f"{history}{span}, it meets subnormals for under {_LIMIT} of its time."
+        share = f"{percent(total.value)} of its CPU time ({_interval(total)})"
+    elif total.is_inconclusive:
+        share = f"{_interval(total)} of its CPU time: inconclusive, as a warning starts at {_LIMIT}"
+    else:
+        share = f"under {_LIMIT} of its CPU time"
+    return f"{history}{span}, it meets subnormals during {share}."
 
 
 def _explain_not_located(answer: Answer, study: Study) -> None:

@@ -1,6 +1,7 @@
 """Describes a place that meets subnormals: its source line, its code and its instructions."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,10 +12,10 @@ from opcheck.denormals.ratios import Ratio, Timing, severity
 from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in
 from opcheck.denormals.workloads.judging.answers import library_name
 from opcheck.denormals.workloads.ownership import is_own
-from opcheck.denormals.workloads.sites import SubnormalSite
+from opcheck.denormals.workloads.sites import CodePlace, SubnormalSite
 from opcheck.report import Location, Row, display_path
 
-_LONGEST_NAME = 28
+_LONGEST_NAME, _MOST_NAMES = 28, 3
 
 Penalties = Mapping[InstructionKind, Ratio | None]
 
@@ -33,12 +34,11 @@ def shown(line: SourceLine) -> str:
     return f"{display_path(line.path).rpartition('-packages/')[2]}:{line.line}"
 
 
-def short_name(site: SubnormalSite) -> str:
-    symbol = site.place.symbol
-    name = short_symbol(symbol).rpartition("::")[2] if symbol else library_name(site.place.library)
+def short_name(place: CodePlace) -> str:
+    symbol = place.symbol
+    name = short_symbol(symbol).rpartition("::")[2] if symbol else library_name(place.library)
     # The end of a generated name, such as Cython's, is its most telling part.
-    name = name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
-    return f"{name} and {site.others} more" if site.others else name
+    return name if len(name) <= _LONGEST_NAME else "…" + name[1 - _LONGEST_NAME :]
 
 
 def code_name(site: SubnormalSite) -> str:
@@ -56,6 +56,10 @@ def whereabouts(site: SubnormalSite) -> Iterator[str]:
         yield f"called from {shown(place.python)}"
     elif place.python and site.through and site.through != place.python:
         yield f"through {shown(site.through)}"
+    others = list(dict.fromkeys(map(short_name, (place, *site.others))))[1:]
+    if others:
+        more = f" and {len(others) - _MOST_NAMES} more" if others[_MOST_NAMES:] else ""
+        yield f"also in {', '.join(others[:_MOST_NAMES])}{more}"
     if place.line is None and is_own(place.library):
         yield (
             "build it with -g to see the line" if place.symbol else "it is stripped, so has no line"
@@ -64,21 +68,25 @@ def whereabouts(site: SubnormalSite) -> Iterator[str]:
 
 def _cost(ratio: Ratio | None) -> str:
     if ratio is None:
-        return "opcheck has no timing for this kind"
+        return "not timed"
     if ratio.outcome == Timing.SLOWER:
-        return f"up to {ratio.median:.1f}× slower on subnormals on this CPU, timed on its own"
+        return f"up to {ratio.median:.1f}× slower on subnormals on this CPU"
     return f"{'no' if ratio.outcome == Timing.NO_PENALTY else 'not clearly'} slower on this CPU"
 
 
 def instruction_costs(site: SubnormalSite, penalties: Penalties) -> Iterator[str]:
-    """A line for each kind of instruction. Only the kinds at alarms were timed."""
+    """The kinds of instruction, grouped by their cost. Only the kinds at alarms were timed."""
     kinds = kinds_in(site.traps)
+    names = dict.fromkeys(map(str, kinds))
     if not site.is_alarm:
-        yield from [f"by {', '.join(dict.fromkeys(map(str, kinds)))}"] if kinds else []
+        yield from [f"instructions: {', '.join(names)}"] if names else []
         return
-    for name in dict.fromkeys(map(str, kinds)):
+    by_cost = defaultdict(list)
+    for name in names:
         ratios = (penalties.get(kind) for kind in kinds if str(kind) == name)
-        yield f"{name}: {_cost(max(filter(None, ratios), key=severity, default=None))}"
+        by_cost[_cost(max(filter(None, ratios), key=severity, default=None))].append(name)
+    for cost, alike in by_cost.items():
+        yield f"{', '.join(alike)}: {cost}"
     yield "other CPUs differ: run the same command on the ones that you deploy to"
 
 

@@ -13,12 +13,11 @@ from opcheck.denormals.workloads.study import Study
 from opcheck.denormals.workloads.threads import mode_mismatch, undoing
 from opcheck.denormals.workloads.timing import LEAST_ROUNDS, Experiment
 from opcheck.kernels.modes import MODES
-from opcheck.plurals import counted
 from opcheck.report import Bars, Key, Row, Table
 
 _TICKS_TO_RULE_OUT = 100
 _LARGE_SLOWDOWN = 1.5
-_FLUSHING = {IEEE: "off", "ftz": "FTZ only", "daz": "DAZ only", FLUSHED: "on"}
+_FLUSHING = {IEEE: "off", "ftz": "results only (FTZ)", "daz": "inputs only (DAZ)", FLUSHED: "on"}
 
 
 def _typical(timed: Experiment, mode: str) -> float:
@@ -35,14 +34,15 @@ def _numbers(ratio: Ratio) -> Row:
 
 def _times(subject: Key, timed: Experiment) -> str:
     off, on = (duration(_typical(timed, mode)) for mode in (IEEE, FLUSHED))
-    return (
-        f"{'run' if subject.program else 'call'} takes {off} with flushing off and {on} with it on"
-    )
+    one = "run" if subject.program else "call"
+    return f"{one} takes {off} of CPU time with flushing off and {on} with it on"
 
 
 def _table(subject: Key, study: Study, timed: Experiment, *, detail: bool) -> Table:
     ratio = timed.ratio(IEEE)
     ratios = {IEEE: ratio, **study.halves, FLUSHED: Ratio(1.0, 1.0, 1.0, ratio.pairs)}
+    seconds = {mode: _typical(timed, mode) for mode in timed.runs}
+    seconds |= {mode: seconds[FLUSHED] * half.median for mode, half in study.halves.items()}
     rows: tuple[Row, ...] = tuple(
         {
             "kernel": str(subject),
@@ -50,19 +50,16 @@ def _table(subject: Key, study: Study, timed: Experiment, *, detail: bool) -> Ta
             "mode": mode,
             "flushing": _FLUSHING[mode],
             **_numbers(found),
-            "seconds": _typical(timed, mode) if mode in timed.runs else None,
-            "time": duration(_typical(timed, mode)) if mode in timed.runs else "",
+            "seconds": seconds[mode],
+            "time": duration(seconds[mode]),
         }
         for mode, found in ratios.items()
     )
     columns = {"value": "slowdown", "low": "low", "high": "high"}
     chart = Bars(labels=("flushing", "time"), unit="×", reference=1, after=(), **columns)
-    caption = (
-        f"Medians and 99% intervals of {counted(ratio.pairs, 'timed pair')}, out of "
-        f"{runs(subject, timed.calls - timed.warmup)} in each mode"
-        + (f" after a warm-up of {timed.warmup:,}." if timed.warmup else ".")
-    )
-    return Table("slowdown", "Time with flushing off and on", rows, chart, caption, detail)
+    warmup = f", after a warm-up of {runs(subject, timed.warmup)}" if timed.warmup else ""
+    caption = f"Medians, with 99% intervals{warmup}."
+    return Table("slowdown", "CPU time with flushing off and on", rows, chart, caption, detail)
 
 
 def _has_cause(study: Study, timed: Experiment) -> bool:
@@ -84,7 +81,7 @@ def _is_explained(study: Study, ratio: Ratio) -> bool:
     total = study.exposure.total if study.exposure else None
     if total is None or total.ticks < _TICKS_TO_RULE_OUT or ratio.low > _LARGE_SLOWDOWN:
         return True
-    return total.value >= 1 - 1 / THRESHOLD
+    return total.interval[0] >= 1 - 1 / THRESHOLD
 
 
 def _report(answer: Answer, study: Study, timed: Experiment) -> None:

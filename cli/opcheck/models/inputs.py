@@ -35,6 +35,12 @@ def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
     )
 
 
+def widened(values: Any) -> Any:
+    """A float16 or bfloat16 array as float32. Anything else is returned as it is."""
+    is_half = isinstance(values, np.ndarray) and values.dtype.name in ("float16", "bfloat16")
+    return values.astype(np.float32) if is_half else values
+
+
 def read_array(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, mode="r")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import FLOATS
-from opcheck.models.inputs import GivenArray, complete, read_array, required_inputs, resolve_input
+from opcheck.models import inputs
 
 _Files = tuple[tuple[str, Path], ...]
 """The files of one sample, each with the input that it is for, or "" if the file says."""
@@ -29,7 +29,7 @@ class InputSample:
 
     def read(self) -> tuple[dict[str, NDArray[Any]], list[str]]:
         """An array for each input, and notices of what was generated or assumed."""
-        given: dict[str, GivenArray] = {}
+        given: dict[str, inputs.GivenArray] = {}
         for name, path in self.files:
             given |= _read(self.graph, name, path)
         # numpy's files cannot hold bfloat16, so such inputs are given in float32.
@@ -40,17 +40,14 @@ class InputSample:
         ]
         for value in coarse:
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        arrays, notices = complete(signature, given, self.dims)
+        arrays, notices = inputs.complete(signature, given, self.dims)
         for name in {value.name for value in coarse} & arrays.keys():
             arrays[name] = arrays[name].astype(FLOATS["bfloat16"].to_numpy())
         return arrays, notices
 
     def load(self) -> dict[str, NDArray[Any]]:
         """The arrays, with 16-bit floats widened to float32."""
-        return {
-            name: array.astype(np.float32) if array.dtype.name.endswith("float16") else array
-            for name, array in self.read()[0].items()
-        }
+        return {name: inputs.widened(array) for name, array in self.read()[0].items()}
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,7 @@ def find_samples(
     """
     columns: dict[str, list[tuple[Path, _Files]]] = {}
     for given, path in sources:
-        name = given and resolve_input(graph, given)
+        name = given and inputs.resolve_input(graph, given)
         columns.setdefault(name, []).extend(_listed(graph, name, path))
     lengths = {len(column) for column in columns.values()} - {1}
     if len(lengths) > 1:
@@ -106,22 +103,19 @@ def _listed(graph: onnx.GraphProto, name: str, path: Path) -> list[tuple[Path, _
     except OSError as error:
         raise OpcheckError(f"cannot read {path}: {error.strerror}") from error
     files = [entry for entry in entries if entry.suffix.lower() in (".npy", ".npz")]
-    inputs = {value.name for value in graph.input}
-    if not name and files and all(f.stem in inputs and f.suffix.lower() == ".npy" for f in files):
+    names = {value.name for value in graph.input}
+    if not name and files and all(f.stem in names and f.suffix.lower() == ".npy" for f in files):
         return [(path, tuple((file.stem, file) for file in files))]
-    folders = (
-        [] if files else [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-    )
-    if not files and not folders:
+    if not (parts := files or [e for e in entries if e.is_dir() and not e.is_symlink()]):
         raise OpcheckError(f"{path} holds no .npy or .npz file")
-    return [sample for entry in files or folders for sample in _listed(graph, name, entry)]
+    return [sample for entry in parts for sample in _listed(graph, name, entry)]
 
 
-def _read(graph: onnx.GraphProto, name: str, path: Path) -> dict[str, GivenArray]:
-    required = required_inputs(graph)
+def _read(graph: onnx.GraphProto, name: str, path: Path) -> dict[str, inputs.GivenArray]:
+    required = inputs.required_inputs(graph)
     only = name or (required[0] if len(required) == 1 else "")
     if path.suffix.lower() != ".npz":
-        array = read_array(path)
+        array = inputs.read_array(path)
         if not only:
             raise OpcheckError(
                 f"which input is {path} for? Write --input NAME=FILE, or put {', '.join(required)} "

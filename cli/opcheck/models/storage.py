@@ -34,9 +34,13 @@ def load_model(path: Path) -> Any:
     return model
 
 
-def data_file(name: str, location: object, model: Path) -> Path:
-    """The file that holds the external tensor `name`. It must lie in the model's folder."""
-    if not isinstance(location, str) or not location or "\0" in location:
+def external_data(name: str, tensor: Any, model: Path) -> tuple[Path, int, int]:
+    """The file, offset and length of an external tensor. The length is 0 if it is not stated.
+
+    The file must lie in the model's folder.
+    """
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    if not isinstance(location := fields.get("location"), str) or not location or "\0" in location:
         raise OpcheckError(f"{name} names no valid file for its external data")
     path = model.parent / os.path.normpath(location)
     written = PureWindowsPath(ntpath.normpath(location))  # It takes either kind of slash.
@@ -49,4 +53,7 @@ def data_file(name: str, location: object, model: Path) -> Path:
         raise OpcheckError(f"the data of {name} lies outside the model's folder: {location}")
     if not os.path.isfile(path):
         raise OpcheckError(f"its external data file {location} is missing")
-    return path
+    try:
+        return path, int(fields.get("offset") or 0), int(fields.get("length") or 0)
+    except ValueError:
+        raise OpcheckError(f"the offset or length of {name} is not a number") from None

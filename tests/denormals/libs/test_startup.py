@@ -14,10 +14,9 @@ from opcheck.denormals.libs.elf import SPAN, NotCoveredError
 from opcheck.denormals.libs.image import Image
 from opcheck.denormals.libs.startup import Flush, FlushCause, examine
 from opcheck.denormals.libs.tracing import aarch64, x86_64
-from opcheck.denormals.libs.tracing.bits import UNKNOWN
 from opcheck.denormals.libs.tracing.reach import Code
 from opcheck.denormals.libs.tracing.space import Space
-from opcheck.denormals.libs.tracing.state import Mode, State
+from opcheck.denormals.libs.tracing.state import State
 from opcheck.errors import OpcheckError
 
 HERE = Path(__file__).parent
@@ -251,7 +250,7 @@ class Noise(Space):
 @pytest.mark.parametrize(("machine", "stride"), [(x86_64.MACHINE, 3), (aarch64.MACHINE, 4)])
 def test_any_instruction_can_be_stepped(machine, stride):
     space, mnemonics = Noise(), set()
-    code, state = Code(space, machine), State(space, Mode(UNKNOWN), {}, {})
+    code, state = Code(space, machine), State(space)
     for address in range(SPAN, SPAN + len(space.content), stride):
         if instruction := code.instruction(address):
             machine.step(state, instruction)

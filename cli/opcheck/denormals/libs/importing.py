@@ -31,31 +31,25 @@ class _ImportStep:
     """The modes that were on after the step."""
 
 
-@dataclass(frozen=True)
-class Imported:
-    libraries: int
-    culprits: tuple[Culprit, ...]
-    failure: str | None
-
-
-def check_import(module: str, python: str, timeout: float) -> Imported:
+def check_import(module: str, python: str, timeout: float) -> tuple[list[Culprit], int, str | None]:
+    """What turned flushing on, how many libraries were loaded, and what the import raised."""
     if not all(module.split(".")) or "/" in module:
         raise OpcheckError("not a module's name: give files and folders without --import")
     with Worker(WORKER, python=python) as worker:
         reply = worker.ask({"import": module}, timeout=timeout).body
     steps = [
-        _ImportStep(path, line, start_order([*map(Path, loaded)]), modes)
-        for path, line, loaded, modes in reply["steps"]
+        _ImportStep(path, line, start_order([*map(Path, files)]), modes)
+        for path, line, files, modes in reply["steps"]
     ]
     libraries = Libraries(path for step in steps for path in step.libraries)
-    count = sum(len(step.libraries) for step in steps[1:])
+    loaded = [path for step in steps[1:] for path in step.libraries]
     if steps[0].modes:
         named = [path.name for path in steps[0].libraries if _static_flush(libraries, path)]
         cause = ", ".join(named) or "a .pth file, sitecustomize or the interpreter itself"
         raise OpcheckError(f"the interpreter flushes before it imports anything, through {cause}")
     culprits: list[Culprit] = []
     if steps[-1].modes:
-        alone = _load_each([path for step in steps[1:] for path in step.libraries], python, timeout)
+        alone = _load_each(loaded, python, timeout)
         # What the package itself turned off again is no fault.
         last_clean = max(index for index, step in enumerate(steps) if not step.modes)
         for before, step in zip(steps[last_clean:], steps[last_clean + 1 :], strict=False):
@@ -63,8 +57,7 @@ def check_import(module: str, python: str, timeout: float) -> Imported:
             if not found and set(step.modes) - set(before.modes):
                 found = [_flushing_step(step, libraries, module)]
             culprits += found
-    failure = reply["failure"] and f"the import raised {reply['failure']}"
-    return Imported(count, tuple(culprits), failure)
+    return culprits, len(loaded), reply["failure"]
 
 
 def _load_each(paths: Sequence[Path], python: str, timeout: float) -> dict[Path, list[str] | None]:

@@ -12,7 +12,8 @@ from opcheck.denormals.libs.dependencies import Libraries
 from opcheck.denormals.libs.elf import NotALibraryError
 from opcheck.denormals.libs.findings import Culprit, finding, import_key
 from opcheck.denormals.libs.sources import LibraryFile, Listing
-from opcheck.denormals.libs.startup import examine, may_write_mode
+from opcheck.denormals.libs.startup import examine
+from opcheck.denormals.libs.tracing.reach import can_set_mode
 from opcheck.errors import OpcheckError
 from opcheck.process import Worker, find_interpreter, require_linux
 from opcheck.progress import Advance, Progress
@@ -22,9 +23,8 @@ from opcheck.report import Extent, Key, Report, Row, Table, Unchecked, coverage,
 @dataclass
 class _Results:
     culprits: list[Culprit] = field(default_factory=list)
-    libraries: list[Row] = field(default_factory=list)
-    imports: list[Row] = field(default_factory=list)
-    checked: list[Key] = field(default_factory=list)
+    libraries: dict[Key, Row] = field(default_factory=dict)
+    imports: dict[Key, Row] = field(default_factory=dict)
 
 
 def scan_libs(
@@ -37,19 +37,17 @@ def scan_libs(
 ) -> Report:
     if modules or not paths:
         require_linux("scan-libs --import" if modules else "scan-libs on a Python environment")
-    interpreter = find_interpreter(python)
-    results, notices = _Results(), []
-    is_named = bool(paths)
+    interpreter, results, searched, notices = find_interpreter(python), _Results(), paths, []
     if not paths and not modules:
         with Worker(importing.WORKER, python=interpreter) as worker:
             environment = worker.ask({}, timeout=timeout).body
-        paths = [Path(folder) for folder in environment["folders"]]
+        searched = [Path(folder) for folder in environment["folders"]]
         notices.append(f"No path was given: scanning the environment {environment['prefix']}")
     with progress("Looking for libraries", None):
-        listing = sources.find(paths)
+        listing = sources.find(searched)
     with progress("Reading libraries", len(listing.sources)) as advance:
         _scan(listing, results, advance)
-    if is_named and not (results.libraries or listing.unchecked):
+    if not (results.libraries or listing.unchecked):
         _refuse_empty_scan(paths, listing)
     with progress("Importing", len(set(modules))) as advance:
         for module in dict.fromkeys(modules):
@@ -57,8 +55,8 @@ def scan_libs(
                 _import(module, interpreter, timeout, results)
             advance()
     tables = (
-        Table("imports", "Imports", tuple(results.imports), detail=True),
-        Table("libraries", "Libraries", tuple(results.libraries), detail=True),
+        Table("imports", "Imports", tuple(results.imports.values()), detail=True),
+        Table("libraries", "Libraries", tuple(results.libraries.values()), detail=True),
         coverage([*listing.limits, *_possible_writers(results)]),
     )
     return Report(
@@ -67,8 +65,8 @@ def scan_libs(
         tables=tuple(table for table in tables if table.rows),
         unchecked=tuple(listing.unchecked),
         extent=Extent(
-            checked=tuple(results.checked),
-            searched=tuple(display_path(path) for path in paths if os.path.isdir(path)),
+            checked=(*results.libraries, *results.imports),
+            searched=tuple(display_path(path) for path in searched if os.path.isdir(path)),
         ),
         notices=tuple(notices),
         conclusion=_conclusion(results, listing),
@@ -114,25 +112,23 @@ def _scan_library(source: LibraryFile, libraries: Libraries, results: _Results) 
         results.culprits.append(Culprit(source.label, package, flush.modes, flush))
     mode = "+".join(flush.modes) if flush else "ieee"
     row = {"library": str(source.label), "arch": images[0].machine, "mode": mode}
-    results.libraries.append({**row, "writes": may_write_mode(images[0])})
-    results.checked.append(source.label)
+    results.libraries[source.label] = {**row, "writes": can_set_mode(images[0])}
 
 
 def _import(module: str, python: str, timeout: float, results: _Results) -> None:
-    imported = importing.check_import(module, python, timeout)
-    results.culprits += imported.culprits
-    if imported.failure:
-        raise OpcheckError(imported.failure)
-    modes = {mode for culprit in imported.culprits for mode in culprit.modes}
+    culprits, loaded, failure = importing.check_import(module, python, timeout)
+    results.culprits += culprits
+    if failure:
+        raise OpcheckError(f"the import raised {failure}")
+    modes = {mode for culprit in culprits for mode in culprit.modes}
     mode = "+".join(sorted(modes, reverse=True)) or "ieee"
-    results.imports.append({"module": module, "libraries": imported.libraries, "mode": mode})
-    results.checked.append(import_key(module))
+    results.imports[import_key(module)] = {"module": module, "libraries": loaded, "mode": mode}
 
 
 def _possible_writers(results: _Results) -> list[tuple[str, str]]:
     """Libraries that can write the mode but have no finding. Most are fine, so they share a row."""
-    writers = [str(r["library"]) for r in results.libraries if r["writes"] and r["mode"] == "ieee"]
-    names = inputs.first_few([os.path.basename(writer) for writer in writers])
+    writers = [key for key, r in results.libraries.items() if r["writes"] and r["mode"] == "ieee"]
+    names = inputs.first_few([os.path.basename(str(writer)) for writer in writers])
     reason = "has code that changes the mode, but none was seen to leave flushing on at load"
     return [(names, reason)] if writers else []
 
@@ -140,7 +136,7 @@ def _possible_writers(results: _Results) -> list[tuple[str, str]]:
 def _conclusion(results: _Results, listing: Listing) -> str:
     sentences = []
     if total := len(results.libraries):
-        flushing = sum(row["mode"] != "ieee" for row in results.libraries)
+        flushing = sum(row["mode"] != "ieee" for row in results.libraries.values())
         libraries = "1 library" if total == 1 else f"{total:,} libraries"
         sentences.append(
             f"Loading turns flushing on in {flushing:,} of {libraries}."
@@ -149,7 +145,8 @@ def _conclusion(results: _Results, listing: Listing) -> str:
             "scan cannot see every path: --import MODULE tests a real import."
         )
     for is_clean, outcome in ((False, "turns flushing on"), (True, "leaves flushing off")):
-        names = [str(r["module"]) for r in results.imports if (r["mode"] == "ieee") == is_clean]
+        rows = results.imports.values()
+        names = [str(row["module"]) for row in rows if (row["mode"] == "ieee") == is_clean]
         sentences += [f"Importing {inputs.first_few(names)} {outcome}."] if names else []
     if results.culprits:
         sentences.append(

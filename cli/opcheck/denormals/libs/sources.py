@@ -3,14 +3,13 @@
 import gc
 import os
 import re
-import shutil
 import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from opcheck.denormals import inputs
 from opcheck.denormals.libs import packages
@@ -110,23 +109,18 @@ def find(paths: Sequence[Path]) -> Listing:
     return listing
 
 
-def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: Path) -> Path | None:
+def _extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, root: str) -> Path | None:
     """Extract a member if it is a library. It keeps its relative path, so run paths work."""
-    name = PurePosixPath(member.filename)
-    with inputs.reading(), archive.open(member) as source:
-        head = source.read(len(_ELF))
-        if head != _ELF and not _LIBRARY_NAME.search(name.name):
-            return None
-        if not inputs.stays_inside(member.filename) or ".." in name.parts:
+    with inputs.reading():
+        with archive.open(member) as source:
+            if source.read(len(_ELF)) != _ELF and not _LIBRARY_NAME.search(member.filename):
+                return None
+        if not inputs.stays_inside(member.filename) or ".." in member.filename.split("/"):
             raise OpcheckError("its path leads outside the wheel")
         try:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            with (root / name).open("wb") as copy:
-                copy.write(head)
-                shutil.copyfileobj(source, copy)
+            return Path(archive.extract(member, root))
         except OSError as error:
             raise OpcheckError(f"cannot unpack it to the temp folder: {error.strerror}") from error
-    return root / name
 
 
 @contextmanager
@@ -142,7 +136,7 @@ def unpacked(wheel: LibraryFile, outer: Listing) -> Iterator[Listing]:
                         package = packages.parse_metadata(metadata.read(_METADATA_BYTES))
                 elif member.filename.endswith(("/", *_NEVER_LIBRARIES)):
                     continue
-                elif path := _extract(archive, member, Path(root)):
+                elif path := _extract(archive, member, root):
                     listing.add(path, label, claimed=bool(_LIBRARY_NAME.search(path.name)))
         nested = [source for source in listing.sources if source.is_wheel]
         listing.limits += [(str(source.label), "an archive in an archive") for source in nested]

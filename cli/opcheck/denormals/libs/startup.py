@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from opcheck.binary.demangling import demangle, short_symbol
 from opcheck.denormals.libs.elf import SPAN, NotCoveredError
 from opcheck.denormals.libs.image import Image
-from opcheck.denormals.libs.tracing import aarch64, x86_64
-from opcheck.denormals.libs.tracing.reach import can_set_mode
+from opcheck.denormals.libs.tracing.reach import INSTRUCTION_SETS, can_set_mode
 from opcheck.denormals.libs.tracing.space import Space
 from opcheck.denormals.libs.tracing.state import CallPath
 from opcheck.denormals.libs.tracing.tracer import STEP_LIMIT, StartupTracer, TooLongError
 from opcheck.errors import OpcheckError
 
-_MACHINES = {"x86-64": x86_64.MACHINE, "AArch64": aarch64.MACHINE}
 _FAST_MATH_NAME = "set_fast_math"
 _FAST_MATH_BYTES = 32
 """gcc's constructor is a leaf, and reaches its write of the mode within this many bytes."""
@@ -41,10 +39,9 @@ class Flush:
 
 def examine(images: Sequence[Image]) -> Flush | None:
     """None if the library leaves flushing off. `images` is the library, then its dependencies."""
-    library, space = images[0], Space(images)
-    isa = _MACHINES[library.machine]
-    if not any(can_set_mode(image, isa) for image in images):
+    if not any(map(can_set_mode, images)):
         return None
+    library, space, isa = images[0], Space(images), INSTRUCTION_SETS[images[0].machine]
     pointers = library.constructors() + library.legacy_constructors()
     entries = [address for pointer in pointers if (address := space.bind(pointer, SPAN))]
     if (initializer := library.module_initializer()) is not None:
@@ -72,11 +69,6 @@ def examine(images: Sequence[Image]) -> Flush | None:
         cause = _cause(library, mode.setter, sets_both=always and len(modes) == 2)
     chain = tuple(_name(space, function) for function in mode.setter[::2])
     return Flush(modes, always, cause, chain, tuple(library.compilers()))
-
-
-def may_write_mode(library: Image) -> bool:
-    """Whether any of its code writes the mode, perhaps on a path that the trace misses."""
-    return can_set_mode(library, _MACHINES[library.machine])
 
 
 def _cause(library: Image, site: CallPath, *, sets_both: bool) -> FlushCause:

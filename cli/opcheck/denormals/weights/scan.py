@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -35,7 +34,7 @@ def scan_weights(
 ) -> Report:
     found = sources.find(paths)
     target = None if flush_to is None else copies.plan(flush_to, paths, found, force=force)
-    with closing(WorkerPool(find_interpreter(python), timeout)) as workers:
+    with WorkerPool(find_interpreter(python), timeout) as workers:
         scanned, failures = _scan(found, workers, progress)
         # A side file, such as ONNX external data, belongs to its model whatever its name suggests.
         side_files = {os.path.abspath(side.path) for side in _all(SideFile, scanned)}

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, ClassVar, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ COUNTED = {name: dtype for name, dtype in DTYPES.items() if dtype.real.name in F
 
 @dataclass(frozen=True)
 class Count:
+    kind: ClassVar[str] = "count"
     name: str
     dtype: str
     size: int
@@ -36,11 +37,13 @@ class Count:
 class Exempt:
     """A tensor of integers, booleans or text, which have no subnormals."""
 
+    kind: ClassVar[str] = "exempt"
     name: str
 
 
 @dataclass(frozen=True)
 class Unjudged:
+    kind: ClassVar[str] = "unjudged"
     name: str
     reason: str
     known_limit: bool = False

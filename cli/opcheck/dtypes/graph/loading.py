@@ -1,10 +1,10 @@
 """Loads a model as a small protobuf message and separate arrays, so that copying it is cheap."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,7 +15,8 @@ from onnx import TensorProto, numpy_helper
 from opcheck.dtypes.graph.network import Data
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import BY_ONNX
-from opcheck.models.storage import data_file, load_model
+from opcheck.models.inputs import widened
+from opcheck.models.storage import external_data, load_model
 
 INLINE_ELEMENTS = 1024
 """A tensor of up to this size stays in the protobuf message."""
@@ -31,9 +32,9 @@ class LoadedModel:
     def values(self, tensor: TensorProto) -> Data:
         """An array, with 16-bit floats widened. A TensorProto if numpy lacks the dtype."""
         if tensor.data_location != TensorProto.EXTERNAL:
-            return _widened(_decode(tensor))
+            return widened(_decode(tensor))
         key = tensor.external_data[0].value
-        self.detached[key] = _widened(self.detached[key])
+        self.detached[key] = widened(self.detached[key])
         return self.detached[key]
 
 
@@ -97,35 +98,28 @@ def _detach(tensor: TensorProto, model: Path, loaded: LoadedModel) -> None:
     tensor.CopyFrom(stub)
 
 
-def _has_array_form(tensor: TensorProto) -> bool:
+def _numpy_dtype(tensor: TensorProto) -> Any:
+    """None for a type such as int4, whose values stay in a TensorProto."""
     dtype = BY_ONNX.get(tensor.data_type)
-    return dtype is not None and (dtype.is_in_numpy or dtype.is_half)
+    return dtype.to_numpy() if dtype and (dtype.is_in_numpy or dtype.is_half) else None
 
 
 def _decode(tensor: TensorProto) -> Data:
-    if not _has_array_form(tensor):
+    if (dtype := _numpy_dtype(tensor)) is None:
         return TensorProto.FromString(tensor.SerializeToString())
     if raw := tensor.raw_data:
-        return np.frombuffer(raw, BY_ONNX[tensor.data_type].to_numpy()).reshape(tensor.dims)
+        return np.frombuffer(raw, dtype).reshape(tensor.dims)
     return numpy_helper.to_array(tensor)
 
 
 def _read_external(tensor: TensorProto, model: Path, files: set[Path]) -> Data:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    path = data_file(tensor.name, fields.get("location"), model)
+    path, offset, length = external_data(tensor.name, tensor, model)
     files.add(path)
-    offset = int(fields.get("offset") or 0)
-    available = os.path.getsize(path) - offset
-    dtype = BY_ONNX[tensor.data_type].to_numpy() if _has_array_form(tensor) else None
-    length = math.prod(tensor.dims) * dtype.itemsize if dtype else int(fields.get("length") or -1)
-    if offset < 0 or length > available:
+    dtype = _numpy_dtype(tensor)
+    length = math.prod(tensor.dims) * dtype.itemsize if dtype else length or -1
+    if offset < 0 or offset + length > path.stat().st_size:
         raise OpcheckError(f"{path.name} is truncated: it ends before the data of {tensor.name}")
     raw = np.fromfile(path, np.uint8, length, offset=offset)
     if dtype:
         return raw.view(dtype).reshape(tensor.dims)
     return TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw.tobytes())
-
-
-def _widened(values: Data) -> Data:
-    is_half = isinstance(values, np.ndarray) and values.dtype.name in ("float16", "bfloat16")
-    return values.astype(np.float32) if is_half else values

@@ -43,37 +43,29 @@ class SchemaSlot:
 
 
 @functools.cache
-def _schemas() -> dict[tuple[str, str], list[Any]]:
-    """ONNX Runtime's, since onnx does not know the contrib operators. The newest comes first."""
-    table: dict[tuple[str, str], list[Any]] = {}
+def _schemas() -> dict[tuple[str, str, int], Any]:
+    """ONNX Runtime's, since onnx does not know the contrib operators."""
     everything = runtime().capi.onnxruntime_pybind11_state.get_all_operator_schema()
-    for schema in sorted(everything, key=lambda schema: -schema.since_version):
-        table.setdefault((schema.domain, schema.name), []).append(schema)
-    return table
+    return {(schema.domain, schema.name, schema.since_version): schema for schema in everything}
 
 
 @functools.cache
-def _formal_slots(domain: str, op: str, version: int) -> tuple[list[SchemaSlot], list[SchemaSlot]]:
-    for schema in _schemas().get((domain, op), ()):
-        if schema.since_version <= version:
-            inputs, outputs = (
-                [SchemaSlot(formal.typeStr, frozenset(formal.types)) for formal in side]
-                for side in (schema.inputs, schema.outputs)
-            )
-            return inputs, outputs
-    return [], []
+def _formal_slots(domain: str, op: str, version: int) -> list[list[SchemaSlot]]:
+    """The inputs and the outputs in the newest schema up to `version`."""
+    known = [v for d, name, v in _schemas() if (d, name) == (domain, op) and v <= version]
+    schema = _schemas()[domain, op, max(known)] if known else None
+    sides = (schema.inputs, schema.outputs) if schema else ((), ())
+    return [[SchemaSlot(slot.typeStr, frozenset(slot.types)) for slot in side] for side in sides]
 
 
-def slots(
-    node: onnx.NodeProto, opsets: Mapping[str, int]
-) -> tuple[list[SchemaSlot], list[SchemaSlot]]:
+def slots(node: onnx.NodeProto, opsets: Mapping[str, int]) -> list[list[SchemaSlot]]:
     """One for each of the node's inputs, and one for each of its outputs."""
     inputs, outputs = _formal_slots(node.domain, node.op_type, opsets.get(node.domain, 1))
 
     def repeat_last(formal: list[SchemaSlot], count: int) -> list[SchemaSlot]:
         return (formal + (formal[-1:] or [SchemaSlot("", frozenset())]) * count)[:count]
 
-    return repeat_last(inputs, len(node.input)), repeat_last(outputs, len(node.output))
+    return [repeat_last(inputs, len(node.input)), repeat_last(outputs, len(node.output))]
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:

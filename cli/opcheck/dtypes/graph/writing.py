@@ -12,7 +12,7 @@ from opcheck.dtypes.graph.emulation import stored_constant
 from opcheck.dtypes.graph.loading import INLINE_ELEMENTS
 from opcheck.dtypes.graph.network import FLOAT32, Data, Edge, Kept, Network, OnnxNode, Subgraph
 from opcheck.dtypes.graph.operators import CASTS, SHAPE_ONLY, TYPE_ATTRIBUTES
-from opcheck.guest.dtypes import DType
+from opcheck.guest.dtypes import DTYPES, DType
 
 _ALIGNMENT = 1 << 16
 """Of external data, so that every platform can map it into memory."""
@@ -96,19 +96,15 @@ class _ModelWriter:
         if node.op in CASTS and first and first.is_float and node.results[0].is_float:
             dtype = node.dtype(result := node.results[0], self._kept)
             if first.constant is None or dtype is node.dtype(first, self._kept):
-                versions[result, dtype.name] = self._version(
-                    first, dtype, graph, versions, node.name
-                )
+                name = self._version(first, dtype, graph, versions, cast=node.name)
+                versions[result, dtype.name] = name
                 return
         proto = onnx.NodeProto()
         proto.CopyFrom(node.proto)
         for at, edge in enumerate(node.inputs):
             if edge:
-                dtype = (
-                    edge.dtype(self._kept)
-                    if node.op in SHAPE_ONLY
-                    else node.dtype(edge, self._kept)
-                )
+                takes_any = node.op in SHAPE_ONLY
+                dtype = edge.dtype(self._kept) if takes_any else node.dtype(edge, self._kept)
                 proto.input[at] = self._version(edge, dtype, graph, versions)
         for attribute in proto.attribute:
             if attribute.name in node.bodies:
@@ -161,10 +157,7 @@ class _ModelWriter:
         else:
             values = _stored(values, dtype)
             tensor.dims.extend(values.shape)
-            is_half = dtype.is_half
-            tensor.data_type = (
-                _code(dtype) if is_half else helper.np_dtype_to_tensor_dtype(values.dtype)
-            )
+            tensor.data_type = _code(DTYPES[values.dtype.name])
             if self._data and values.size > INLINE_ELEMENTS:
                 self._append_external(tensor, self._data, values.reshape(-1).view(np.uint8))
             else:

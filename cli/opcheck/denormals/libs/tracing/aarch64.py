@@ -239,7 +239,7 @@ def stub_slot(code: bytes, address: int) -> int | None:
 
 
 MACHINE = InstructionSet(
-    disassembler=(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
+    disassembler=capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
     step=step,
     references=references,
     mode_pattern=_MSR_FPCR,

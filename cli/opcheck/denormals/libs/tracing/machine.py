@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+import capstone
+
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits
 from opcheck.denormals.libs.tracing.state import State
 
@@ -47,8 +49,7 @@ class Reference(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class InstructionSet:
-    disassembler: tuple[int, int]
-    """Capstone's architecture and mode."""
+    disassembler: capstone.Cs
     step: Callable[[State, CpuInstruction], ControlEffect | None]
     references: Callable[[bytes, int], Iterator[tuple[Reference, int]]]
     """A quick superset of what the code at an address refers to, found without disassembling."""

@@ -6,45 +6,36 @@ Start-up code can be megabytes long, so this over-approximates from byte pattern
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 from weakref import WeakKeyDictionary
 
-import capstone
-
 from opcheck.denormals.libs.image import Image
-from opcheck.denormals.libs.tracing import libc
-from opcheck.denormals.libs.tracing.bits import UNKNOWN
+from opcheck.denormals.libs.tracing import aarch64, libc, x86_64
 from opcheck.denormals.libs.tracing.machine import Action, CpuInstruction, InstructionSet, Reference
 from opcheck.denormals.libs.tracing.space import Space
-from opcheck.denormals.libs.tracing.state import Mode, State
+from opcheck.denormals.libs.tracing.state import State
+
+INSTRUCTION_SETS = {"x86-64": x86_64.MACHINE, "AArch64": aarch64.MACHINE}
 
 _BLOCK = 256
 _CAN_SET_MODE: WeakKeyDictionary[Image, bool] = WeakKeyDictionary()
 _OPERAND = re.compile(r"(?:\[[^\]]*\]|\{[^}]*\}|[^,])+")
-_disassembler = functools.cache(capstone.Cs)
-
-
-def _listing(isa: InstructionSet, code: bytes, start: int) -> Iterator[tuple[Any, ...]]:
-    """Each instruction's address, size, mnemonic and operands."""
-    yield from _disassembler(*isa.disassembler).disasm_lite(code, start)
 
 
 def _sets_mode(isa: InstructionSet, function: bytes) -> bool:
     if not isa.mode_pattern.search(function):
         return False
     decoded = 0
-    for _, size, mnemonic, text in _listing(isa, function, 0):
+    for _, size, mnemonic, text in isa.disassembler.disasm_lite(function, 0):
         if f"{mnemonic} {text}".startswith(isa.mode_writers):
             return True
         decoded += size
     return decoded < len(function)
 
 
-def can_set_mode(image: Image, isa: InstructionSet) -> bool:
-    """False for most libraries, which then need no further work."""
+def can_set_mode(image: Image) -> bool:
+    """Whether any of its code writes the mode. Most libraries have none, and need no trace."""
     if image not in _CAN_SET_MODE:
+        isa = INSTRUCTION_SETS[image.machine]
         extents = map(image.extent, image.find_in_code(isa.mode_pattern))
         _CAN_SET_MODE[image] = any(map(image.mentions, libc.MODE_WRITERS)) or any(
             not exact or _sets_mode(isa, image.read(extent.start, len(extent)))
@@ -67,7 +58,7 @@ class Code:
     def instruction(self, address: int) -> CpuInstruction | None:
         if address not in self._instructions:
             block = self._space.code(address, _BLOCK)
-            for start, size, mnemonic, text in _listing(self._isa, block, address):
+            for start, size, mnemonic, text in self._isa.disassembler.disasm_lite(block, address):
                 operands = tuple(operand.strip() for operand in _OPERAND.findall(text))
                 self._instructions[start] = CpuInstruction(start, start + size, mnemonic, operands)
         return self._instructions.get(address)
@@ -121,11 +112,10 @@ class Code:
     def _may_return(self, node: int) -> bool:
         """False for a fatal error's handler, whose effect on the mode does not matter."""
         extent, exact = self._extent(node)
-        state = State(self._space, Mode(UNKNOWN), {}, {}, stale=True)
         address = node
         while exact and address in extent and (instruction := self.instruction(address)):
             address = instruction.end
-            effect = self._isa.step(replace(state, registers={}, words={}), instruction)
+            effect = self._isa.step(State(self._space, stale=True), instruction)
             leaves = effect is not None and (effect.operand.value or 0) not in extent
             if effect and leaves and effect.action in (Action.RETURN, Action.JUMP):
                 return True
@@ -146,7 +136,7 @@ class Code:
 
     def _block_effects(self, address: int) -> tuple[bool, set[int]]:
         """Code that the unwind table does not delimit is read as far as its next branch."""
-        state = State(self._space, Mode(UNKNOWN), {}, {}, stale=True)
+        state = State(self._space, stale=True)
         while instruction := self.instruction(address):
             address = instruction.end
             if (effect := self._isa.step(state, instruction)) is None:
@@ -169,7 +159,7 @@ class Code:
         branches = self._functions(found[Reference.BRANCH])
         callees = {t for t in branches if self._is_known(self.resolve(t))}
         if unconfirmed := (branches | self._functions(found[Reference.SHORT])) - callees:
-            listing = _listing(self._isa, code, extent.start)
+            listing = self._isa.disassembler.disasm_lite(code, extent.start)
             operands = {text.rpartition("#")[2] for *_, text in listing}
             callees |= {target for target in unconfirmed if hex(target) in operands}
         callees |= self._functions(self._pointers(found[Reference.SLOT]))

@@ -1,6 +1,6 @@
 """What is known of the registers, memory and floating-point mode at one point of the code."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from opcheck.denormals.libs.elf import SPAN
 from opcheck.denormals.libs.tracing.bits import UNKNOWN, Bits, either, insert, shift
@@ -45,9 +45,9 @@ def _havoc(value: Bits) -> Bits:
 @dataclass
 class State:
     space: Space
-    mode: Mode
-    registers: dict[str, Bits]
-    words: dict[int, Bits]
+    mode: Mode = field(default=Mode(UNKNOWN))
+    registers: dict[str, Bits] = field(default_factory=dict)
+    words: dict[int, Bits] = field(default_factory=dict)
     """The aligned 8-byte words that were written."""
     stale: bool = False
     """Code that was not followed may have written the library's variables."""

@@ -83,7 +83,7 @@ class StartupTracer:
 
     def run(self, constructors: Sequence[int], initializer: int | None) -> Mode:
         """The mode after loading, and for an extension module after importing too."""
-        state = State(self._space, Mode(exactly(self._isa.default_mode)), {}, {})
+        state = State(self._space, Mode(exactly(self._isa.default_mode)))
         for entry in constructors:
             state = self._call(self._fresh(state), entry, ()) or state
         if initializer is not None:

@@ -250,7 +250,7 @@ def stub_slot(code: bytes, address: int) -> int | None:
 
 
 MACHINE = InstructionSet(
-    disassembler=(capstone.CS_ARCH_X86, capstone.CS_MODE_64),
+    disassembler=capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64),
     step=step,
     references=references,
     mode_pattern=_LDMXCSR,

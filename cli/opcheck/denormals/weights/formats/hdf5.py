@@ -31,15 +31,6 @@ class Hdf5Request:
     """Flush `path` in place, instead of counting."""
 
 
-@dataclass(frozen=True)
-class Hdf5Reply:
-    """The result for one dataset, which has several entries if its dtype has fields."""
-
-    counts: tuple[Count, ...]
-    exempt: tuple[Exempt, ...]
-    unjudged: tuple[Unjudged, ...]
-
-
 class Hdf5Reader(Reader):
     name, suffixes = "HDF5", (".h5", ".hdf5")
 
@@ -51,10 +42,7 @@ class Hdf5Reader(Reader):
         if not importlib.util.find_spec("h5py"):
             raise MissingExtraError("reading HDF5 and Keras files", "weights")
         for message in self.workers.replies(__name__, Hdf5Request(path)):
-            reply = message.decode(Hdf5Reply)
-            yield from reply.counts
-            yield from reply.exempt
-            yield from reply.unjudged
+            yield message.decode(Count | Exempt | Unjudged)  # type: ignore[arg-type]
 
     def flush(self, path: Path, copy: Path) -> None:
         shutil.copyfile(path, copy)
@@ -69,22 +57,16 @@ def serve(channel: Channel) -> None:
         try:
             with h5py.File(request.path, "r+" if request.flush else "r", locking=False) as file:
                 for name, dataset in _datasets(file):
-                    if request.flush and not isinstance(dataset, Unjudged):
+                    results = _count(name, dataset)
+                    if request.flush and any(isinstance(r, Count) and r.subnormal for r in results):
                         _flush(name, dataset)
-                    channel.send(_reply([] if request.flush else _count(name, dataset)))
+                    for result in results:
+                        channel.send(result)
             channel.send(None)
         except OpcheckError as error:
             channel.send(str(error))
         except (OSError, RuntimeError, LookupError, ValueError, TypeError) as error:
             channel.send(f"a truncated or damaged HDF5 file: {error}")
-
-
-def _reply(entries: list[TensorResult]) -> Hdf5Reply:
-    return Hdf5Reply(
-        tuple(entry for entry in entries if isinstance(entry, Count)),
-        tuple(entry for entry in entries if isinstance(entry, Exempt)),
-        tuple(entry for entry in entries if isinstance(entry, Unjudged)),
-    )
 
 
 def _datasets(file: Any) -> Iterator[tuple[str, Any]]:
@@ -158,8 +140,6 @@ def _count(name: str, dataset: Any) -> list[TensorResult]:
 
 
 def _flush(name: str, dataset: Any) -> None:
-    if not any(isinstance(e, Count) and e.subnormal for e in _count(name, dataset)):
-        return
     for region in _regions(dataset):
         if tensors.flush(block := _read(dataset, region)):
             if dataset.scaleoffset is not None:

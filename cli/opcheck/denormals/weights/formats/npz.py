@@ -48,9 +48,8 @@ class NpzReader(zips.ZipReader):
                 with archive.open(member) as source, flushed.open(clone(member), "w") as sink:
                     tensor, header = _header(source, member)
                     sink.write(header)
-                    for block in (
-                        tensors.blocks(source, tensor) if isinstance(tensor, Stored) else ()
-                    ):
-                        tensors.flush(block)
-                        sink.write(block.tobytes())
+                    if isinstance(tensor, Stored):
+                        for block in tensors.blocks(source, tensor):
+                            tensors.flush(block)
+                            sink.write(block.tobytes())
                     shutil.copyfileobj(source, sink)

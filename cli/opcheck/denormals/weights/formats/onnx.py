@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from opcheck.denormals.weights.tensors import Exempt, SideFile, Stored, TensorRe
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import BY_ONNX, FLOATS, DType
 from opcheck.kernels.arrays import Array
-from opcheck.models.storage import data_file, load_model
+from opcheck.models.storage import external_data, load_model
 
 _TYPED_FIELDS = {16: ("int32_data", "<u2"), 32: ("float_data", "<f4"), 64: ("double_data", "<f8")}
 """By the bits of a real value: the field that is used instead of raw_data, and its dtype."""
@@ -88,54 +87,39 @@ def _flush_inline(name: str, holder: Any, dtype: DType) -> None:
     after = before.copy()
     if not tensors.flush(after):
         return
-    if _is_attribute(holder):
-        if not holder.floats:
-            holder.f = after.item()
-            return
-        field, carrier = "floats", "<f4"
-    elif holder.raw_data:
+    if _is_attribute(holder) and not holder.floats:
+        holder.f = after.item()
+    elif not _is_attribute(holder) and holder.raw_data:
         holder.raw_data = after.tobytes()
-        return
     else:
-        field, carrier = _TYPED_FIELDS[dtype.real.bits]
-    # Assign only the changed values: a round trip through Python would alter a signalling NaN.
-    word = f"u{np.dtype(carrier).itemsize}"
-    for index in np.flatnonzero(before.view(word) != after.view(word)).tolist():
-        getattr(holder, field)[index] = after.view(carrier)[index].item()
+        # Assign only the changed values: a round trip through Python would alter a signalling NaN.
+        key, carrier = (
+            ("floats", "<f4") if _is_attribute(holder) else _TYPED_FIELDS[dtype.real.bits]
+        )
+        word = f"u{np.dtype(carrier).itemsize}"
+        for index in np.flatnonzero(before.view(word) != after.view(word)).tolist():
+            getattr(holder, key)[index] = after.view(carrier)[index].item()
 
 
-@dataclass(frozen=True)
-class _External:
-    file: SideFile
-    stored: Stored | None
-    """None for a type that is not judged."""
-    span: range
-
-
-def _external(name: str, tensor: Any, model: Path) -> _External:
-    fields = {entry.key: entry.value for entry in tensor.external_data}
-    path = data_file(name, fields.get("location"), model)
-    location, size = os.path.normpath(fields["location"]), path.stat().st_size
-    if size:
+def _external(name: str, tensor: Any, model: Path) -> tuple[SideFile, range, Stored | None]:
+    """A tensor's data file and its bytes there. The last item is None if it is not counted."""
+    path, offset, length = external_data(name, tensor, model)
+    file = SideFile(os.path.relpath(path, model.parent), path)
+    if size := path.stat().st_size:
         try:
             inputs.first_bytes(path)
         except OpcheckError as error:
-            raise OpcheckError(f"its external data file {location}: {error}") from error
-    try:
-        offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
-    except ValueError:
-        raise OpcheckError(f"the offset or length of {name} is not a number") from None
-    file = SideFile(location, path)
+            raise OpcheckError(f"its external data file {file.name}: {error}") from error
     if not (dtype := _counted_dtype(tensor)):
-        return _External(file, None, range(offset, offset + length if length else size))
+        return file, range(offset, offset + length if length else size), None
     length = length or math.prod(tensor.dims[:64]) * dtype.bits // 8
     if offset < 0 or offset + length > size:
         raise OpcheckError(
-            f"{location} is truncated, or the model is wrong: {name} needs bytes {offset:,} to "
+            f"{file.name} is truncated, or the model is wrong: {name} needs bytes {offset:,} to "
             f"{offset + length:,}, and the file has {size:,}"
         )
     stored = Stored(name, dtype.to_numpy(), offset, _size(name, tensor, dtype, length))
-    return _External(file, stored, range(offset, offset + length))
+    return file, range(offset, offset + length), stored
 
 
 def _unused(path: Path, spans: list[range]) -> Iterator[Unjudged]:
@@ -155,14 +139,15 @@ def scan(path: Path) -> Iterator[TensorResult]:
     spans: dict[SideFile, list[range]] = {}
     model = load_model(path)
     for name, holder in _holders(model):
-        external = _external(name, holder, path) if _is_external(holder) else None
-        if external:
-            spans.setdefault(external.file, []).append(external.span)
+        stored = None
+        if _is_external(holder):
+            side, span, stored = _external(name, holder, path)
+            spans.setdefault(side, []).append(span)
         if not (dtype := _counted_dtype(holder)):
             yield _uncounted(name, holder)
-        elif external and external.stored:
-            with external.file.path.open("rb") as file:
-                yield from tensors.count_stored(file, external.stored)
+        elif stored:
+            with side.path.open("rb") as file:
+                yield from tensors.count_stored(file, stored)
         else:
             yield from tensors.count(name, dtype.to_numpy(), [_values(name, holder, dtype)])
     yield from spans
@@ -185,18 +170,16 @@ def _flush(path: Path, copy: Path, *, rename_data: bool) -> None:
             if dtype := _counted_dtype(holder):
                 _flush_inline(name, holder, dtype)
             continue
-        external = _external(name, holder, path)
+        side, _, stored = _external(name, holder, path)
         new_name = f"{copy.name}.{len(copies)}.data" if copies else f"{copy.name}.data"
-        old_name = external.file.name
-        location = copies.setdefault(old_name, new_name if rename_data else old_name)
-        data = copy.parent / location
-        if not data.exists():  # Models may share their data.
+        location = copies.setdefault(side.name, new_name if rename_data else side.name)
+        if not (data := copy.parent / location).exists():  # Models may share their data.
             data.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(external.file.path, data)
-            inputs.keep_private(external.file.path, data)
-        if external.stored:
+            shutil.copyfile(side.path, data)
+            inputs.keep_private(side.path, data)
+        if stored:
             with data.open("r+b") as file:
-                tensors.flush_stored(file, external.stored)
+                tensors.flush_stored(file, stored)
         for entry in holder.external_data:
             if entry.key == "location" and rename_data:
                 entry.value = location

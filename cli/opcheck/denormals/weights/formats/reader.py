@@ -4,6 +4,7 @@ import shutil
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, ClassVar
 
@@ -14,23 +15,20 @@ from opcheck.guest.channel import Message
 from opcheck.process import Worker, WorkerLostError
 
 
-class WorkerPool:
+class WorkerPool(ExitStack):
     """Keeps one worker per module for the whole run, since importing torch takes seconds."""
 
     def __init__(self, python: str, timeout: float) -> None:
+        super().__init__()
         self._python = python
         self._timeout = timeout
         self._workers: dict[str, Worker] = {}
-
-    def close(self) -> None:
-        for worker in self._workers.values():
-            worker.close()
 
     def replies(self, module: str, request: object) -> Iterator[Message]:
         """A worker ends its replies with None, or with a string that says what went wrong."""
         if module not in self._workers:
             python = sys.executable if module.startswith("opcheck.") else self._python
-            self._workers[module] = Worker(module, python=python)
+            self._workers[module] = self.enter_context(Worker(module, python=python))
         try:
             reply = self._workers[module].ask(request, timeout=self._timeout)
             while isinstance(reply.body, dict):

@@ -49,13 +49,11 @@ _FORMATS = {
     ),
 }
 """By a pattern for the end of the path."""
-_ANY = re.compile("(?:" + "|".join(f"({pattern})" for pattern in _FORMATS) + ")$", re.IGNORECASE)
 
 
 def refusal(path: Path) -> str | None:
     """The cause and the way to convert, if the file's name is that of such a format."""
-    match = _ANY.search(f"/{path.parent.name}/{path.name}")
-    if not match or not match.lastindex:
-        return None
-    name, conversion = list(_FORMATS.values())[match.lastindex - 1]
-    return f"{name} are not read: {conversion}"
+    for pattern, (name, conversion) in _FORMATS.items():
+        if re.search(f"({pattern})$", f"/{path.parent.name}/{path.name}", re.IGNORECASE):
+            return f"{name} are not read: {conversion}"
+    return None

@@ -79,6 +79,24 @@ def test_an_ndk_database_gives_its_macros_and_its_fpu(project, arch):
 
 
 @pytest.mark.slow
+def test_an_sdk_given_with_include_adds_its_headers_and_not_its_c_library(project):
+    sdk = "../ndk/sysroot/usr/include"
+    project.write(f"{sdk}/stdlib.h", "#error this C library lacks its other folders\n")
+    project.write(
+        f"{sdk}/android/trace.h",
+        "#include <sys/cdefs.h>\n#if __BIONIC_AVAILABILITY_GUARD(__ANDROID_API_M__)\n"
+        "int ATrace_isEnabled(void) __INTRODUCED_IN(23);\n#endif\n",
+    )
+    project.write(
+        "a.c",
+        "#include <android/trace.h>\n#include <sys/system_properties.h>\n"
+        f"int (*traced)(void) = ATrace_isEnabled;\nchar name[PROP_VALUE_MAX];\n{CUT}",
+    )
+    assert "sysroot/usr/include" in reasons(project.check("--arch", "android-armv7"))["a.c"]
+    assert project.alarms("--arch", "android-armv7", "-I", sdk) == [("size-truncation", "a.c", 7)]
+
+
+@pytest.mark.slow
 def test_the_standard_library_compiles_on_the_new_platforms(project):
     headers = ("fstream", "mutex", "regex", "unistd.h", "sys/mman.h")
     project.write("a.cc", "".join(f"#include <{name}>\n" for name in headers) + CUT)

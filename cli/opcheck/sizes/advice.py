@@ -21,8 +21,12 @@ _REMEDIES = {
     r"(?i)win(?:dows|sock2?|base|def)\.h|ws2tcpip\.h|(?:intrin|io|direct|tchar|conio|crtdbg)\.h": (
         "it belongs to Windows: use --arch x86-windows"
     ),
-    r"emscripten(?:\.h|/.*)": "use --arch emscripten, with -I for the SDK's own headers",
-    r"android/.*|jni\.h": "use --arch android-armv7, with -I for the NDK's own headers",
+    r"emscripten(?:\.h|/.*)": (
+        "it needs both --arch emscripten and the SDK's headers: -I SDK/cache/sysroot/include"
+    ),
+    r"android/.*|jni\.h": (
+        "it needs both --arch android-armv7 and the NDK's headers: -I NDK/…/sysroot/usr/include"
+    ),
 }
 _GENERATED_NAME = re.compile(r"(?:\w+[_-])?(?:config|export|version)\.h(?:pp)?|.*\.pb\.h")
 

@@ -67,7 +67,7 @@ def _libc_macros(target: Target) -> list[str]:
         return ["EMSCRIPTEN", "__EMSCRIPTEN_major__=4", "__EMSCRIPTEN_minor__=0"]
     if target.platform is Platform.ANDROID:
         api = ["__ANDROID_MIN_SDK_VERSION__=24", "__ANDROID_API__=__ANDROID_MIN_SDK_VERSION__"]
-        return ["__GLIBC_MINOR__=38", "ANDROID", "__INTRODUCED_IN(level)=", *api]
+        return ["__GLIBC_MINOR__=38", "ANDROID", *api]
     if target.is_windows:
         return ["__MSVCRT_VERSION__=0xE00", "__CRT__NO_INLINE"]
     if "wasi" in target.triple:

@@ -102,7 +102,9 @@ def _write_hints(page: Page, report: Report) -> None:
         rule = wording.worst_first(report.findings)[0].rule
         hints.append(f"For more about a rule: opcheck explain {wording.visible(rule)}")
     if judge(report) is Verdict.FAILED and report.gate.baselined is None:
-        hints.append("To accept these and fail on new ones alone: --baseline FILE --update-baseline")
+        hints.append(
+            "To accept these and fail on new ones alone: --baseline FILE --update-baseline"
+        )
     if report.unchecked and not report.gate.allow_unchecked and not report.interrupted:
         hints.append("--allow-unchecked lets the findings alone decide the exit code.")
     page.gap()

@@ -56,7 +56,8 @@ def parse_failure(error: Diagnostic, is_own: IsOwn) -> Outcome:
     if re.fullmatch(r"module '.*' not found", error.message):
         return Outcome(failure=f"it imports a C++ module, and those are not built: {error.message}")
     advice = "It may need a -D, -I or --std, or -p"
-    return Outcome(failure=f"it does not parse{_where(error, place)}: {error.message}. {advice}")
+    message = " ".join(error.message.split()).rstrip(".")
+    return Outcome(failure=f"it does not parse{_where(error, place)}: {message}. {advice}")
 
 
 def platform_failure(error: Diagnostic, target: Target, is_own: IsOwn) -> Outcome:

@@ -51,6 +51,7 @@ _LIBCXX_CHECKS = re.compile(r"-[DU]_LIBCPP_\w*(?:ASSERTION|DEBUG|HARDEN|SAFE_MOD
 """These configure the user's version of libc++. The bundled one refuses some of them."""
 _WARNING = re.compile(r"-W(?![alp],|fatal-errors)[\w+=#-]*|-pedantic(?:-errors)?|-w")
 _HOST_ONLY = re.compile(r"/usr/(?:include/(?:\w+-linux-\w+|c\+\+)|lib(?:64)?/(?:gcc|llvm|clang))")
+_SYSROOT = re.compile(r"[\\/]sysroot[\\/](?:usr[\\/])?include$")
 STANDARD = re.compile(r"(?:c|gnu)(?:\+\+(?:98|03|0x|1[147yz]|2[036abc])|89|9[09x]|1[178x]|2[3xy])")
 HOST_FOLDERS = ("/usr/local/include", "/usr/include")
 
@@ -95,10 +96,14 @@ class Flags:
 
 
 def include_folders(folders: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
-    """This host's C library is for its own word size: it goes last, or not at all."""
+    """Another C library must not hide the bundled one, so it goes last or is left out."""
     real = ((flag, os.path.realpath(path)) for flag, path in folders)
     kept = ((flag, path) for flag, path in real if not _HOST_ONLY.match(path) or "python" in path)
-    return tuple(dict.fromkeys(("-idirafter" if p in HOST_FOLDERS else f, p) for f, p in kept))
+    return tuple(dict.fromkeys(("-idirafter" if _has_libc(p) else f, p) for f, p in kept))
+
+
+def _has_libc(folder: str) -> bool:
+    return folder in HOST_FOLDERS or bool(_SYSROOT.search(folder))
 
 
 def read_flags(arguments: Sequence[str], directory: str) -> Flags:

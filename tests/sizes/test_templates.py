@@ -65,3 +65,19 @@ def test_unused_templates_are_instantiated_and_the_rest_are_counted(project):
 def test_a_header_of_templates_is_checked_alone(project):
     project.write("a.hpp", "template <class T> struct A { size_t f(int64_t n) { return n; } };\n")
     assert project.alarms() == [("size-truncation", "a.hpp", 3)]
+
+
+@pytest.mark.slow
+def test_auto_parameters_concepts_and_enum_parameters(project):
+    project.write(
+        "a.hpp",
+        "template <class T> concept Number = requires(T a) { a * a; };\n"
+        "enum Mode { fast, exact };\n"
+        "inline size_t short_form(const auto &x, Number auto y, int64_t n) { return n; }\n"
+        "template <Number V> size_t by_concept(V v, int64_t n) { return n; }\n"
+        "template <Mode Tuning> size_t by_enum(int64_t n) { return n; }\n"
+        "inline auto fits(auto x, short n) { return size_t(n); }\n",
+    )
+    run = project.check("--std", "c++20")
+    assert sorted(f["location"]["line"] for f in run.alarms()) == [5, 6, 7]
+    assert [table["name"] for table in run.report["tables"]] == ["targets"]

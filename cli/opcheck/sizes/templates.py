@@ -20,6 +20,8 @@ _CLASS = re.compile(r"\b(?:struct|class|union)\s+(?:[A-Z_\d]+\s+(?!final\b))*([\
 _OPERATOR = r"operator\b\s*(?:\(\s*\)|[^(]+?)"
 _FUNCTION = re.compile(rf"({_OPERATOR}|(?:~\s*)?\b\w+)\s*\(")
 _NOT_FUNCTIONS = ("decltype", "noexcept", "requires", "sizeof", "explicit", "typeof")
+AUTO = re.compile(r"(?:\b(?!const\b)[\w:]+(?:<[^<>]*>)? )?\bauto\b")
+"""In a function's parameters it makes a template. A concept may stand before it."""
 _OWNER = re.compile(r"((?:\w+\s*(?:<_*>)?\s*::\s*)+)$")
 
 
@@ -51,7 +53,7 @@ class TemplateFunction:
 
 def template_lines(content: bytes) -> list[tuple[int, int]]:
     """The first and last line of each template function in a source file."""
-    if b"template" not in content:
+    if b"template" not in content and b"auto" not in content:
         return []
     code = plain_code(b"\n".join(split_lines(content)))
     spans, line, counted = [], 1, 0
@@ -153,7 +155,7 @@ def _enclosure(head: str, outer: Enclosure) -> Enclosure | None:
 
 
 def _function(head: str, outer: Enclosure) -> TemplateFunction | None:
-    if not outer.parameters and "template" not in head:
+    if not (outer.parameters or "template" in head or "auto" in head):
         return None
     lists, flat = _split_head(head)
     calls = (found for found in _FUNCTION.finditer(flat) if found[1] not in _NOT_FUNCTIONS)
@@ -167,9 +169,9 @@ def _function(head: str, outer: Enclosure) -> TemplateFunction | None:
         outer = Enclosure(outer.namespaces, owner, tuple(p for ps in lists[:count] for p in ps))
         lists = lists[count:]
     parameters = tuple(parameter for items in lists for parameter in items)
-    if not (parameters or outer.parameters):
-        return None
     signature = " ".join(head[found.end() : flat.find(")", found.end())].split())
+    if not (parameters or outer.parameters or AUTO.search(signature)):
+        return None
     is_friend = bool(re.search(r"\bfriend\b", flat[: found.start()]))
     name = " ".join(head[found.start(1) : found.end(1)].split())
     return TemplateFunction(outer, name, parameters, signature, is_friend, found.start(), 0)

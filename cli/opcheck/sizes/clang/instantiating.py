@@ -19,6 +19,7 @@ _ROUNDS_WITH_RETRIES = 6
 _ROUNDS = 16
 _LABEL = "<opcheck>"
 _PRELUDE = f'template <class T> T &&opcheck_value();\n#line 1 "{_LABEL}"\n'
+_PLAIN_TYPES = ("float", "__SIZE_TYPE__", "float *")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _INTEGER_WORD = re.compile(
     r"(?i)index|idx|ind|u?int|integer|size|dim|offset|count|len|length|id|I|N"
@@ -131,15 +132,17 @@ def _bindings(function: TemplateFunction, in_use: Mapping[str, str]) -> Iterator
     name = function.enclosure.owner.partition("<")[0].rpartition("::")[2]
     used = templates.split_list(in_use.get(name, ""))
     known = [dict(zip(outer, used, strict=True))] if outer and len(used) == len(outer) else []
-    for given, plain in itertools.product([*known, {}], ("float", "__SIZE_TYPE__", "float *")):
-        yield " ".join(
-            _declare(parameter, given.get(parameter), plain)
+    for given, plain, is_concept in itertools.product([*known, {}], _PLAIN_TYPES, (False, True)):
+        auto = f"using opcheck_auto = {plain}; " * bool(templates.AUTO.search(function.signature))
+        yield auto + " ".join(
+            _declare(parameter, given.get(parameter), plain, is_concept)
             for parameter in (*outer, *function.parameters)
             if templates.parameter_name(parameter)
         )
 
 
-def _declare(parameter: str, given: str | None, plain: str) -> str:
+def _declare(parameter: str, given: str | None, plain: str, is_concept: bool) -> str:
+    """`is_concept` says how to read `Mode M`, in which Mode may be an enum or a concept."""
     name = templates.parameter_name(parameter)
     declared, *default = templates.split_list(parameter, "=")
     value = given or _one_per_pack("=".join(default))
@@ -147,8 +150,7 @@ def _declare(parameter: str, given: str | None, plain: str) -> str:
     if kind.startswith("template"):
         return f"template <class... A> using {name} = {value or 'void'}<A...>;"
     is_number = bool(_NUMBER_TYPE.search(kind))
-    # `Mode M` and `Number T` differ only by convention: one is an enum, the other a concept.
-    if _TYPE_PARAMETER.match(declared) or (not is_number and name.startswith("T")):
+    if _TYPE_PARAMETER.match(declared) or (is_concept and not is_number):
         is_integer = any(map(_INTEGER_WORD.fullmatch, _WORD.findall(name)))
         guess = "__SIZE_TYPE__" if is_integer else plain
         return f"using {name} = {value or guess};"
@@ -181,7 +183,7 @@ def _call(function: TemplateFunction, bindings: str, number: int) -> str:
         p[: (templates.flatten(p) + "=").index("=")]
         for p in templates.split_list(function.signature)
     )
-    signature = _one_per_pack(", ".join(declared))
+    signature = templates.AUTO.sub("opcheck_auto", _one_per_pack(", ".join(declared)))
     body = (
         f"static void opcheck_signature({signature});"
         " template <class... opcheck_A> static void opcheck_call(void (*)(opcheck_A...))"

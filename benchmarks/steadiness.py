@@ -56,11 +56,11 @@ def judge(name: str, folder: Path, *, busy: bool) -> str:
     with process.spawn([sys.executable, "-c", "while True: pass"]) if busy else nullcontext():
         done = process.run([*argv, *WORKLOADS[name]], timeout=1200, cwd=folder)
     report = json.loads(done.stdout)
-    alarms = sorted({f["rule"] for f in report["findings"] if f["severity"] != "note"})
-    print(
-        f"  load {os.getloadavg()[0]:.1f}, {done.seconds:.0f} s: {report['conclusion']}", flush=True
-    )
-    return " ".join([report["verdict"], *alarms])
+    alarms = sorted(f["rule"] for f in report["findings"] if f["severity"] != "note")
+    verdict = " ".join([report["verdict"], *alarms])
+    conditions = f"{'busy' if busy else 'alone'}, load {os.getloadavg()[0]:.1f}"
+    print(f"  {conditions}, {done.seconds:.0f} s, {verdict}: {report['conclusion']}", flush=True)
+    return verdict
 
 
 def main(folder: Path) -> None:

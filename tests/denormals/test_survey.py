@@ -50,8 +50,8 @@ def test_a_slowdown_is_found_at_whichever_density_has_it():
     (finding,) = report.findings
     assert (finding.rule, finding.evidence["density"]) == ("denormal-slowdown", 0.01)
     assert "30.0×" in report.conclusion
-    assert "none of these measured slower" in report.conclusion
-    assert "1 of these measured slower" in judged({1.0: SLOW}, flushed=SLOW).conclusion
+    assert "none measured slower" in report.conclusion
+    assert "dot measured slower" in judged({1.0: SLOW}, flushed=SLOW).conclusion
 
 
 def test_the_one_table_has_the_times_with_flushing_off_and_on():
@@ -70,6 +70,22 @@ def test_the_text_fits_one_screen_even_if_every_kernel_is_slow():
     assert len(text.render(report, Screen(width=80)).splitlines()) <= 50
 
 
+def test_the_table_and_the_conclusion_count_the_same_kernels():
+    work = plan(["dot", "mean", "iir"], density=[1.0])
+    by_variant = [SLOW, SLOW, NOISY, SLOW, NOISY, NOISY]
+    changes = {(1.0, mode): OutputChange(1.0, 1e-39) for mode in work.modes}
+    report = summarise(
+        work,
+        [
+            Measurement(variant, dict.fromkeys(changes, ratio), changes, (), 1e-6)
+            for variant, ratio in zip(work.variants, by_variant, strict=True)
+        ],
+    )
+    assert (len(report.tables[0].rows), report.tables[0].caption) == (2, "Too noisy to tell: iir.")
+    assert "slow 2 of 3 kernels" in report.conclusion
+    assert f"that is {len(report.findings)} cases" in report.conclusion
+
+
 def test_a_slowdown_is_not_hidden_by_noise_at_another_density():
     assert judged({0.01: Ratio(1.5, 1.4, 1.6, 40), 1.0: NOISY}).findings
 
@@ -78,7 +94,7 @@ def test_a_slowdown_is_not_hidden_by_noise_at_another_density():
 def test_noise_is_inconclusive_and_no_alarm(by_density):
     report = judged(by_density)
     assert not report.findings
-    assert "inconclusive" in report.conclusion
+    assert "too noisy to tell" in report.conclusion
 
 
 def test_equal_times_are_no_alarm():

@@ -7,6 +7,7 @@ from opcheck.denormals.ratios import CONFIDENCE, THRESHOLD, Ratio, Timing, durat
 from opcheck.denormals.rules import DENORMAL_SLOWDOWN
 from opcheck.denormals.survey.measure import Measurement
 from opcheck.denormals.survey.plan import SurveyPlan
+from opcheck.plurals import counted
 from opcheck.report import Bars, Extent, Finding, Key, Lines, Origin, Report, Row, Table, Unchecked
 
 _CLOSE_UPS = 5
@@ -56,6 +57,12 @@ def _outcome(m: Measurement) -> Timing:
     return _worst(m).outcome
 
 
+def _leaders(ranked: Sequence[Measurement]) -> list[Measurement]:
+    """The worst variant of each kernel. The table and the conclusion both count these."""
+    worst = {m.variant.kernel: m for m in reversed(ranked)}
+    return [m for m in ranked if worst[m.variant.kernel] is m]
+
+
 def _numbers(ratio: Ratio) -> dict[str, float]:
     values = {"slowdown": ratio.median, "low": ratio.low, "high": ratio.high}
     return {name: round(value, 3) for name, value in values.items()}
@@ -73,8 +80,7 @@ def _percent(share: float) -> str:
 def _tables(
     plan: SurveyPlan, measurements: Sequence[Measurement], ranked: Sequence[Measurement]
 ) -> tuple[Table, ...]:
-    worst_of_kernel = {m.variant.kernel: m for m in reversed(ranked)}
-    leaders = [m for m in ranked if worst_of_kernel[m.variant.kernel] is m]
+    leaders = _leaders(ranked)
     shown = leaders if len(ranked) > 20 else ranked
     tables = [_side_by_side(plan, leaders), _bars(plan, shown, len(shown) < len(ranked))]
     if len(plan.densities) > 1:
@@ -109,7 +115,7 @@ def _side_by_side(plan: SurveyPlan, leaders: Sequence[Measurement]) -> Table:
         for words, outcome in rest.items()
         if slow and (kernels := [m.variant.kernel for m in leaders if _outcome(m) == outcome])
     )
-    title = "Time for one run, on normal data and on each kernel's worst subnormal data"
+    title = "Time for one run on normal data, and on subnormal data with flushing off and on"
     return Table("times", title, rows, caption=caption, detail=not slow)
 
 
@@ -136,7 +142,7 @@ def _bars(plan: SurveyPlan, shown: Sequence[Measurement], cut: bool) -> Table:
             reference=1.0,
             after=("at", "verdict"),
         ),
-        caption=f"Medians of paired runs, with {CONFIDENCE:.0%} intervals, at the share of "
+        caption=f'Medians of paired runs, with {CONFIDENCE:.0%} intervals. "at" is the share of '
         "subnormal values that costs most."
         + (" Each kernel's slowest variant is shown." if cut else ""),
         detail=True,
@@ -155,7 +161,11 @@ def _curves(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
     )
     chart = Lines(x="density", y="slowdown", series="kernel", log_x=plan.densities[0] > 0)
     return Table(
-        "density", "Against the share of values that are subnormal", rows, chart, detail=True
+        "density",
+        "Slowdown against density, the share of values that are subnormal",
+        rows,
+        chart,
+        detail=True,
     )
 
 
@@ -175,8 +185,8 @@ def _flushing(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
         "flushing",
         "What flushing recovers, and what it costs in accuracy",
         tuple(rows),
-        caption="ftz flushes results and daz operands. The last two columns compare the outputs "
-        "under both with the IEEE ones.",
+        caption="ieee is flushing off, ftz flushes results, and daz flushes inputs. The last two "
+        "columns say how many outputs change with both, and by how much.",
         detail=True,
     )
 
@@ -224,19 +234,24 @@ def _finding(plan: SurveyPlan, m: Measurement) -> Finding:
 def _conclusion(
     plan: SurveyPlan, ranked: Sequence[Measurement], slow: Sequence[Measurement]
 ) -> str:
-    unsure = sum(_outcome(m) == Timing.INCONCLUSIVE for m in ranked)
-    unclear = f" For {unsure} the timing was inconclusive: raise --budget." if unsure else ""
+    outcomes = [_outcome(m) for m in _leaders(ranked)]
+    kernels = counted(len(outcomes), "kernel")
+    is_unsure = Timing.INCONCLUSIVE in outcomes
+    unclear = " Some timings were too noisy to tell: raise --budget." if is_unsure else ""
     if slow:
-        still = sum(_worst(m, plan.modes[-1]).outcome == Timing.SLOWER for m in slow)
+        count = outcomes.count(Timing.SLOWER)
+        cases = (
+            f" Counting each type apart, that is {len(slow)} cases." if len(slow) > count else ""
+        )
+        still = [m for m in slow if _worst(m, plan.modes[-1]).outcome == Timing.SLOWER]
+        names = ", ".join(m.variant.kernel for m in _leaders(still))
         return (
-            f"Subnormals slow {len(slow)} of {len(ranked)} kernel variants on this CPU, by up to "
-            f"{_worst(slow[0]).median:.1f}× ({_label(plan, slow[0])}). With flushing on, which "
-            f"treats them as zero, {still or 'none'} of these measured slower.{unclear}"
+            f"Subnormals slow {count} of {kernels} on this CPU, by up to "
+            f"{_worst(slow[0]).median:.1f}× ({_label(plan, slow[0])}).{cases} With flushing on, "
+            f"which treats them as zero, {names or 'none'} measured slower.{unclear}"
         )
     if plan.densities[-1] == 0:
         return f"No value was subnormal, so this shows only the timing noise.{unclear}"
-    if unsure:
-        return (
-            f"None of {len(ranked)} kernel variants was shown to be slower on subnormals.{unclear}"
-        )
+    if is_unsure:
+        return f"No kernel was shown to be slower on subnormals.{unclear}"
     return "Subnormals do not slow these kernels on this CPU. They may on another."

@@ -23,7 +23,7 @@ def _interval(share: Share) -> str:
 def _headlines(site: SubnormalSite, found: Exposure) -> tuple[str, str | None]:
     """A finding's message, and the title of its group."""
     name, total = places.short_name(site.place), found.total
-    who = "this line" if site.others else name
+    who = "this line" if site.place.line else name
     if site.share.is_high:
         return f"{who} meets subnormals during {percent(site.share.value)} of the CPU time", None
     if site.is_alarm:
@@ -36,7 +36,7 @@ def _headlines(site: SubnormalSite, found: Exposure) -> tuple[str, str | None]:
     if total.is_inconclusive:
         return (
             message,
-            f"inconclusive: it meets subnormals during {_interval(total)} of the CPU time",
+            f"inconclusive: these places may add up to over {_LIMIT} of the CPU time",
         )
     return message, "smaller places that meet subnormals" if total.is_high else "rare subnormals"
 

@@ -56,6 +56,8 @@ def _report(answer: Answer, study: Study, message: str, evidence: Row, *, matter
 def _report_change(answer: Answer, study: Study) -> None:
     found = study.comparison
     message = f"flushing changes {found.differing:,} of {found.total:,} values"
+    if found.total == 1:
+        message = "flushing changes the result"
     if not found.differing:
         message = "flushing changes the form of the result"
     elif not found.matters:

@@ -20,8 +20,9 @@ _LARGE_SLOWDOWN = 1.5
 _FLUSHING = {IEEE: "off", "ftz": "results only (FTZ)", "daz": "inputs only (DAZ)", FLUSHED: "on"}
 
 
-def _typical(timed: Experiment, mode: str) -> float:
-    return statistics.median(timed.runs[mode].seconds)
+def _seconds(timed: Experiment, ratio: Ratio | None = None) -> float:
+    """The median flushed time, scaled by `ratio`. Two medians would not quite agree with it."""
+    return statistics.median(timed.runs[FLUSHED].seconds) * (ratio.median if ratio else 1)
 
 
 def _interval(ratio: Ratio) -> str:
@@ -33,7 +34,7 @@ def _numbers(ratio: Ratio) -> Row:
 
 
 def _times(subject: Key, timed: Experiment) -> str:
-    off, on = (duration(_typical(timed, mode)) for mode in (IEEE, FLUSHED))
+    off, on = duration(_seconds(timed, timed.ratio(IEEE))), duration(_seconds(timed))
     one = "run" if subject.program else "call"
     return f"{one} takes {off} of CPU time with flushing off and {on} with it on"
 
@@ -41,8 +42,6 @@ def _times(subject: Key, timed: Experiment) -> str:
 def _table(subject: Key, study: Study, timed: Experiment, *, detail: bool) -> Table:
     ratio = timed.ratio(IEEE)
     ratios = {IEEE: ratio, **study.halves, FLUSHED: Ratio(1.0, 1.0, 1.0, ratio.pairs)}
-    seconds = {mode: _typical(timed, mode) for mode in timed.runs}
-    seconds |= {mode: seconds[FLUSHED] * half.median for mode, half in study.halves.items()}
     rows: tuple[Row, ...] = tuple(
         {
             "kernel": str(subject),
@@ -50,8 +49,8 @@ def _table(subject: Key, study: Study, timed: Experiment, *, detail: bool) -> Ta
             "mode": mode,
             "flushing": _FLUSHING[mode],
             **_numbers(found),
-            "seconds": seconds[mode],
-            "time": duration(seconds[mode]),
+            "seconds": _seconds(timed, found),
+            "time": duration(_seconds(timed, found)),
         }
         for mode, found in ratios.items()
     )
@@ -125,8 +124,10 @@ def judge(subject: Key, study: Study) -> Answer:
         answer.sentence = "Its slowdown is unknown, since it turns flushing off again."
         answer.not_covered("the flushed runs did not stay flushed")
     elif math.isinf(ratio.high):
-        reason = f"only {ratio.pairs} of {LEAST_ROUNDS} pairs of runs fit the time: raise --budget"
-        answer.sentence = "There were too few runs to say whether it is slow here."
+        reason = (
+            f"it takes {LEAST_ROUNDS} timings a mode, and only {ratio.pairs} fit: raise --budget"
+        )
+        answer.sentence = "There was too little time to say whether it is slow here."
         (answer.not_checked if study.exposure is None else answer.not_covered)(reason)
     elif own and own.share > 0.5:
         answer.sentence = (

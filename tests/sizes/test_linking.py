@@ -85,6 +85,98 @@ void copy_out(char *to, const char *from, int64_t n) { memcpy(to, from, n); }
 """,
 }
 
+MODEL = {
+    "include/model.h": """
+struct model { int classes, nodes, spare; double *priors; float *weights; };
+struct table;
+struct model *model_load(FILE *), *model_copy(const struct model *);
+void *model_scores(const struct model *), *model_pairs(const struct model *);
+void *model_spare(const struct model *);
+void *table_open(struct table *, FILE *), *table_peek(struct table *, FILE *);
+void *table_skim(struct table *, FILE *), *table_by_kind(int, uint32_t), *table_small(uint32_t);
+void *table_hooked(uint32_t);
+""",
+    "src/private.h": """
+#include "../include/model.h"
+struct table { uint32_t rows, slots, marks; };
+struct codec { const char *name; void *(*open)(uint32_t); };
+struct tiny { void *(*open)(uint32_t); };
+void *rows_of(struct table *), *slots_of(struct table *), *marks_of(struct table *);
+void *open_raw(uint32_t), *open_tiny(uint32_t);
+int read_slots(struct table *, FILE *), check_marks(struct table *);
+extern void *(*allocate)(size_t);
+""",
+    "src/load.c": """
+#include "private.h"
+void *(*allocate)(size_t) = malloc;
+static const struct codec codecs[] = {{"raw", open_raw}, {"none", NULL}};
+static const struct tiny tinies[] = {{open_tiny}, {NULL}};
+struct model *model_load(FILE *f) {
+  struct model *m = calloc(1, sizeof *m);
+  if (!m || fscanf(f, "%d %d %d", &m->classes, &m->nodes, &m->spare) != 3) return NULL;
+  m->priors = malloc(m->classes * sizeof(double));  // expect: size-overflow
+  m->weights = calloc(m->nodes, sizeof(float));
+  return m;
+}
+void *table_open(struct table *t, FILE *f) {
+  if (fread(&t->rows, 4, 1, f) != 1 || t->rows > 4096) return NULL;
+  return rows_of(t);
+}
+void *table_peek(struct table *t, FILE *f) {
+  if (read_slots(t, f)) return NULL;
+  void *slots = slots_of(t);
+  return t->slots > 64 ? NULL : slots;
+}
+void *table_skim(struct table *t, FILE *f) {
+  if (fread(&t->marks, 4, 1, f) != 1) return NULL;
+  check_marks(t);
+  return marks_of(t);
+}
+void *table_by_kind(int kind, uint32_t n) { return codecs[kind].open(n); }
+void *table_small(uint32_t n) { return n > 99 ? NULL : tinies[n & 1].open(n); }
+void *table_hooked(uint32_t n) { return allocate(n + 8); }  // expect: size-overflow
+""",
+    "src/use.c": """
+#include "private.h"
+void *model_scores(const struct model *m) { return malloc(m->classes * sizeof(double)); }
+struct model *model_copy(const struct model *m) { return malloc(m->nodes * sizeof(float)); }
+void *model_pairs(const struct model *m) {
+  return malloc((size_t)m->classes * m->classes);  // expect: size-overflow
+}
+void *model_spare(const struct model *m) {
+  return malloc(m->spare * sizeof(double));  // expect: size-overflow
+}
+int read_slots(struct table *t, FILE *f) { return fread(&t->slots, 4, 1, f) != 1; }
+int check_marks(struct table *t) { if (t->marks > 64) return -1; return 0; }
+void *rows_of(struct table *t) { return malloc(t->rows * 24); }
+void *slots_of(struct table *t) { return malloc(t->slots * 24); }  // expect: size-overflow
+void *marks_of(struct table *t) { return malloc(t->marks * 24); }  // expect: size-overflow
+void *open_raw(uint32_t n) { return malloc(n * 12); }  // expect: size-overflow
+void *open_tiny(uint32_t n) { return malloc(n * 12); }
+""",
+}
+
+LAYERS = {
+    "include/net.h": """
+struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
+class Net { Layer *layer; public: void *run(int64_t), *warm(int); };
+""",
+    "src/net.cc": """
+#include "../include/net.h"
+void *Net::run(int64_t n) { return layer->reserve(n); }
+void *Net::warm(int n) { return layer->pad(n & 7); }
+""",
+    "src/dense.h": """
+#include "../include/net.h"
+struct Dense : Layer { void *reserve(int64_t) override, *pad(int64_t) override; };
+""",
+    "src/dense.cc": """
+#include "dense.h"
+void *Dense::reserve(int64_t n) { return malloc(n); }  // expect: size-truncation
+void *Dense::pad(int64_t n) { return malloc(n); }
+""",
+}
+
 
 def write(project, files):
     for name, text in files.items():
@@ -124,6 +216,12 @@ def test_a_library_is_judged_as_a_whole(project):
     for api, warned in [("unused", {"unused"}), ("src/private.h", {"unused", "tag_table"})]:
         functions = set(by_function(project.check("--api", api)))
         assert functions - {"prepare", "prepare_layers"} == warned
+
+
+@pytest.mark.parametrize("files", [MODEL, LAYERS], ids=["fields and pointers", "virtual calls"])
+def test_each_mark_of_a_project_holds(project, files):
+    write(project, files)
+    assert project.alarms() == sorted(marks(project, files))
 
 
 def test_without_an_include_folder_what_nothing_calls_is_public(project):

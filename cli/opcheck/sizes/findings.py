@@ -107,8 +107,8 @@ def _drafts(results: Sequence[Result], sources: Sources, api: Sequence[str]) -> 
     included = {path for result in results for path in result.outcome.includes}
     units = {result.unit.path for result in results}
     project = LinkedProject(target, summaries, units, included, api, sources)
-    for site, name in project.sites.items():
-        hearing = Hearing(site, project, is_cxx=analysed[name].unit.flags.language == "c++")
+    for (site, owner), name in project.sites.items():
+        hearing = Hearing(site, owner, project, is_cxx=analysed[name].unit.flags.language == "c++")
         if draft := checks.JUDGES[site.kind](hearing):
             yield _Drafted(draft, analysed[name])
     for name, summary in summaries:

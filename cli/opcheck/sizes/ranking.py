@@ -2,7 +2,7 @@
 
 import re
 
-from opcheck.sizes.linking.evidence import SourceKind, ValueSource
+from opcheck.sizes.linking.estimates import SourceKind, ValueSource
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.summaries import Sink, Site, SiteKind, Trait
 

@@ -65,7 +65,7 @@ class TermKind(enum.StrEnum):
     LENGTH = "length"
     """The arg, which is the length of an existing buffer: if there is a slot, in that callee."""
     ALLOCATED = "allocated"
-    """The arg, which has also been truncated to size memory: if there is a slot, in that callee."""
+    """The arg, which has already sized the arrays in `dimensions`."""
     SUM = "sum"
     PRODUCT = "product"
     QUOTIENT = "quotient"
@@ -76,6 +76,16 @@ class TermKind(enum.StrEnum):
     LOOP_SUM = "loop-sum"
     LOOP_PRODUCT = "loop-product"
     """A loop adds up, or multiplies up, the args."""
+
+
+class Dimension(NamedTuple):
+    """The part that a value has in the size of an array."""
+
+    array: str
+    position: str
+    """The way down the size's expression: < or > to a factor, and + or - to a term."""
+    callee: Slot | None = None
+    """The parameter that the size is passed to, if only that function can say what it is for."""
 
 
 class Term(NamedTuple):
@@ -91,6 +101,7 @@ class Term(NamedTuple):
     """The function that gives the value."""
     pointer_sized: bool = False
     """Its type is size_t or long, as opposed to one of fixed width."""
+    dimensions: tuple[Dimension, ...] = ()
 
 
 class Sink(enum.StrEnum):
@@ -227,16 +238,32 @@ class SlotAssignment(NamedTuple):
     place: Place | None = None
 
 
-@dataclass(frozen=True)
-class FieldTest:
-    """A test that makes a function fail when a field is too large."""
+class EventKind(enum.StrEnum):
+    STORE = "store"
+    READ = "read"
+    CALL = "call"
+    TEST = "test"
+    """The function fails if the field is too large."""
+    ALLOCATION = "allocation"
+    """The field or parameter may size memory."""
 
+
+class Event(NamedTuple):
+    """One of the things that a function does with fields, in order."""
+
+    kind: EventKind
     slot: Slot
-    most: int
-    earlier: tuple[str, ...]
-    """The functions that it calls before the test."""
-    since_store: tuple[str, ...] | None
-    """Those that it calls between its own store and the test. None if it has no such store."""
+    """The field, or the result of the function that is called."""
+    is_heeded: bool = False
+    """For a call, its result is used. For a test, failing it throws or ends the program."""
+    most: int | None = None
+    """The limit of a test."""
+    dimensions: tuple[Dimension, ...] = ()
+    """For an allocation, its own, and then all that the value has in the function."""
+    since: int = -1
+    """Every successful run that passes an event from this index on comes to this one."""
+    resumes: int = 0
+    """The index of the first event that can follow it, which in a loop is an earlier one."""
 
 
 class Linkage(enum.StrEnum):
@@ -258,9 +285,11 @@ class FunctionSummary:
     """The functions that were analysed as a part of it, with the arguments that it gives them."""
     sites: tuple[Site, ...] = ()
     assignments: tuple[SlotAssignment, ...] = ()
-    tests: tuple[FieldTest, ...] = ()
-    reads: tuple[Slot, ...] = ()
-    """The fields that it loads."""
+    events: tuple[Event, ...] = ()
+    counts: tuple[tuple[Slot, Slot], ...] = ()
+    """Each field that it uses as a length, with the field of that object that holds the array."""
+    arrays: tuple[Slot, ...] = ()
+    """The pointer fields that it sets to what may be new memory."""
     lengths: tuple[int, ...] = ()
     """The parameters that it uses as the length of a buffer that another parameter points at."""
 
@@ -282,8 +311,10 @@ class Summary:
     fields: Mapping[Slot, FieldSummary] = field(default_factory=dict)
     uses: Mapping[Slot, tuple[Use, ...]] = field(default_factory=dict)
     """What becomes of parameters, results and fields."""
-    callbacks: tuple[str, ...] = ()
-    """The functions whose address is stored in a field or table."""
+    targets: tuple[tuple[str, str], ...] = ()
+    """Each function pointer, with a function or another pointer that it can lead to."""
+    allocators: tuple[str, ...] = ()
+    """The function pointers that can lead to malloc and its kin."""
     files: tuple[str, ...] = ()
     """The user's files that the unit consists of."""
     function_lines: Mapping[str, tuple[int, ...]] = field(default_factory=dict)

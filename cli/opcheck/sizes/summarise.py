@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from opcheck.sizes import checks
 from opcheck.sizes.checks import layout_change, wrapped_constants
-from opcheck.sizes.dataflow import exports
+from opcheck.sizes.dataflow import exports, indirect
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.type_names import TypeNames
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import distinct
@@ -37,15 +38,15 @@ def summarise(
     layouts: dict[LayoutChange, None] = {}
     functions: dict[str, FunctionSummary] = {}
     uses: dict[Slot, tuple[Use, ...]] = {}
-    callbacks = [f for f in unit.own if f.symbol in module.tabled]
+    targets = dict.fromkeys(indirect.initial_targets(unit))
     for analysis in _analyses(unit, covered):
         sites = [site for find in checks.FINDERS for site in find(analysis)]
         sites += wrapped_constants.in_function(analysis, constants)
         layouts |= dict.fromkeys(layout_change.find(analysis))
-        functions[unit.owner(analysis.function.symbol)] = exports.summary_of(analysis, sites)
+        functions[analysis.owner] = exports.summary_of(analysis, sites)
         for slot, found in exports.slot_uses(analysis):
             uses[slot] = distinct((*uses.get(slot, ()), *found))
-        callbacks += [function for _, function in exports.callbacks(analysis)]
+        targets |= dict.fromkeys(indirect.stored_targets(unit, analysis.execution))
     lines: dict[str, set[int]] = {}
     for function in unit.own:
         lines.setdefault(function.path, set()).add(function.line)
@@ -55,7 +56,8 @@ def summarise(
         functions,
         unit.fields,
         uses,
-        tuple(dict.fromkeys(unit.owner(function.symbol) for function in callbacks)),
+        tuple((pointer, unit.owner(target)) for pointer, target in targets),
+        tuple(p for p, f in targets if f[0] == "@" and unit.callee(f).role is CallRole.ALLOCATES),
         tuple(sorted(own)),
         {path: tuple(sorted(numbers)) for path, numbers in lines.items()},
     )

@@ -12,7 +12,7 @@ from opcheck.sizes.dataflow.executions import RiskyOperation
 from opcheck.sizes.dataflow.traits import traits_of
 from opcheck.sizes.dataflow.values import Constant, number_of
 from opcheck.sizes.ir.instructions import IrArithmetic
-from opcheck.sizes.linking.evidence import Estimate, SourceKind, ValueSource, product, total
+from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
 from opcheck.sizes.summaries import LARGEST_BUFFER, Site, SiteKind, Trait
 
 

@@ -6,7 +6,7 @@ from opcheck.sizes.checks import build_break
 from opcheck.sizes.checks.drafts import DraftFinding, library_line
 from opcheck.sizes.checks.format_width import FORMAT_WIDTH
 from opcheck.sizes.clang.outcome import ClangDiagnostic
-from opcheck.sizes.linking.evidence import TraceStep
+from opcheck.sizes.linking.estimates import TraceStep
 from opcheck.sizes.targets import Target
 
 

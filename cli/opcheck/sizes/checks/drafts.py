@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opcheck.report import Key, Rule, Severity, Value, display_path
 from opcheck.sizes import ranking
-from opcheck.sizes.linking.evidence import Estimate, SourceKind, TraceStep, ValueSource
+from opcheck.sizes.linking.estimates import Estimate, SourceKind, TraceStep, ValueSource
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.linking.linked import LinkedProject
 from opcheck.sizes.summaries import Place, Sink, Site, Trait, Use
@@ -39,14 +39,15 @@ class DraftFinding:
 class Hearing:
     """One site, with what the whole project says about its operands and its uses."""
 
-    def __init__(self, site: Site, project: LinkedProject, *, is_cxx: bool) -> None:
+    def __init__(self, site: Site, owner: str, project: LinkedProject, *, is_cxx: bool) -> None:
         self.site = site
+        self._owner = owner
         self.project = project
         self.is_cxx = is_cxx
 
     @functools.cached_property
     def operands(self) -> list[Estimate]:
-        return [self.project.evidence.of(term) for term in self.site.operands]
+        return [self.project.evidence.of(term, self._owner) for term in self.site.operands]
 
     @functools.cached_property
     def harms(self) -> list[Harm]:

@@ -10,7 +10,7 @@ from opcheck.sizes.dataflow.executions import Executed
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.values import Symbolic, members_of
 from opcheck.sizes.ir.instructions import Instruction
-from opcheck.sizes.linking.evidence import SourceKind, TraceStep, ValueSource
+from opcheck.sizes.linking.estimates import SourceKind, TraceStep, ValueSource
 from opcheck.sizes.summaries import Sink, Site, SiteKind
 
 FILE_OFFSET_WIDTH = Rule(

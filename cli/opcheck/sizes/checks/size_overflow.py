@@ -9,7 +9,7 @@ from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.executions import RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.uses import Route
-from opcheck.sizes.linking.evidence import SourceKind
+from opcheck.sizes.linking.estimates import SourceKind
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.summaries import SIZE_SINKS, Sink, Site, SiteKind, Trait
 

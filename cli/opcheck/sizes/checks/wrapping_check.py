@@ -99,7 +99,7 @@ def _pointer_sites(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterato
         offset = definitions.get(register)
         while isinstance(offset, IrAddress) and offset.name.startswith("%add.ptr"):
             count = frame.names.get(offset.operands[-1])
-            use = SinkUse(frame, event.instruction, event.path, event.calls_before, Sink.COMPARISON)
+            use = SinkUse(frame, event.instruction, event.path, event.time, Sink.COMPARISON)
             if count and count.op not in ("const", "sub") and _rejects(use):
                 traits = {Trait.POINTER} | analysis.traits_for_fix(event)
                 yield Site(

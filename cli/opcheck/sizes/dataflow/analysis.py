@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import Executed, RiskyOperation, SinkUse
@@ -27,6 +28,7 @@ class FunctionAnalysis:
     def __init__(self, unit: TranslationUnit, function: Function, type_names: TypeNames) -> None:
         self.unit = unit
         self.function = function
+        self.owner = unit.owner(function.symbol)
         self.type_names = type_names
         self.execution = execute(unit, function)
         self.ranges = Ranges(self.execution)
@@ -37,8 +39,17 @@ class FunctionAnalysis:
         return Buffers(self.execution, self.ranges)
 
     @functools.cached_property
+    def allocations(self) -> Allocations:
+        return Allocations(self.execution, self.ranges, self.exporter)
+
+    @functools.cached_property
     def terms(self) -> TermBuilder:
         return TermBuilder(self.unit, self.execution, self.ranges, self.buffers)
+
+    @functools.cached_property
+    def exported_terms(self) -> TermBuilder:
+        """For what other functions receive. It is no fault there if it has sized memory here."""
+        return TermBuilder(self.unit, self.execution, self.ranges, self.buffers, self.allocations)
 
     @functools.cached_property
     def tested_terms(self) -> TermBuilder:

@@ -3,6 +3,7 @@
 On a 32-bit target such a buffer has at most PTRDIFF_MAX bytes, and that bounds its length.
 """
 
+from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import CallResult, Execution, OpaqueCall, Parameter
 from opcheck.sizes.dataflow.library import CallRole
@@ -14,6 +15,7 @@ from opcheck.sizes.dataflow.values import (
     Loaded,
     LoopVariable,
     PartAddress,
+    Phi,
     Symbolic,
     factors,
     members_of,
@@ -29,7 +31,7 @@ from opcheck.sizes.summaries import LARGEST_BUFFER, Slot, SlotKind
 
 _ELEMENT_BYTES = {"i8": 1, "i16": 2, "half": 2, "i64": 8, "double": 8}
 _TRANSFERS = (CallRole.COPIES, CallRole.READS, CallRole.WRITES)
-_GUARDED = 1 << 24
+GUARDED = 1 << 24
 """A copy that runs only for lengths below this says nothing about the large ones."""
 
 
@@ -70,6 +72,8 @@ class Buffers:
         self._passed: dict[int, list[Slot]] = {}
         self.parameters: set[int] = set()
         """The positions of the parameters that are the length of another parameter."""
+        self.counts: dict[tuple[Slot, Slot], None] = {}
+        """Each field that is a length, with the field of the same object that holds the array."""
         if execution.frame.function.module.pointer_bits == 32:
             self._find()
 
@@ -164,14 +168,24 @@ class Buffers:
                 self._hold(rounds, most, counter.cycle.entry, origin)
             return
         known = self._ranges.at(path)
-        if known is None or (value.op != "mul" and self._ranges.most(value, known) < _GUARDED):
+        if known is None or (value.op != "mul" and self._ranges.most(value, known) < GUARDED):
             return
         self._limits[value.key] = most
         if type(value) is Parameter and type(origin) is Parameter:
             self.parameters.add(value.index)
+        elif type(value) is Loaded and type(origin) is Loaded:
+            count, array = own_member(value.address), own_member(origin.address)
+            if count and array and root_of(value.address).key == root_of(origin.address).key:
+                self.counts[count.slot, array.slot] = None
         if value.op == "add" or (value.op == "sub" and value.args[1].op == "const"):
             for term in value.args:
                 self._hold(term, most, path, origin)
+        elif type(value) is Phi and len(value.args) == 2:
+            for arg, arm in zip(value.args, value.merge.arms, strict=True):
+                # The smaller of two values, as in min(n, room), is no length when it is large.
+                bound = (self._ranges.at(arm) or known).bound(bare(arg))
+                if not (bound and bound.ceiling):
+                    self._hold(arg, most, arm, origin)
         elif value.op in ("udiv", "sdiv") and (divisor := number_of(value.args[1])):
             self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, origin)
         elif value.op == "mul":

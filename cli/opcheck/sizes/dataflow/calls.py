@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from opcheck.sizes.dataflow import indirect
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.executions import (
     Activation,
@@ -26,6 +27,7 @@ from opcheck.sizes.dataflow.values import (
     steps_of,
     unknown,
 )
+from opcheck.sizes.ir import symbols
 from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, IrCall
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Sink, SlotKind
@@ -107,13 +109,19 @@ class CallExecutor:
             return self._unit.callee(pointer.symbol)
         if member := frame.members.get(call.callee):
             role = CallRole.ALLOCATES if self._unit.is_allocator(member.name) else None
-            owner = f"{member.slot.owner} {member.slot.position}"
+            owner = indirect.field_name(member.slot.owner, member.slot.position)
             return Callee(owner, member.name, role=role, is_indirect=True)
         if type(pointer) is Loaded and type(table := root_of(pointer.address)) is Loaded:
             steps, holder = steps_of(pointer.address), table.address
             if steps and type(holder) is GlobalAddress and _NUMPY_TABLE.search(holder.symbol):
                 known = library_call(f"PyArray_API[{steps[0][-1]}]")
                 return Callee("", "numpy", role=known.role if known else None, is_library=True)
+        if type(pointer) is Loaded and type(table := root_of(pointer.address)) is GlobalAddress:
+            name = symbols.qualified_name(table.symbol)
+            role = CallRole.ALLOCATES if self._unit.is_allocator(name) else None
+            return Callee(self._unit.owner(table.symbol), name, role=role, is_indirect=True)
+        if owner := indirect.virtual_name(frame, call):
+            return Callee(owner, f"a virtual method of {owner.split()[1]}", is_indirect=True)
         return Callee("", "a function pointer", is_indirect=True)
 
     def _should_inline(
@@ -182,7 +190,7 @@ class CallExecutor:
             if sink and by_value:
                 state.use(value, sink, frame, call, callee.name)
             elif by_value or callee.function or call.callee.startswith("@_Z"):
-                slot = None if callee.is_indirect else callee.slot(SlotKind.PARAMETER, index)
+                slot = callee.slot(SlotKind.PARAMETER, index)
                 state.use(value, Sink.ARGUMENT, frame, call, callee.name, slot)
         if callee.role is CallRole.ALLOCATES_SHAPE:
             for value in self._behind(opaque.arguments, depth=3):

@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from opcheck.sizes.dataflow.library import CallRole
-from opcheck.sizes.dataflow.values import Branch, Condition, Loaded, LocalAddress, Member, Symbolic
+from opcheck.sizes.dataflow.values import (
+    Branch,
+    Condition,
+    Cycle,
+    Loaded,
+    LocalAddress,
+    Member,
+    Symbolic,
+)
 from opcheck.sizes.ir.instructions import OTHER, Instruction, IrCall
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Place, Sink, Slot, SlotKind
@@ -90,8 +98,8 @@ class Executed(Generic[_I]):
     frame: Activation
     instruction: _I
     path: Branch
-    calls_before: int
-    """How many of `Execution.calls` came before it."""
+    time: int
+    """Orders it among all that the execution records."""
 
     @property
     def place(self) -> Place:
@@ -131,13 +139,6 @@ class Write(Executed[Instruction]):
 
     address: Symbolic
     value: Symbolic
-
-
-@dataclass(slots=True, eq=False)
-class Rejection(Executed[Instruction]):
-    """A comparison that makes the function leave early. `path` is the side that goes on."""
-
-    writes_before: int
 
 
 class Parameter(Symbolic):
@@ -196,7 +197,7 @@ class Execution:
     written: set[int]
     escaped: set[int]
     """Keys of the objects that it may change, and of those that it lets unseen code change."""
-    parameters: list[Symbolic] = field(default_factory=list)
+    parameters: list[Parameter] = field(default_factory=list)
     results: list[tuple[Symbolic, Executed[Instruction]]] = field(default_factory=list)
     conditions: list[Condition] = field(default_factory=list)
     candidates: list[RiskyOperation] = field(default_factory=list)
@@ -207,6 +208,8 @@ class Execution:
     inlined: list[Activation] = field(default_factory=list)
     """The user's functions that were executed inline."""
     writes: list[Write] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
+    rejections: list[Executed[Instruction]] = field(default_factory=list)
+    """The branches that make a function leave early. Each `path` is the side that goes on."""
+    cycles: list[Cycle] = field(default_factory=list)
     indexes: list[tuple[Symbolic, SinkUse]] = field(default_factory=list)
     """The variable subscripts in the user's code."""

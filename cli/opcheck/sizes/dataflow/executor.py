@@ -7,7 +7,6 @@ from opcheck.sizes.dataflow.executions import (
     Executed,
     Execution,
     Parameter,
-    Rejection,
     RiskyOperation,
 )
 from opcheck.sizes.dataflow.inlining import multiplies
@@ -52,7 +51,7 @@ def execute(unit: TranslationUnit, function: Function, nesting: int = 0) -> Exec
     state = ExecutionState(unit, frame)
     parameters = state.execution.parameters
     parameters += [Parameter(bits, index) for index, (_, bits) in enumerate(function.parameters)]
-    SymbolicExecutor(state, nesting).run(frame, parameters)
+    SymbolicExecutor(state, nesting).run(frame, list(parameters))
     return state.execution
 
 
@@ -153,7 +152,8 @@ class SymbolicExecutor:
     def _open(self, frame: Activation, loop: Loop) -> _OpenLoop:
         """Give each cell that the loop may change a value that stands for every round."""
         state = self._state
-        cycle, variables = Cycle(state.path), dict[int, LoopVariable]()
+        cycle, variables = Cycle(state.path, state.time), dict[int, LoopVariable]()
+        state.execution.cycles.append(cycle)
         objects = [frame.names[name] for name in sorted(loop.written) if name in frame.names]
         holders = (frame.names.get(name) for name in sorted(loop.written_through))
         objects += [state.cells[h.key] for h in holders if h and h.key in state.cells]
@@ -166,6 +166,7 @@ class SymbolicExecutor:
     def _close(self, loop: _OpenLoop, path: Branch) -> None:
         cycle, variables = loop
         cycle.back_edges.append(path)
+        cycle.closed = self._state.time
         for key, variable in variables.items():
             after = self._state.cells.get(key)
             if after is None or after.bits != variable.bits:
@@ -195,8 +196,8 @@ class SymbolicExecutor:
             is_optional = not rejects and not (is_loop and side == 1)
             path = Branch(state.path, flag, side == 0, is_optional=is_optional)
             if rejects:
-                run = state.execution
-                run.rejections.append(Rejection(frame, last, path, len(run.calls), len(run.writes)))
+                state.time += 1
+                state.execution.rejections.append(Executed(frame, last, path, state.time))
             branches.append((last.labels[side], path))
         return branches
 

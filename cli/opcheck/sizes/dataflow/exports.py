@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.events import events_of
 from opcheck.sizes.dataflow.executions import (
     CallOutput,
     Executed,
+    Execution,
     OpaqueCall,
     Parameter,
-    Rejection,
     Write,
 )
 from opcheck.sizes.dataflow.library import CallRole
@@ -22,19 +23,16 @@ from opcheck.sizes.dataflow.values import (
     Loaded,
     Member,
     Symbolic,
-    factors,
-    members_of,
     plain,
     root_of,
     unextended,
 )
 from opcheck.sizes.ir import types
-from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, Instruction, IrCast, IrCompare
+from opcheck.sizes.ir.instructions import FLOAT, POINTER, Instruction
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import (
     EVERY_FIELD,
     UNBOUNDED,
-    FieldTest,
     FunctionSummary,
     Linkage,
     Place,
@@ -61,7 +59,12 @@ _Put = tuple[Slot, Symbolic, Executed[Instruction]]
 def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSummary:
     function, run, unit = analysis.function, analysis.execution, analysis.unit
     inlined = list(dict.fromkeys(unit.owner(frame.function.symbol) for frame in run.inlined))
-    frames = (run.frame, *run.inlined)
+    puts = list(_puts(analysis))
+    stores = [
+        (slot, at)
+        for slot, value, at in puts
+        if slot.kind is SlotKind.FIELD and type(at) is Write and value.op != "const"
+    ]
     return FunctionSummary(
         function.name,
         Place(function.path, function.line),
@@ -70,11 +73,10 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         _callees(run.calls),
         tuple(inlined),
         tuple(dict.fromkeys(sites)),
-        (*_assignments(analysis), *_accepted(analysis), *_callback_links(analysis)),
-        tuple(dict.fromkeys(_field_tests(analysis, inlined))),
-        tuple(
-            dict.fromkeys(m.slot for f in frames for m in f.members.values() if not m.holds_record)
-        ),
+        (*_assignments(analysis, puts), *_accepted(analysis)),
+        events_of(analysis, stores),
+        tuple(analysis.buffers.counts),
+        tuple(dict.fromkeys(_new_arrays(run))),
         tuple(sorted(analysis.buffers.parameters)),
     )
 
@@ -92,17 +94,27 @@ def _callees(calls: Iterable[OpaqueCall]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(c.owner for c in callees if c.owner and not c.is_library))
 
 
-def _assignments(analysis: FunctionAnalysis) -> list[SlotAssignment]:
+def _new_arrays(run: Execution) -> Iterator[Slot]:
+    for write in run.writes:
+        member, value = own_member(write.address), plain(write.value)
+        is_pointer = value.bits == POINTER or type(value) is CallOutput
+        if (
+            member
+            and is_pointer
+            and root_of(value).op not in ("const", "load")
+            and type(root_of(value)) is not Parameter
+        ):
+            yield member.slot
+
+
+def _assignments(analysis: FunctionAnalysis, puts: list[_Put]) -> list[SlotAssignment]:
     found: dict[tuple[Slot, Term | TermKind], SlotAssignment] = {}
-    allocated = _allocated(analysis)
-    for slot, value, event in _puts(analysis):
+    for slot, value, event in puts:
         if value.bits == FLOAT and unextended(value).args:
             term = Term(TermKind.UNKNOWN, UNBOUNDED)  # Numerical code would swamp the summary.
         else:
-            term = analysis.terms.term(value, event, nodes=_NODES)
+            term = analysis.exported_terms.term(value, event, nodes=_NODES)
         if term.kind not in (TermKind.CONSTANT, TermKind.UNKNOWN):
-            if (key := unextended(value).key) in allocated and allocated[key] != slot:
-                term = Term(TermKind.ALLOCATED, term.most, (term,), allocated[key])
             found.setdefault((slot, term), SlotAssignment(slot, term, event.place))
         elif value.bits > 0 and term.most > analysis.unit.largest.get((slot, term.kind), -1):
             # Of these, only the largest in the file matters.
@@ -110,21 +122,6 @@ def _assignments(analysis: FunctionAnalysis) -> list[SlotAssignment]:
             is_large = term.kind is TermKind.CONSTANT and term.most > _NOTABLE
             found[slot, term.kind] = SlotAssignment(slot, term, event.place if is_large else None)
     return list(found.values())
-
-
-def _allocated(analysis: FunctionAnalysis) -> dict[int, Slot | None]:
-    """The keys of the 64-bit factors of a truncated size, with the parameter that it goes to.
-
-    If that sizes an allocation, the truncation is reported, and later uses are not faults again.
-    """
-    found: dict[int, Slot | None] = {}
-    for cut in analysis.candidates("trunc") if analysis.unit.module.pointer_bits == 32 else ():
-        for use in _towards_allocation(analysis, cut.value)[:1] if cut.frame.is_own else ():
-            for factor in factors(cut.value.args[0]):
-                writer = factor.writer if type(factor) is Loaded else None
-                if factor.bits == 64:
-                    found[(writer or factor).key] = use.slot
-    return found
 
 
 def _puts(analysis: FunctionAnalysis) -> Iterator[_Put]:
@@ -164,30 +161,6 @@ def _written_slot(analysis: FunctionAnalysis, write: Write, owner: str) -> Slot 
     return None
 
 
-def callbacks(analysis: FunctionAnalysis) -> Iterator[tuple[Write, Function]]:
-    """The functions whose address it stores in a field."""
-    for write in analysis.execution.writes:
-        value, functions = write.value, analysis.unit.module.functions
-        if type(value) is GlobalAddress and value.symbol in functions and members_of(write.address):
-            yield write, functions[value.symbol]
-
-
-def _callback_links(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
-    """A call through a field is a call of every function that is stored in it."""
-    for write, function in callbacks(analysis):
-        field = members_of(write.address)[-1].slot
-        pointer, owner = f"{field.owner} {field.position}", analysis.unit.owner(function.symbol)
-        pairs = [
-            (Slot(SlotKind.PARAMETER, owner, index), Slot(SlotKind.PARAMETER, pointer, index))
-            for index, (_, bits) in enumerate(function.parameters)
-            if bits >= 32
-        ]
-        if function.bits >= 32:
-            pairs.append((Slot(SlotKind.RESULT, pointer), Slot(SlotKind.RESULT, owner)))
-        for slot, source in pairs:
-            yield SlotAssignment(slot, Term(TermKind.SLOT, UNBOUNDED, slot=source))
-
-
 def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
     """The limits that a range check puts on its parameters, for callers in other files."""
     function, run, ranges = analysis.function, analysis.execution, analysis.ranges
@@ -218,53 +191,6 @@ def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
                 yield SlotAssignment(
                     Slot(kind, owner, parameter.index), Term(TermKind.CONSTANT, most)
                 )
-
-
-def _field_tests(analysis: FunctionAnalysis, inlined: list[str]) -> Iterator[FieldTest]:
-    run, ranges = analysis.execution, analysis.ranges
-    stores: dict[Slot, list[tuple[int, Write]]] = {}
-    stored_in: dict[int, Slot] = {}
-    for position, write in enumerate(run.writes):
-        if write.value.op != "const" and (member := own_member(write.address)):
-            stores.setdefault(member.slot, []).append((position, write))
-            stored_in[unextended(write.value).key] = member.slot
-    for rejection in run.rejections:
-        for value, slot, is_signed in _tested_fields(rejection, stored_in):
-            assert rejection.path.parent is not None
-            after, before = ranges.at(rejection.path), ranges.at(rejection.path.parent)
-            if after is None or before is None:
-                continue
-            most = ranges.most(value, after, signed=is_signed)
-            if most >= min(ranges.most(value, before, signed=is_signed), (1 << value.bits - 1) - 2):
-                continue
-            own = stores.get(slot, [])
-            is_stored = bool(own) and own[-1][0] < rejection.writes_before
-            depth = min(write.path.depth for _, write in own[:8]) if is_stored else 0
-            if rejection.path.optional_depth > depth:
-                continue
-            calls = run.calls[: rejection.calls_before]
-            since_store = _callees(calls[own[0][1].calls_before :]) if is_stored else None
-            yield FieldTest(slot, most, (*_callees(calls), *inlined), since_store)
-
-
-def _tested_fields(
-    rejection: Rejection, stored_in: dict[int, Slot]
-) -> Iterator[tuple[Symbolic, Slot, bool]]:
-    """Each compared value that is a field's content, and whether it is compared as signed."""
-    frame = rejection.frame
-    definitions = frame.function.body.definitions
-    flag = definitions.get(rejection.instruction.operands[0])
-    while flag and not isinstance(flag, IrCompare) and flag.op in ("xor", "zext", "trunc"):
-        flag = definitions.get(flag.operands[0])
-    if not isinstance(flag, IrCompare) or flag.widths[0] in (POINTER, OTHER, FLOAT):
-        return
-    for register in flag.operands if flag.predicate not in ("eq", "ne") else ():
-        value = frame.names.get(register)
-        while isinstance(source := definitions.get(register), IrCast):
-            register = source.operands[0]
-        member = frame.members.get(register)
-        if value and (slot := member.slot if member else stored_in.get(unextended(value).key)):
-            yield value, slot, flag.predicate[0] == "s"
 
 
 def slot_uses(analysis: FunctionAnalysis) -> Iterator[tuple[Slot, tuple[Use, ...]]]:

@@ -30,6 +30,7 @@ class ExecutionState:
         self.execution = Execution(frame, self.memory.written, self.memory.escaped)
         self.path = Branch(None, None)
         self.cells: Cells = {}
+        self.time = 0
         self.cycle: Cycle | None = None
         """The innermost loop whose body is running."""
 
@@ -54,7 +55,8 @@ class ExecutionState:
 
     def now(self, frame: Activation, at: _I) -> tuple[Activation, _I, Branch, int]:
         """The fields of an `Executed`."""
-        return frame, at, self.path, len(self.execution.calls)
+        self.time += 1
+        return frame, at, self.path, self.time
 
     def use(
         self,

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
+from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.counters import counter_in
@@ -49,12 +50,18 @@ _Known = tuple[Constraints, ...]
 
 class TermBuilder:
     def __init__(
-        self, unit: TranslationUnit, execution: Execution, ranges: Ranges, buffers: Buffers | None
+        self,
+        unit: TranslationUnit,
+        execution: Execution,
+        ranges: Ranges,
+        buffers: Buffers | None,
+        allocations: Allocations | None = None,
     ) -> None:
         self._unit = unit
         self._execution = execution
         self._ranges = ranges
         self._buffers = buffers
+        self._allocations = allocations
         self._origins = Origins(unit, execution, self._build_anywhere)
         self._types: dict[Symbolic, IntegerType | None] = {}
         self._open: set[Symbolic] = set()
@@ -79,8 +86,8 @@ class TermBuilder:
         return not self._ranges.is_free(value) or any(map(self._earlier_calls, parts))
 
     def _earlier_calls(self, value: Symbolic) -> list[tuple[OpaqueCall, int]]:
-        calls, now = self._calls_by_argument.get(value.key, ()), self._events[-1].calls_before
-        return [(call, index) for call, index in calls[:4] if call.calls_before < now]
+        calls, now = self._calls_by_argument.get(value.key, ()), self._events[-1].time
+        return [(call, index) for call, index in calls[:4] if call.time < now]
 
     def _build_anywhere(self, value: Symbolic) -> Term:
         return self._build(value, self._known)
@@ -229,6 +236,9 @@ class TermBuilder:
         for slot in self._buffers.passed_to(value)[:2]:
             args = (term, Term(TermKind.CONSTANT, LARGEST_BUFFER))
             term = Term(TermKind.LENGTH, term.most, args, slot)
+        at = self._events[-1]
+        if self._allocations and (sized := self._allocations.before(value, at.time, at.path)):
+            term = Term(TermKind.ALLOCATED, term.most, (term,), dimensions=sized)
         return term
 
     def _ceilings(self, value: Symbolic, known: _Known) -> Iterator[Term]:

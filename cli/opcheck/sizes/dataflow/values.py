@@ -130,6 +130,7 @@ class Member:
     """The user's code names it, as opposed to a container's own."""
     holds_record: bool
     """It is, or points at, a struct whose fields have slots of their own."""
+    is_array: bool = False
     is_capture: bool = False
 
 
@@ -206,6 +207,9 @@ class Cycle:
     """One run of a loop."""
 
     entry: "Branch"
+    opened: int
+    closed: int = 0
+    """The times of its start and of its last back edge."""
     back_edges: list["Branch"] = field(default_factory=list)
     elements: list[Loaded] = field(default_factory=list)
     """The integers that its body loads."""
@@ -230,7 +234,7 @@ class Branch:
     loop ran to its end).
     """
 
-    __slots__ = ("depth", "fact", "optional_depth", "parent", "truth")
+    __slots__ = ("depth", "fact", "parent", "truth", "turn")
 
     def __init__(
         self,
@@ -244,9 +248,14 @@ class Branch:
         self.fact = fact
         self.truth = truth
         self.depth: int = parent.depth + 1 if parent else 0
-        inherited = parent.optional_depth if parent else 0
-        self.optional_depth: int = self.depth if is_optional else inherited
-        """The depth of the last turn that a successful run need not take."""
+        self.turn: Branch | None = self if is_optional else parent and parent.turn
+        """The last step that a successful run need not take."""
+
+    def has_taken(self, turn: "Branch | None") -> bool:
+        own = self.turn
+        while turn and own and own.parent and own.depth > turn.depth:
+            own = own.parent.turn
+        return turn is None or own is turn
 
     def since(self, base: "Branch | None", limit: int = 200) -> list["Branch"]:
         """The last steps after `base`, in order."""

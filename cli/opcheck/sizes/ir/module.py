@@ -145,11 +145,8 @@ class Module:
         start = self.text.rfind("\nattributes #0 ", 0, self._metadata_at)
         return dict(_ATTRIBUTES.findall(self.text, max(start, 0), self._metadata_at))
 
-    @functools.cached_property
-    def tabled(self) -> set[str]:
-        """The symbols that initialisers of globals name, such as the functions in a vtable."""
-        tables = (text for name, text in self.globals.items() if not name.startswith("@llvm."))
-        return {s for text in tables if "ptr @" in text for s in _SYMBOL.findall(text)}
+    def has_function(self, symbol: str) -> bool:
+        return symbol in self.functions or symbol in self.declarations
 
     def table_range(self, symbol: str, bits: int) -> tuple[int, int] | None:
         """The least and greatest integer of one width in a constant global."""

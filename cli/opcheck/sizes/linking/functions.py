@@ -1,14 +1,14 @@
 """The functions, fields and assignments of every checked file, for one target."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from opcheck.report import Key
 from opcheck.sizes.summaries import (
     EVERY_FIELD,
+    Dimension,
     FieldSummary,
-    FieldTest,
     FunctionSummary,
     Site,
     Slot,
@@ -19,7 +19,7 @@ from opcheck.sizes.summaries import (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Writer:
     """An assignment, with the function and the unit that it is in."""
 
@@ -38,22 +38,50 @@ class FunctionSummaries:
         self.definers: dict[Slot, Key] = {}
         self.sites: list[tuple[Site, str, Key]] = []
         """Each with its function and its unit."""
-        self.callbacks: set[str] = set()
+        self.allocators: set[str] = set()
+        """The function pointers that can lead to malloc and its kin."""
         self._writers: dict[Slot, list[Writer]] = {}
-        self._tests: dict[Slot, list[tuple[str, FieldTest]]] = {}
-        self._reach: dict[tuple[str, ...], set[str]] = {}
+        self._makers = functools.cache(self._find_makers)
+        links: dict[str, set[str]] = {}
         for unit, summary in summaries:
             self._add(unit, summary)
+            for pointer, target in summary.targets:
+                links.setdefault(pointer, set()).add(target)
+        self._targets = {
+            pointer: sorted(_closure([pointer], lambda name: links.get(name, ())) - links.keys())
+            for pointer in links
+        }
+        self.pointers: dict[str, list[str]] = {}
+        """The function pointers that lead to each function."""
+        for pointer, targets in self._targets.items():
+            for target in targets:
+                self.pointers.setdefault(target, []).append(pointer)
+        for slot, uses in list(self.uses.items()):
+            for pointer in (
+                self.pointers.get(slot.owner, ()) if slot.kind is SlotKind.PARAMETER else ()
+            ):
+                self._add_uses(slot._replace(owner=pointer), uses, self.definers[slot])
+
+    def _add_uses(self, slot: Slot, uses: Iterable[Use], unit: Key) -> None:
+        self.definers.setdefault(slot, unit)
+        known = self.uses.setdefault(slot, {})
+        known.update((use, known.get(use, unit)) for use in uses)
+
+    def targets_of(self, callee: str) -> list[str]:
+        """The functions that a call can lead to."""
+        return self._targets.get(callee) or [callee]
+
+    def names_of(self, owner: str) -> list[str]:
+        """The names under which a function can be called."""
+        return [owner, *self.pointers.get(owner, ())]
 
     def _add(self, unit: Key, summary: Summary) -> None:
-        self.callbacks.update(summary.callbacks)
+        self.allocators.update(summary.allocators)
         for slot, field in summary.fields.items():
             if field.path or slot not in self.fields:
                 self.fields[slot] = field
         for slot, uses in summary.uses.items():
-            self.definers.setdefault(slot, unit)
-            known = self.uses.setdefault(slot, {})
-            known.update((use, known.get(use, unit)) for use in uses)
+            self._add_uses(slot, uses, unit)
         for owner, function in summary.functions.items():
             if owner in self.functions and self.functions[owner].place != function.place:
                 owner = f"{owner} {function.place.path}"  # Such as the main() of each program.
@@ -65,56 +93,71 @@ class FunctionSummaries:
                 if first is function or assignment not in first.assignments:
                     writer = Writer(assignment, owner, unit)
                     self._writers.setdefault(assignment.slot, []).append(writer)
-            for test in function.tests if first is function else ():
-                self._tests.setdefault(test.slot, []).append((owner, test))
 
     @functools.cached_property
     def callers(self) -> dict[str, list[str]]:
         callers: dict[str, list[str]] = {}
-        for owner, function in self.functions.items():
-            for callee in (*function.calls, *function.inlined):
+        for owner in self.functions:
+            for callee in dict.fromkeys(self._callees(owner)):
                 if callee != owner:
                     callers.setdefault(callee, []).append(owner)
         return callers
 
     def is_only_inlined(self, owner: str) -> bool:
         """Whether every call of it was analysed as a part of the caller."""
-        return owner in self.callers and owner not in self._called and owner not in self.callbacks
+        return owner in self.callers and owner not in self._called and owner not in self.pointers
 
     @functools.cached_property
     def _called(self) -> set[str]:
         return {callee for function in self.functions.values() for callee in function.calls}
 
     def writers(self, slot: Slot) -> list[Writer]:
-        own = self._writers.get(slot, [])
-        if slot.kind is not SlotKind.FIELD:
-            return own
-        whole = Slot(slot.kind, slot.owner.rpartition("::")[2], EVERY_FIELD)
-        return own + self._writers.get(whole, [])
+        if slot.kind is SlotKind.FIELD:
+            slots = [slot, Slot(slot.kind, slot.owner.rpartition("::")[2], EVERY_FIELD)]
+        else:
+            aliases = self.names_of if slot.kind is SlotKind.PARAMETER else self.targets_of
+            slots = [slot._replace(owner=owner) for owner in aliases(slot.owner)]
+        return [writer for each in slots for writer in self._writers.get(each, ())]
 
-    def tested_limit(self, slot: Slot, writer: str, *, is_public: bool) -> int | None:
-        """The limit of a test that follows a store to a field, and fails if it is exceeded.
+    def counted_by(self, slot: Slot, reader: str) -> frozenset[Dimension]:
+        """The arrays that a field is the length of, if they exist when `reader` runs."""
+        arrays = self._counts.get(slot, ())
+        if any(reader in self._makers(array) for array in arrays):
+            return frozenset()
+        # Any two lengths of one array are taken to multiply, as its rows and columns do.
+        position = f"{slot.position:08b}".translate(str.maketrans("01", "<>"))
+        return frozenset(Dimension(str(array), position) for array in arrays)
 
-        The test is in the function `writer` itself, before any call that reads the field, or in a
-        function that has called `writer`.
-        """
-        limits = []
-        for owner, test in self._tests.get(slot, ()):
-            if owner != writer:
-                is_covered = not is_public and writer in self._reachable(test.earlier)
-            elif is_covered := test.since_store is not None:
-                early = (self.functions.get(f) for f in self._reachable(test.since_store))
-                is_covered = not any(function and slot in function.reads for function in early)
-            limits += [test.most] * is_covered
-        return min(limits, default=None)
+    @functools.cached_property
+    def _counts(self) -> dict[Slot, set[Slot]]:
+        counts: dict[Slot, set[Slot]] = {}
+        for function in self.functions.values():
+            for count, array in function.counts:
+                counts.setdefault(count, set()).add(array)
+        return counts
 
-    def _reachable(self, starts: Sequence[str]) -> set[str]:
-        if (key := tuple(starts)) not in self._reach:
-            found = self._reach[key] = set(starts)
-            pending = list(starts)
-            for owner in pending:
-                if function := self.functions.get(owner):
-                    callees = {*function.calls, *function.inlined} - found
-                    found |= callees
-                    pending += callees
-        return self._reach[key]
+    def _find_makers(self, array: Slot) -> set[str]:
+        """The functions that run while the array in a field is being made."""
+        return self.reached_from(o for o, f in self.functions.items() if array in f.arrays)
+
+    def leading_to(self, owners: Iterable[str]) -> set[str]:
+        """`owners`, and the functions that call them, however indirectly."""
+        return _closure(owners, lambda owner: self.callers.get(owner, ()))
+
+    def reached_from(self, owners: Iterable[str]) -> set[str]:
+        return _closure(owners, self._callees)
+
+    def _callees(self, owner: str) -> list[str]:
+        function = self.functions.get(owner)
+        called = (*function.calls, *function.inlined) if function else ()
+        return [target for callee in called for target in self.targets_of(callee)]
+
+
+def _closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    found = set(starts)
+    pending = list(found)
+    for name in pending:
+        new = set(neighbours(name)) - found
+        found |= new
+        pending += new
+    return found

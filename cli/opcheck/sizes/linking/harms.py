@@ -24,15 +24,13 @@ class Harms:
     def __init__(self, project: FunctionSummaries) -> None:
         self._uses = project.uses
         self._definers = project.definers
+        self._allocators = project.allocators
         self._ends: dict[Slot, list[Harm]] = {}
 
     def of(self, uses: Iterable[Use]) -> list[Harm]:
         """What the uses come to, the gravest and nearest first."""
-        harms = dict.fromkeys(harm for use in uses for harm in self._follow(use))
+        harms = dict.fromkeys(harm for use in uses for harm in self._follow(self._resolved(use)))
         return sorted(harms, key=lambda harm: (_GRAVITY.index(harm.use.sink), len(harm.via)))
-
-    def allocates(self, parameter: Slot) -> bool:
-        return any(end.use.sink is Sink.ALLOCATION for end in self._reached(parameter))
 
     def units_behind(self, uses: Iterable[Use]) -> tuple[Key, ...]:
         """The units that define the functions that a value is passed to, however indirectly."""
@@ -47,6 +45,10 @@ class Harms:
         return use.sink is Sink.ARGUMENT and (
             not slots or any(end.use.sink is Sink.ARGUMENT for end in self._reached(slots[0]))
         )
+
+    def _resolved(self, use: Use) -> Use:
+        is_allocated = use.slot is not None and use.slot.owner in self._allocators
+        return use._replace(sink=Sink.ALLOCATION, slot=None) if is_allocated else use
 
     def _callees(self, uses: Iterable[Use]) -> list[Slot]:
         return [u.slot for u in uses if u.sink is Sink.ARGUMENT and u.slot and u.slot in self._uses]
@@ -70,9 +72,9 @@ class Harms:
             pending = [Harm(use, (), (unit,)) for use, unit in self._uses.get(start, {}).items()]
             seen = {start}
             for harm in pending:
-                slots = self._callees([harm.use])
-                if not slots:
-                    ends.setdefault(harm.use.sink, harm)
+                use = self._resolved(harm.use)
+                if not (slots := self._callees([use])):
+                    ends.setdefault(use.sink, Harm(use, harm.via, harm.units))
                 elif slots[0] not in seen and len(harm.via) < _MAX_HOPS:
                     seen.add(slots[0])
                     pending += [

@@ -29,12 +29,14 @@ class LinkedProject:
         own = {path for _, summary in summaries for path in summary.files}
         public = PublicApi(functions, units, own, {*own, *included}, api, sources)
         self.harms = Harms(functions)
-        self.evidence = Evidence(functions, public, self.harms)
-        self.sites = {site: unit for unit, summary in summaries[::-1] for site in summary.constants}
-        """Each with the first unit that has it."""
+        self.evidence = Evidence(functions, public)
+        self.sites = {
+            (site, ""): unit for unit, summary in summaries[::-1] for site in summary.constants
+        }
+        """Each site and the function that it was found in, with the first unit that has it."""
         for site, owner, unit in functions.sites:
             if public.stands_alone(owner):
-                self.sites.setdefault(site, unit)
+                self.sites.setdefault((site, owner), unit)
 
     def arithmetic_beside(self, site: Site, *more: SiteKind) -> list[Site]:
         """The sums and products on the line of `site` that may wrap, in the order they run."""
@@ -45,6 +47,6 @@ class LinkedProject:
     @functools.cached_property
     def _lines(self) -> dict[tuple[str, int], list[Site]]:
         lines: dict[tuple[str, int], list[Site]] = {}
-        for site in self.sites:
+        for site, _ in self.sites:
             lines.setdefault((site.place.path, site.place.line), []).append(site)
         return lines

@@ -69,7 +69,7 @@ class PublicApi:
         if self._root_of(function.place.path):
             if self._is_declared(function, in_api=True):
                 return True
-            if self._is_declared(function, in_api=False) or owner in self._project.callbacks:
+            if self._is_declared(function, in_api=False) or owner in self._project.pointers:
                 return False
         if self._is_alone and function.linkage is Linkage.EXTERNAL:
             return True

@@ -1,0 +1,106 @@
+"""Finds the values that size an allocation, and so fit in a 32-bit address space afterwards.
+
+If such a value is too large, that allocation fails or is reported. Later uses are not faults again.
+"""
+
+from collections.abc import Iterator
+
+from opcheck.sizes.dataflow.buffers import GUARDED, bare
+from opcheck.sizes.dataflow.executions import CallOutput, Execution, SinkUse
+from opcheck.sizes.dataflow.ranges import Ranges
+from opcheck.sizes.dataflow.uses import UseExporter
+from opcheck.sizes.dataflow.values import Branch, Condition, Loaded, Symbolic, ancestry, number_of
+from opcheck.sizes.summaries import Dimension, Sink, SlotKind
+
+_MAX_DEPTH = 8
+_MAX_USES = 6
+_BITS_PER_BYTE = 8
+_GROWING = frozenset(("add", "mul", "shl", "and", "zext", "sext", "trunc", "mark"))
+
+
+class Allocations:
+    def __init__(self, execution: Execution, ranges: Ranges, exporter: UseExporter) -> None:
+        self._ranges = ranges
+        self._exporter = exporter
+        self._candidates: dict[int, list[tuple[SinkUse, Symbolic, str]]] = {}
+        self._found: dict[int, list[tuple[SinkUse, Dimension]]] = {}
+        if execution.frame.function.module.pointer_bits == 32:
+            for size, uses in execution.uses.items():
+                for use in uses:
+                    is_passed = use.slot is not None and use.slot.kind is SlotKind.PARAMETER
+                    if use.sink is Sink.ALLOCATION or is_passed:
+                        for part, position in _parts(size):
+                            self._candidates.setdefault(_key(part), []).append(
+                                (use, size, position)
+                            )
+
+    def sized_by(self, value: Symbolic) -> list[tuple[SinkUse, Dimension]]:
+        """The allocations that grow with `value`, and the calls that may lead to one."""
+        if (key := _key(bare(value))) not in self._found:
+            self._found[key] = []
+            for use, size, position in self._candidates.get(key, [])[:_MAX_USES]:
+                record = self._exporter.export(use)
+                if record is None or not (record.sink is Sink.ALLOCATION or record.slot):
+                    continue
+                known = self._ranges.at(use.path)
+                if known and self._ranges.most(size, known) >= GUARDED:
+                    callee = None if record.sink is Sink.ALLOCATION else record.slot
+                    array = ":".join(map(str, record.place))
+                    self._found[key].append((use, Dimension(array, position, callee)))
+        return self._found[key]
+
+    def before(self, value: Symbolic, time: int, path: Branch) -> tuple[Dimension, ...]:
+        """Those that have surely been made by `time` on `path`."""
+        return tuple(
+            dimension
+            for use, dimension in self.sized_by(value)
+            if use.time < time and path.has_taken(turn_for(use, value))
+        )
+
+
+def turn_for(use: SinkUse, value: Symbolic) -> Branch | None:
+    """The last optional turn on the way to an allocation, apart from tests such as `if (n > 0)`."""
+    turn = use.path.turn
+    while turn and turn.parent and type(turn.fact) is Condition:
+        tested, limit = turn.fact.args
+        parts = ancestry(tested, _GROWING, 16)
+        if number_of(limit) not in (0, 1) or all(p.key != bare(value).key for p in parts):
+            break
+        turn = turn.parent.turn
+    return turn
+
+
+def _key(value: Symbolic) -> int:
+    """A number that a call wrote has one key, whether it is seen as written or as loaded."""
+    if type(value) is Loaded and type(output := value.writer) is CallOutput:
+        is_whole = output.call.arguments[output.index].key == value.address.key
+        return output.key if is_whole else value.key
+    return value.key
+
+
+def _parts(size: Symbolic, position: str = "") -> Iterator[tuple[Symbolic, str]]:
+    """`size` and the terms and factors that it grows with, each with its `Dimension.position`."""
+    size = bare(size)
+    if size.op == "const":
+        return
+    yield size, position
+    if len(position) > _MAX_DEPTH:
+        return
+    variables = [arg for arg in size.args if number_of(arg) is None]
+    if size.op in ("add", "mul"):
+        for arg, side in zip(size.args, "<>" if size.op == "mul" else "+-", strict=True):
+            yield from _parts(arg, position + side)
+    elif len(variables) == 1 and _keeps_scale(size):
+        yield from _parts(variables[0], position + "+")
+
+
+def _keeps_scale(value: Symbolic) -> bool:
+    """Whether a value with one variable operand is about as large as that operand."""
+    if value.op == "phi":
+        return True  # Such as new[], which asks for SIZE_MAX on overflow, or max(n, 1).
+    number = number_of(value.args[-1])
+    if number is None:
+        return False
+    if value.op in ("udiv", "sdiv"):
+        return 0 < number <= _BITS_PER_BYTE
+    return value.op in ("sub", "shl") or (value.op == "and" and number < 0)

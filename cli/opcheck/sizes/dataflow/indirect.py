@@ -1,0 +1,88 @@
+"""Finds the functions that a call through a field, a global or a vtable can lead to.
+
+Each such pointer has a name that is the same in every file, and stands in for a function in slots.
+"""
+
+import re
+from collections.abc import Iterator
+
+from opcheck.sizes.dataflow.executions import Activation, Execution
+from opcheck.sizes.dataflow.unit import TranslationUnit
+from opcheck.sizes.dataflow.values import GlobalAddress, members_of, root_of
+from opcheck.sizes.ir import types
+from opcheck.sizes.ir.debug import Debug
+from opcheck.sizes.ir.instructions import IrCall
+from opcheck.sizes.ir.parser import NAME, split_list
+
+_ENTRY = re.compile(rf"ptr (@{NAME}|null)")
+_STRUCT = re.compile(rf"(%{NAME}) \{{ ")
+_VTABLE_HEADER = 2
+"""The offset and the type information come before the first method."""
+
+
+def field_name(record: str, position: int) -> str:
+    return f"{record} {position}"
+
+
+def virtual_name(frame: Activation, call: IrCall) -> str:
+    """The name of the vtable entry that `call` goes through, or "" if it is no virtual call."""
+    function = frame.function
+    definitions, debug = function.body.definitions, function.module.debug
+    load = definitions.get(call.callee)
+    if not (load and load.op == "load" and load.operands[0].startswith("%vfn")):
+        return ""
+    vtable, index = definitions[load.operands[0]].operands[:2]
+    if vtable not in definitions or not index.isdigit():
+        return ""
+    receiver = types.pointee_of(function, definitions[vtable].operands[0])
+    return _entry_name(debug, receiver, int(index)) if receiver else ""
+
+
+def _entry_name(debug: Debug, record: str, index: int) -> str:
+    return f"virtual {debug.name(debug.bare(record)).partition('<')[0]} {index}"
+
+
+def stored_targets(unit: TranslationUnit, run: Execution) -> Iterator[tuple[str, str]]:
+    """Each pointer that a function sets, with the symbol of the function that it is set to."""
+    for write in run.writes:
+        for value in write.value.args if write.value.op == "phi" else (write.value,):
+            if type(value) is not GlobalAddress or not unit.module.has_function(value.symbol):
+                continue
+            if members := members_of(write.address):
+                yield field_name(members[-1].slot.owner, members[-1].slot.position), value.symbol
+            elif type(root := root_of(write.address)) is GlobalAddress:
+                yield unit.owner(root.symbol), value.symbol
+
+
+def initial_targets(unit: TranslationUnit) -> Iterator[tuple[str, str]]:
+    """The same for the initialisers of globals. A base class's entry leads to the derived one's."""
+    module = unit.module
+    for symbol, text in module.globals.items():
+        if "ptr @" not in text or symbol.startswith(("@llvm.", "@_ZTI")):
+            continue
+        if symbol.startswith("@_ZTV"):
+            yield from _vtable_targets(module.debug, text)
+            continue
+        pairs = [
+            (field_name(types.record_name(record[1]), position), part.removeprefix("ptr "))
+            for record in _STRUCT.finditer(text)
+            for position, part in enumerate(split_list(text[record.end() :]))
+        ] or [(unit.owner(symbol), entry) for entry in _ENTRY.findall(text)]
+        yield from ((name, f.strip()) for name, f in pairs if module.has_function(f.strip()))
+
+
+def _vtable_targets(debug: Debug, text: str) -> Iterator[tuple[str, str]]:
+    variable = debug.fields(text.partition(" !dbg ")[2].partition(",")[0]).get("var", "")
+    classes = [debug.fields(debug.fields(variable).get("declaration", "")).get("scope", "")]
+    primary = split_list(text.partition("] [")[2])[_VTABLE_HEADER:] if classes[0] else []
+    for record in classes:
+        classes += [
+            debug.bare(fields["baseType"])
+            for fields in map(debug.fields, debug.members(record))
+            if fields["tag"] == "DW_TAG_inheritance" and "offset" not in fields
+        ]
+    for index, entry in enumerate(primary):
+        own, *bases = (_entry_name(debug, record, index) for record in classes)
+        yield from ((base, own) for base in bases)
+        if entry.startswith("ptr @_Z"):
+            yield own, entry.removeprefix("ptr ")

@@ -1,5 +1,6 @@
 import struct
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,6 +19,22 @@ def test_it_steps_over_what_a_killed_thread_left():
     (sample,) = parse(bytes(24) + record(0, 1, 2, 3) + tick + mapping + tick[:-8]).samples
     assert (sample.thread, sample.name, sample.mode) == ((0, 7), "worker", 3)
     assert sample.code == Address("/lib/a b.so", 0x410)
+
+
+@pytest.mark.parametrize(
+    ("code", "counts"),
+    [
+        pytest.param("62f57e0859c1", False, id="vmulsh"),
+        pytest.param("62f67d4813c1", False, id="vcvtph2psx"),
+        pytest.param("62f37c48c2c901", False, id="vcmpph"),
+        pytest.param("62f17c4859c1", True, id="vmulps"),
+        pytest.param("62f37d4826c101", True, id="vgetmantps"),
+        pytest.param("660f5ec1", True, id="divpd"),
+    ],
+)
+def test_a_subnormal_float16_is_no_exposure(code, counts):
+    tail = bytes.fromhex(code).ljust(24, b"\0")
+    assert len(parse(record(RecordKind.TRAP, 7, 0, 0, 0, 1, tail=tail)).traps) == counts
 
 
 WORDS = st.lists(st.integers(0, 9) | st.integers(0, 2**64 - 1), max_size=9)

@@ -148,6 +148,13 @@ def _trap(process: int, body: bytes, memory: _Mappings, names: dict[int, str]) -
     )
 
 
+def _is_float16(instruction: bytes) -> bool:
+    """Whether it belongs to AVX512-FP16, which traps on subnormals but runs them at full speed and
+    ignores flushing. Its EVEX prefix selects opcode map 5 or 6, or map 3 with no implied 0x66."""
+    opcode_map, has_66 = instruction[1] & 7, instruction[2] & 3 == 1
+    return instruction[0] == 0x62 and (opcode_map in (5, 6) or (opcode_map == 3 and not has_66))
+
+
 _LEAST_BYTES = {RecordKind.HELLO: 8, RecordKind.MAP: 24, RecordKind.NAME: 8, RecordKind.TRAP: 64}
 _SAMPLE = struct.Struct("=4Q16s")
 
@@ -186,7 +193,8 @@ def parse(data: bytes, since: int = 0) -> RunTrace:
     latest: dict[Thread, Address] = {}
     for position, kind, process, body in events:
         if kind == RecordKind.TRAP:
-            if (trap := _trap(process, body, memories[process], names)).native:
+            trap = _trap(process, body, memories[process], names)
+            if trap.native and not _is_float16(trap.instruction):
                 trace.traps.append(replace(trap, tick=latest.get(trap.thread), position=position))
             continue
         tid, state, pc, cpu, name = _SAMPLE.unpack_from(body)

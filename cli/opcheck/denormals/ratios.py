@@ -63,3 +63,8 @@ def duration(seconds: float) -> str:
     rounded = float(f"{seconds:.3g}")
     unit, scale = next((pair for pair in units if rounded * pair[1] >= 1), units[-1])
     return f"{rounded * scale:g} {unit}"
+
+
+def factor(ratio: float) -> str:
+    """To three digits, such as 1.50× or 147×."""
+    return f"{ratio:.{2 if ratio < 9.995 else 1 if ratio < 99.95 else 0}f}×"

@@ -160,7 +160,7 @@ def test_the_report_says_that_only_stdout_was_compared(build, tmp_path):
     assert "safe is unknown. Only stdout was compared." in run.report["conclusion"]
     assert any("--result out.txt" in row["reason"] for row in run.table("coverage"))
     conclusion = bench("echo", "1", options=QUICK, cwd=tmp_path).report["conclusion"]
-    assert "leaves stdout the same. No file that it writes was compared" in conclusion
+    assert "leaves stdout the same. If it writes files, compare them" in conclusion
 
 
 @pytest.mark.slow

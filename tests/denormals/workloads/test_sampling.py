@@ -113,7 +113,7 @@ def test_growth_moves_the_later_state(judged):
 def test_steady_exposure_has_no_history(judged):
     found, answer, _ = judged(lambda call: 0.3)
     assert found.growth.later_state.start == 0
-    assert answer.sentence.startswith("In 2,")
+    assert answer.sentence.startswith("Over 2,")
 
 
 def test_a_brief_spell_is_a_note_that_says_when_it_ended(judged):
@@ -191,7 +191,7 @@ def test_places_on_one_line_are_one_finding_whatever_their_shares():
     study = Study(sampling=sampling.Sampling(1, 1, [], None, found, None))
     (finding,) = exposure.judge(SUBJECT, study).findings
     assert finding.message == "this line meets subnormals during 10% of the CPU time"
-    assert "also in libb.so, libc.so" in finding.details
+    assert "and in libb.so, libc.so" in finding.details
 
 
 @pytest.mark.parametrize(
@@ -205,6 +205,7 @@ def test_places_on_one_line_are_one_finding_whatever_their_shares():
         ("f30f5ac1", "convert", "scalar"),
         ("660f2ec1", "float64 compare", "scalar"),
         ("c5fcc2c101", "float32 compare", "avx2"),
+        ("62f27d482cc1", "float32 scale", "avx512"),
     ],
 )
 def test_kinds_of_instruction(code, name, isa):

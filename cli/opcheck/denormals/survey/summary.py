@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from opcheck.denormals.ratios import CONFIDENCE, THRESHOLD, Ratio, Timing, duration, severity
+from opcheck.denormals.ratios import (
+    CONFIDENCE,
+    THRESHOLD,
+    Ratio,
+    Timing,
+    duration,
+    factor,
+    severity,
+)
 from opcheck.denormals.rules import DENORMAL_SLOWDOWN
 from opcheck.denormals.survey.measure import Measurement
 from opcheck.denormals.survey.plan import SurveyPlan
@@ -92,7 +100,7 @@ def _tables(
 
 def _cost(ratio: Ratio) -> str:
     if ratio.outcome == Timing.SLOWER:
-        return f"{ratio.median:.1f}× slower"
+        return f"{factor(ratio.median)} slower"
     return "no slower" if ratio.outcome == Timing.NO_PENALTY else "unclear"
 
 
@@ -115,6 +123,8 @@ def _side_by_side(plan: SurveyPlan, leaders: Sequence[Measurement]) -> Table:
         for words, outcome in rest.items()
         if slow and (kernels := [m.variant.kernel for m in leaders if _outcome(m) == outcome])
     )
+    if len(plan.variants) > len(leaders):
+        caption = f"Each row is a kernel's worst case. {caption}".strip()
     title = "Time for one run on normal data, and on subnormal data with flushing off and on"
     return Table("times", title, rows, caption=caption, detail=not slow)
 
@@ -176,7 +186,7 @@ def _flushing(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
         rows.append(
             {
                 "kernel": _label(plan, m),
-                **{mode: f"{_worst(m, mode).median:.2f}×" for mode in plan.modes},
+                **{mode: factor(_worst(m, mode).median) for mode in plan.modes},
                 "changed": _percent(change.share),
                 "by up to": f"{change.largest:.0e}" if change.share else "0",
             }
@@ -215,10 +225,10 @@ def _finding(plan: SurveyPlan, m: Measurement) -> Finding:
         severity=DENORMAL_SLOWDOWN.severity,
         key=Key(name=str(m.variant)),
         origin=Origin(Key(name=str(m.variant))),
-        message=f"{_label(plan, m)} is {ratio.median:.2f}× slower on subnormals",
+        message=f"{_label(plan, m)} is {factor(ratio.median)} slower on subnormals",
         details=(
-            f"{ratio.low:.2f} to {ratio.high:.2f}× over {ratio.pairs} pairs, with "
-            f"{_percent(density)} of the values subnormal; {flushed.median:.2f}× when flushed",
+            f"{factor(ratio.low)} to {factor(ratio.high)} over {ratio.pairs} pairs, with "
+            f"{_percent(density)} of the values subnormal; {factor(flushed.median)} when flushed",
         ),
         fix=DENORMAL_SLOWDOWN.fix,
         evidence={
@@ -240,14 +250,12 @@ def _conclusion(
     unclear = " Some timings were too noisy to tell: raise --budget." if is_unsure else ""
     if slow:
         count = outcomes.count(Timing.SLOWER)
-        cases = (
-            f" Counting each type apart, that is {len(slow)} cases." if len(slow) > count else ""
-        )
+        cases = f" ({len(slow)} cases, with each dtype and ISA)" if len(slow) > count else ""
         still = [m for m in slow if _worst(m, plan.modes[-1]).outcome == Timing.SLOWER]
         names = ", ".join(m.variant.kernel for m in _leaders(still))
         return (
-            f"Subnormals slow {count} of {kernels} on this CPU, by up to "
-            f"{_worst(slow[0]).median:.1f}× ({_label(plan, slow[0])}).{cases} With flushing on, "
+            f"Subnormals slow {count} of {kernels} on this CPU{cases}, by up to "
+            f"{factor(_worst(slow[0]).median)} ({_label(plan, slow[0])}). With flushing on, "
             f"which treats them as zero, {names or 'none'} measured slower.{unclear}"
         )
     if plan.densities[-1] == 0:

@@ -22,6 +22,8 @@ _KINDS = (
     (r"h?(add|sub)", "add", "add"),
     (r"cvt", "convert", "convert"),
     (r"min|max|cmp|u?comi", "compare", None),
+    (r"scalef", "scale", None),
+    (r"get(exp|mant)", "split into exponent and mantissa", None),
 )
 """The start of a mnemonic, the name of its kind, and the built-in kernel that times it."""
 

@@ -49,6 +49,8 @@ def _report(answer: Answer, study: Study, found: Exposure, site: SubnormalSite) 
     place, share, code = site.place, site.share, _key_code(site)
     message, group = _headlines(site, found)
     details = [*places.whereabouts(site), *places.instruction_costs(site, study.penalties)]
+    if site.is_alarm and site is found.sites[0]:
+        details.append("other CPUs differ: run the same command on the ones that you deploy to")
     if site.is_alarm:
         fix = fix_for(answer.subject, study, site)
     elif found.total.is_inconclusive:
@@ -115,11 +117,11 @@ def _growth_table(subject: Key, growth: ExposureHistory) -> Table:
         for period in growth.curve()
     )
     chart = Lines(x=axis, y="percent", series="series")
-    title = "Share of the CPU time in which it meets subnormals, as it runs"
-    return Table("growth", title, rows, chart, detail=True)
+    caption = "The share of the CPU time in which it meets subnormals, as it runs."
+    return Table("growth", "How exposure grows", rows, chart, caption, detail=True)
 
 
-def _history(subject: Key, growth: ExposureHistory) -> str:
+def _history(subject: Key, growth: ExposureHistory, total: Share) -> str:
     """When exposure starts, grows and ends, unless it is the same throughout."""
 
     def moment(index: int) -> str:
@@ -131,10 +133,8 @@ def _history(subject: Key, growth: ExposureHistory) -> str:
     events = [f"first appear after about {moment(growth.onset)}"] if growth.onset else []
     if moment(growth.latest) != moment(growth.onset):
         early = joined(growth.periods[growth.onset : growth.latest]).share.value
-        late = growth.later_state.share.value
-        events.append(
-            f"grow from {percent(early)} to {percent(late)} after {moment(growth.latest)}"
-        )
+        late = (growth.later_state.share if subject.program else total).value
+        events.append(f"grow from {percent(early)} to {percent(late)} by {moment(growth.latest)}")
     ended = 1 + max(index for index, p in enumerate(growth.periods) if p.meets_subnormals)
     if ended < 0.8 * len(growth.periods):
         events.append(f"are gone after {moment(ended)}")
@@ -146,11 +146,11 @@ def _sentence(subject: Key, sampling: Sampling, found: Exposure) -> str:
     if not found.sites:
         later = " --warmup N looks at a later state." if growth and not subject.program else ""
         return f"It meets no subnormals in {made}.{later}"
-    history = _history(subject, growth) if growth else ""
+    history = _history(subject, growth, total) if growth else ""
     if growth and growth.later_state.start and not subject.program:
         span = f"In calls {growth.later_state.start + 1:,} to {sampling.calls:,}"
     else:
-        span = f"In {made}"
+        span = f"Over {made}"
     if total.is_high:
         share = f"{percent(total.value)} of its CPU time ({_interval(total)})"
     elif total.is_inconclusive:

@@ -87,7 +87,8 @@ def _stack_of_site(site: SubnormalSite) -> Stack:
     trap = site.traps[0]
     callers = [address.library for address in trap.native]
     if trap.python or any(map(is_interpreter, callers)):
-        return stack_of(callers, Stack.PYTHON)
+        # Generated code has no library and cannot be unwound, so the Python caller names the stack.
+        return stack_of([*callers, *(line.path for line in trap.python[:1])], Stack.PYTHON)
     return stack_of(callers, Stack.C if site.function else Stack.PACKAGED)
 
 

@@ -117,7 +117,7 @@ def judge(subject: Key, study: Study) -> Answer:
         else:
             answer.sentence = f"Flushing leaves {compared} the same."
         if study.result.sources == ("stdout",):
-            answer.sentence += " No file that it writes was compared: --result FILE does that."
+            answer.sentence += " If it writes files, compare them with --result FILE."
     if found.unstable:
         more = f" and {len(found.unstable) - 1:,} more" if found.unstable[1:] else ""
         reason = "differs from itself between runs, which hides small changes: seed it if you can"

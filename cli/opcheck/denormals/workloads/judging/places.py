@@ -8,7 +8,7 @@ from typing import Any
 
 from opcheck.binary.demangling import short_symbol
 from opcheck.binary.lines import SourceLine
-from opcheck.denormals.ratios import Ratio, Timing, severity
+from opcheck.denormals.ratios import Ratio, Timing, factor, severity
 from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in
 from opcheck.denormals.workloads.judging.answers import library_name
 from opcheck.denormals.workloads.ownership import is_own
@@ -59,7 +59,7 @@ def whereabouts(site: SubnormalSite) -> Iterator[str]:
     others = list(dict.fromkeys(map(short_name, (place, *site.others))))[1:]
     if others:
         more = f" and {len(others) - _MOST_NAMES} more" if others[_MOST_NAMES:] else ""
-        yield f"also in {', '.join(others[:_MOST_NAMES])}{more}"
+        yield f"and in {', '.join(others[:_MOST_NAMES])}{more}"
     if place.line is None and is_own(place.library):
         yield (
             "build it with -g to see the line" if place.symbol else "it is stripped, so has no line"
@@ -70,7 +70,7 @@ def _cost(ratio: Ratio | None) -> str:
     if ratio is None:
         return "not timed"
     if ratio.outcome == Timing.SLOWER:
-        return f"up to {ratio.median:.1f}× slower on subnormals on this CPU"
+        return f"up to {factor(ratio.median)} slower on subnormals on this CPU"
     return f"{'no' if ratio.outcome == Timing.NO_PENALTY else 'not clearly'} slower on this CPU"
 
 
@@ -87,7 +87,6 @@ def instruction_costs(site: SubnormalSite, penalties: Penalties) -> Iterator[str
         by_cost[_cost(max(filter(None, ratios), key=severity, default=None))].append(name)
     for cost, alike in by_cost.items():
         yield f"{', '.join(alike)}: {cost}"
-    yield "other CPUs differ: run the same command on the ones that you deploy to"
 
 
 def instruction_rows(site: SubnormalSite, penalties: Penalties) -> Iterator[Row]:

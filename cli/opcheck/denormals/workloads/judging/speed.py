@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from opcheck.denormals.ratios import THRESHOLD, Ratio, Timing, duration
+from opcheck.denormals.ratios import THRESHOLD, Ratio, Timing, duration, factor
 from opcheck.denormals.rules import DENORMAL_SLOWDOWN
 from opcheck.denormals.workloads.judging.answers import Answer, percent, runs
 from opcheck.denormals.workloads.judging.fixes import fix_for
@@ -26,7 +26,7 @@ def _seconds(timed: Experiment, ratio: Ratio | None = None) -> float:
 
 
 def _interval(ratio: Ratio) -> str:
-    return f"{ratio.low:.2f}× to {ratio.high:.2f}×"
+    return f"{factor(ratio.low)} to {factor(ratio.high)}"
 
 
 def _numbers(ratio: Ratio) -> Row:
@@ -91,10 +91,10 @@ def _report(answer: Answer, study: Study, timed: Experiment) -> None:
         for mode, half in study.halves.items()
         if half.outcome == Timing.NO_PENALTY
     ]
-    answer.sentence = f"Subnormals make it {ratio.median:.2f}× slower on this CPU."
+    answer.sentence = f"Subnormals make it {factor(ratio.median)} slower on this CPU."
     answer.report(
         DENORMAL_SLOWDOWN,
-        message=f"subnormals make it {ratio.median:.2f}× slower on this CPU",
+        message=f"subnormals make it {factor(ratio.median)} slower on this CPU",
         fix=fix_for(answer.subject, study, study.busiest_site),
         details=tuple(details),
         evidence=_numbers(ratio),
@@ -125,7 +125,7 @@ def judge(subject: Key, study: Study) -> Answer:
         answer.not_covered("the flushed runs did not stay flushed")
     elif math.isinf(ratio.high):
         reason = (
-            f"it takes {LEAST_ROUNDS} timings a mode, and only {ratio.pairs} fit: raise --budget"
+            f"there was time for {ratio.pairs} of the {LEAST_ROUNDS} pairs needed: raise --budget"
         )
         answer.sentence = "There was too little time to say whether it is slow here."
         (answer.not_checked if study.exposure is None else answer.not_covered)(reason)

@@ -209,6 +209,9 @@ def command(
         )
         return audit_model(request, timeout=timeout, progress=progress)
 
+    # For the references here and for the workers. OpenBLAS's threads wait for each other by
+    # spinning, which makes a small product 100 times slower while the other cores are busy.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from opcheck.dtypes.audit import reports
     from opcheck.dtypes.audit.scope import make_scope
 

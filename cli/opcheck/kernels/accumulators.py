@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opcheck._native import lib
-from opcheck.kernels.arrays import address, as_floats
+from opcheck.kernels.arrays import CODES, address, as_floats
 
 _CODES: dict[str, int] = {
     "narrow": lib.OC_NARROW,
@@ -15,13 +15,14 @@ _CODES: dict[str, int] = {
 METHODS = tuple(_CODES)
 
 
-def accumulate(x: ArrayLike, method: str) -> float:
+def accumulate(x: ArrayLike, method: str, dtype: str | None = None) -> float:
     """The accumulator's final value, not rounded to the input's type.
 
     "wide" adds 16-bit values in float32, and float32 values in float64. The other methods keep
-    the input's type throughout.
+    the input's type throughout. `dtype` names that type, if `x` holds its values in a wider one.
     """
     array, code = as_floats(x)
+    code = CODES[dtype] if dtype else code
     if code == lib.OC_FLOAT64:
         raise TypeError("float64 has no wider accumulator to compare with")
     values = np.require(array, np.float32, ["C", "A"])

@@ -10,7 +10,7 @@ from opcheck._native import ffi, lib
 
 Array = NDArray[Any]
 
-_CODES: dict[str, int] = {
+CODES: dict[str, int] = {
     "float16": lib.OC_FLOAT16,
     "bfloat16": lib.OC_BFLOAT16,
     "float32": lib.OC_FLOAT32,
@@ -25,9 +25,9 @@ def as_floats(x: ArrayLike) -> tuple[Array, int]:
         raise TypeError("a masked array is ambiguous here: pass x.filled(0) or x.compressed()")
     array = np.asarray(x)
     name = array.dtype.type.__name__
-    if name not in _CODES:
+    if name not in CODES:
         raise TypeError(f"expected float16, bfloat16, float32 or float64 values, not {array.dtype}")
-    return array, _CODES[name]
+    return array, CODES[name]
 
 
 def address(array: Array) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from opcheck.dtypes.audit.calls import ProbeCall, Returned
 from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.recipes import Recipe
-from opcheck.dtypes.audit.runners import AuditRunner
+from opcheck.dtypes.audit.runners import AuditRunner, CallRequest
 from opcheck.errors import OpcheckError
 from opcheck.guest.audit.functions import FunctionInfo
 from opcheck.guest.audit.signatures import BIAS, EPS, WEIGHT, FormalParameter
@@ -127,7 +127,7 @@ def _axis_by_trial(operator: Operator, runner: AuditRunner, callee: str) -> str 
     # By keyword first: the second parameter may be something else, such as a norm's order.
     for argument in ("axis={axis}", "dim={axis}", "{axis}"):
         scripts = map(replace(operator, template=f"{callee}(x, {argument})").script, calls)
-        if any(isinstance(runner.run(script, limit=n), Returned) for script in scripts):
+        if any(isinstance(runner.run(CallRequest(script, n)), Returned) for script in scripts):
             return argument
     return None
 

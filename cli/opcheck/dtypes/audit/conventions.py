@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from opcheck.dtypes.audit.calls import Crash, ProbeCall, Refusal, Returned
 from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.probes.capabilities import is_near
-from opcheck.dtypes.audit.runners import AuditRunner
+from opcheck.dtypes.audit.runners import AuditRunner, CallRequest
 from opcheck.guest.dtypes import NUMBERS
 from opcheck.guest.operations import OPERATIONS, Form
 
@@ -21,7 +21,7 @@ class FirstAnswer:
 
 
 def _run(operator: Operator, runner: AuditRunner, call: ProbeCall) -> Returned | Refusal | Crash:
-    return runner.run(operator.script(call), limit=max(call.x.size, 2**16))
+    return runner.run(CallRequest(operator.script(call), max(call.x.size, 2**16)))
 
 
 def is_right(operator: Operator, runner: AuditRunner, call: ProbeCall) -> bool:

@@ -13,7 +13,9 @@ class Effort:
     growth: tuple[int, ...]
     """The lengths at which error growth is measured."""
     exhaustive: bool = False
-    """Try each length in every layout. Otherwise the layouts take turns."""
+    """Ask every question in every layout, and try unusual shapes and memory orders."""
+    crosses: bool = False
+    """Check values at each length in every layout. Otherwise the layouts take turns."""
     cheap_shapes: bool = True
     """A new shape needs no compiling, so try every layout and shrink failing inputs."""
     checks_axes: bool = True

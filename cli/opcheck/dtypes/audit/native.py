@@ -18,14 +18,17 @@ _SIZES = (2**7, 2**10, 2**13, 2**16, 2**19, 2**22)
 def error_against_size(dtypes: Sequence[str], progress: Progress, *, detail: bool) -> Table:
     # Small enough that the longest sum fits float16.
     terms = (1 + np.random.default_rng(0).random(2**16, np.float32)) / 640
+    fractions, exponents = np.frexp(terms)
     rows: list[Row] = []
     with progress("native", len(dtypes) * len(_SIZES)) as advance:
         for dtype in dtypes:
-            x = np.resize(terms.astype(FLOATS[dtype].to_numpy()), _SIZES[-1])
+            # Rounded here and held as float32, which saves the slow import of ml_dtypes.
+            bits = FLOATS[dtype].precision
+            x = np.resize(np.ldexp(np.rint(fractions * 2**bits), exponents - bits), _SIZES[-1])
             for n in _SIZES:
                 want = float(exact_sum(x[:n]))
                 for method in METHODS:
-                    error = abs(accumulate(x[:n], method) - want) / want
+                    error = abs(accumulate(x[:n], method, dtype) - want) / want
                     label = {"accumulator": f"{dtype} {method}", "dtype": dtype, "method": method}
                     rows.append({**label, "n": n, "relative_error": error})
                 advance()

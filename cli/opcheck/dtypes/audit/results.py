@@ -72,7 +72,13 @@ def try_operator(
     )
     for name in (each for each in dtypes if not operator.lacks(each)):
         checks_axes = effort.exhaustive or not any(known.layouts for known in done)
-        its_effort = replace(effort, checks_axes=checks_axes, partners=scope.partners(name, held))
+        its_effort = replace(
+            effort,
+            checks_axes=checks_axes,
+            # One loop usually serves every dtype, so each need not repeat all of float32's calls.
+            crosses=effort.exhaustive and name in ("float32", *scope.dtypes),
+            partners=scope.partners(name, held),
+        )
         session = ProbeSession(runner, Diagnosis(operator, NUMBERS[name], its_effort))
         done.append(session.diagnose(probes_for(operator.op, NUMBERS[name]), hangs))
     return done

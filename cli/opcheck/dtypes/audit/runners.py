@@ -24,11 +24,15 @@ from opcheck.process import KILLED, Worker, WorkerLostError, describe_exit
 
 _IMPORT_SECONDS = 300
 _ENVIRONMENT = {
-    # Idle OpenMP threads would otherwise spin between calls, against the process that judges.
+    # Idle threads would otherwise spin between calls, against the process that judges.
     "OMP_WAIT_POLICY": "PASSIVE",
+    # glibc would otherwise return each large input to the system, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**26),
     "ORT_DISABLE_TELEMETRY": "1",
 }
 
+Outcome = Returned | Refusal | Crash
 Reply = tuple[Mapping[str, Any], Sequence[Blob]]
 
 
@@ -70,11 +74,13 @@ def find_installed(python: str, modules: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Pick:
-    """Asks for one element of a result, provided that it has the right shape."""
-
-    shape: tuple[int, ...]
-    index: tuple[int, ...]
+class CallRequest:
+    script: Script
+    limit: int
+    """A result of more elements than this comes back without its values."""
+    shape: tuple[int, ...] | None = None
+    pick: tuple[int, ...] | None = None
+    """Asks for just the element at this index, provided that the result has `shape`."""
 
 
 class AuditRunner:
@@ -95,6 +101,7 @@ class AuditRunner:
         self._subject = call or library or target.name
         self._setup, self._loading = setup, {"call": call, "library": library}
         self._link: WorkerLink | LocalLink | None = None
+        self._imports_run = {""}
         self._start(target)
 
     def use(self, target: Adapter) -> None:
@@ -138,12 +145,16 @@ class AuditRunner:
         self.function = codec.decode(FunctionInfo, body["function"]) if body["function"] else None
         defaults = Defaults(*body["defaults"])
         self.framework = Framework(target, body["version"], defaults, tuple(body["installed"]))
-        self.framework = replace(self.framework, dtypes=tuple(filter(self._holds, NUMBERS)))
+        held = (dtype for dtype in NUMBERS if self._holds(dtype, body["has_ml_dtypes"]))
+        self.framework = replace(self.framework, dtypes=tuple(held))
 
-    def _holds(self, dtype: str) -> bool:
-        inputs = "\n".join(self.framework.build("x", Recipe(dtype, (4,), (1,))))
+    def _holds(self, dtype: str, has_ml_dtypes: bool) -> bool:
+        script = Script("\n".join(self.framework.build("x", Recipe(dtype, (4,), (1,)))), "x")
+        if script.imports:
+            # ml_dtypes takes up to a second to import, so only a call that needs it does that.
+            return has_ml_dtypes
         # The first array can start a whole runtime, which is not the operator's time.
-        outcome = self.run(Script(inputs, "x"), limit=4, timeout=_IMPORT_SECONDS)
+        outcome = self.run(CallRequest(script, 4), _IMPORT_SECONDS)
         if isinstance(outcome, Crash):
             raise UnavailableError(f"making an array of {dtype}, the process {outcome.cause}")
         return isinstance(outcome, Returned) and outcome.dtype == dtype
@@ -157,7 +168,7 @@ class AuditRunner:
     def _close(self) -> None:
         if self._link is not None:
             self._link.close()
-            self._link = None
+            self._link, self._imports_run = None, {""}
 
     def _open(self) -> tuple[WorkerLink | LocalLink, Mapping[str, Any]]:
         link = self._link = self._link or self._connect()
@@ -181,36 +192,46 @@ class AuditRunner:
                 raise
         return self._ask(request, timeout, again=False)
 
-    def run(
-        self, script: Script, *, limit: int, pick: Pick | None = None, timeout: float = 0
-    ) -> Returned | Refusal | Crash:
-        """A result of more than `limit` elements comes back without its values."""
-        request = {
-            "verb": "call",
-            "inputs": script.imports + script.inputs,
-            "model": script.model,
-            "expression": script.expression,
-            "watched": script.watched,
-            "limit": limit,
-            "shape": pick and list(pick.shape),
-            "pick": pick and list(pick.index),
-        }
+    def run(self, request: CallRequest, timeout: float = 0) -> Outcome:
         try:
-            body, blobs = self._ask(request, timeout or self.timeout)
+            return self._exchange([request], timeout or self.timeout)[0]
         except WorkerLostError as lost:
             return Crash(lost.cause, lost.timed_out)
-        if "error" in body:
-            return Refusal(body["error"], body.get("result_in"))
-        values = (
-            np.frombuffer(blobs[0], body["carrier"])
-            if blobs
-            else np.array(body["values"], body["carrier"])
-        )
-        return Returned(
-            body["dtype"],
-            tuple(body["shape"]),
-            values,
-            body["seconds"],
-            body["native"],
-            body["changed"],
-        )
+
+    def run_many(self, requests: Sequence[CallRequest]) -> list[Outcome]:
+        """The outcomes of the first few requests: as many as are quick, and up to any crash."""
+        try:
+            return self._exchange(requests, self.timeout)
+        except WorkerLostError as lost:
+            outcomes = list[Outcome]()
+            for request in requests:
+                outcomes.append(self.run(request))
+                if isinstance(outcomes[-1], Crash):
+                    return outcomes
+            # Corrupted memory need not crash twice, but has crashed.
+            return outcomes if lost.timed_out else [*outcomes[:-1], Crash(lost.cause, hung=False)]
+
+    def _exchange(self, requests: Sequence[CallRequest], timeout: float) -> list[Outcome]:
+        for imports in {each.script.imports for each in requests} - self._imports_run:
+            # An import is not the operator's time.
+            self._ask({"verb": "load", "imports": imports}, _IMPORT_SECONDS)
+            self._imports_run.add(imports)
+        calls = [
+            vars(each.script) | {"limit": each.limit, "shape": each.shape, "pick": each.pick}
+            for each in requests
+        ]
+        body, blobs = self._ask({"verb": "calls", "calls": calls}, timeout)
+        return [_outcome(reply, blobs[0]) for reply in body["replies"]]
+
+
+def _outcome(reply: Mapping[str, Any], values: Blob) -> Returned | Refusal:
+    if "error" in reply:
+        return Refusal(reply["error"], reply.get("result_in"))
+    return Returned(
+        reply["dtype"],
+        tuple(reply["shape"]),
+        np.frombuffer(values, reply["carrier"], reply["count"], reply["offset"]),
+        reply["seconds"],
+        reply["native"],
+        reply["changed"],
+    )

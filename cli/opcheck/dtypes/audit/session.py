@@ -11,13 +11,15 @@ from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.exchanges import judge_exchange
 from opcheck.dtypes.audit.faults import Observation
 from opcheck.dtypes.audit.recipes import Layout, Line
-from opcheck.dtypes.audit.runners import AuditRunner, Pick
+from opcheck.dtypes.audit.runners import AuditRunner, CallRequest, Outcome
 from opcheck.guest.operations import Form
 
 T = TypeVar("T")
+Offered = tuple[ProbeCall, Returned | Refusal]
 
 _TIMED_FROM = 4096
 """Smaller calls are mostly overhead, and say little about the time of large ones."""
+_QUICK_SECONDS = 0.002
 _HANGS_A_PROBE = 3
 
 
@@ -52,6 +54,7 @@ class ProbeSession:
         self._log: list[Exchange] = []
         self._seconds_an_element: dict[tuple[int, int | None], float] = {}
         self._too_large = math.inf
+        self._ready: dict[ProbeCall, Outcome] = {}
 
     def diagnose(self, probes: Iterable[Probe[Any]], hangs: Counter[str]) -> Diagnosis:
         """`hangs` counts each probe's hangs over all dtypes, as each costs the whole time limit."""
@@ -62,7 +65,7 @@ class ProbeSession:
                 why = f"skipped, as it hung for {_HANGS_A_PROBE} other dtypes"
                 self._known = self._known.leaving_out(probe.name, why)
                 continue
-            seen, self._log = [], []
+            seen, self._log, self._ready = [], [], {}
             try:
                 for each in probe.measure(self, self._known):
                     seen.append(each)
@@ -77,11 +80,38 @@ class ProbeSession:
             (len(call.x.shape), call.axis), 0
         )
 
-    def _call(self, call: ProbeCall, pick: Pick | None, may_refuse: bool) -> Returned | Refusal:
+    def _sampled_index(self, call: ProbeCall) -> tuple[int, ...]:
+        """The first element of the result, or the last of a scan's first line."""
+        op = self._known.op
+        scanned = call.axis or 0 if op.form is Form.SCAN else None
+        return tuple(n - 1 if axis == scanned else 0 for axis, n in enumerate(op.shape(call)))
+
+    def _request(self, call: ProbeCall, is_sampled: bool) -> CallRequest:
         script = self._known.operator.script(call)
+        if is_sampled:
+            return CallRequest(script, 1, self._known.op.shape(call), self._sampled_index(call))
         several = len(call.operands) > 1
-        limit = max(call.x.size, 64, math.prod(self._known.op.shape(call)) if several else 0)
-        outcome = self._runner.run(script, limit=limit, pick=pick)
+        size = math.prod(self._known.op.shape(call)) if several else 0
+        return CallRequest(script, max(call.x.size, 64, size))
+
+    def prefetch(self, calls: Iterable[ProbeCall], *, is_sampled: bool = False) -> None:
+        """Makes the quick ones among calls that the probe is about to ask for, all together.
+
+        A trip to the worker costs more than a small call. An outcome counts only once asked for.
+        """
+        cost = self._known.op.cost
+        quick = [
+            call
+            for call in calls
+            if cost(call) <= _TIMED_FROM or 0 < self._expected_seconds(call) < _QUICK_SECONDS
+            if cost(call) < self._too_large
+        ]
+        if len(quick) > 1:
+            outcomes = self._runner.run_many([self._request(call, is_sampled) for call in quick])
+            self._ready = dict(zip(quick, outcomes, strict=False))
+
+    def _call(self, call: ProbeCall, *, is_sampled: bool, may_refuse: bool) -> Returned | Refusal:
+        outcome = self._ready.pop(call, None) or self._runner.run(self._request(call, is_sampled))
         if not isinstance(outcome, Crash):
             self._log.append(Exchange(call, outcome, may_refuse))
             return outcome
@@ -94,9 +124,13 @@ class ProbeSession:
 
     def offer(self, call: ProbeCall) -> Returned | Refusal:
         """Makes a call that is invalid or may be refused. The probe must judge its result."""
-        return self._call(call, None, may_refuse=True)
+        return self._call(call, is_sampled=False, may_refuse=True)
 
-    def run(self, call: ProbeCall, pick: Pick | None = None) -> Returned | None:
+    def offer_all(self, calls: Sequence[ProbeCall]) -> Iterator[Offered]:
+        self.prefetch(calls)
+        return ((call, self.offer(call)) for call in calls)
+
+    def run(self, call: ProbeCall, *, is_sampled: bool = False) -> Returned | None:
         """Makes a valid call. None if it is left out or refused, or its result's shape is wrong."""
         known, cost = self._known, self._known.op.cost(call)
         if cost >= self._too_large or known.fixed_length not in (None, known.op.length(call)):
@@ -106,24 +140,31 @@ class ProbeSession:
         if is_slow and (known.operator.is_users or known.effort.cheap_shapes):
             self._log.append(Exchange(call, TooSlow(), may_refuse=False))
             return None
-        if isinstance(result := self._call(call, pick, may_refuse=False), Refusal):
+        result = self._call(call, is_sampled=is_sampled, may_refuse=False)
+        if isinstance(result, Refusal):
             return None
         if cost >= _TIMED_FROM:
             key, pace = (len(call.x.shape), call.axis), result.seconds / cost
             self._seconds_an_element[key] = min(pace, self._seconds_an_element.get(key, pace))
         return result if result.shape == self._known.op.shape(call) else None
 
-    def sample(self, layout: Layout, line: Line, n: int, lines: int = 2) -> Observation | None:
-        """The first result of `line`, or a scan's last. Its values must be exact in the dtype."""
+    def samples(
+        self, layout: Layout, lines: Sequence[Line], n: int, copies: int = 2
+    ) -> Iterator[Observation]:
+        """The first result of each line, or a scan's last. The dtype must hold their values."""
         known = self._known
         if n > known.longest or known.fitted(layout, n) != [n]:
-            return None
-        call = known.op.embed(known.dtype, layout, line, n, lines)
-        shape = known.op.shape(call)
-        scanned = layout.axis or 0 if known.op.form is Form.SCAN else None
-        index = tuple(n - 1 if axis == scanned else 0 for axis in range(len(shape)))
-        result = self.run(call, Pick(shape, index))
-        return known.observe_line(line, n, call, result, index) if result else None
+            return
+        calls = [known.op.embed(known.dtype, layout, line, n, copies) for line in lines]
+        self.prefetch(calls, is_sampled=True)
+        for line, call in zip(lines, calls, strict=True):
+            result = self.run(call, is_sampled=True)
+            index = self._sampled_index(call)
+            if result and (seen := known.observe_line(line, n, call, result, index)):
+                yield seen
+
+    def sample(self, layout: Layout, line: Line, n: int, copies: int = 2) -> Observation | None:
+        return next(self.samples(layout, [line], n, copies), None)
 
     def wrong_element(self, call: ProbeCall) -> Observation | None:
         """Makes a valid call, and returns the first element of its result that is wrong."""

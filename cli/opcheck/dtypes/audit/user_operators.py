@@ -99,7 +99,9 @@ def _audit(
             effort = ONE_COMPILED_OPERATOR if runner.framework.target.compiles else ONE_OPERATOR
             return prepared, try_operator(prepared[0], runner, scope, effort, dtypes, hangs)
 
-    parts = share_out(work, commonest_first(scope.dtypes_for(scope.ops[0])), workers)
+    # The longest job goes first, and bfloat16 may have to import ml_dtypes.
+    dtypes = sorted(commonest_first(scope.dtypes_for(scope.ops[0])), key="bfloat16".__ne__)
+    parts = share_out(work, dtypes, workers)
     return _result(parts[0][0], [known for _, some in parts for known in some], scope)
 
 

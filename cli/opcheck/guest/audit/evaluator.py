@@ -17,13 +17,16 @@ from ..loading import LoadError, load_callable
 from .functions import describe
 from .installed import is_installed
 
-Reply = tuple[dict[str, Any], list[bytes]]
+Reply = tuple[dict[str, Any], list[bytearray]]
 
+_BATCH_SECONDS = 0.5
 _PLAIN = (np.ndarray, np.generic, int, float)
 _DTYPE = re.compile(r"b?float\d+|u?int\d+|complex\d+|bool")
 
 
 def dtype_name(array: Any, namespace: Any) -> str:
+    if isinstance(array.dtype, np.dtype) and _DTYPE.fullmatch(name := array.dtype.type.__name__):
+        return str(name)  # Far quicker than str(dtype).
     text = str(array.dtype)
     if found := _DTYPE.search(text.lower()):
         return found.group()
@@ -62,6 +65,7 @@ class Evaluator:
     def __init__(self, function: Any = None) -> None:
         self._function = function
         self._names: dict[str, Any] = {"np": np}
+        self._loaded: dict[str, Any] = {}
         self._readers: dict[str, str] = {}
         self._models: dict[str, dict[str, Any]] = {}
 
@@ -94,10 +98,15 @@ class Evaluator:
                 for array in eval(request["defaults"], self._names)
             ],
             "installed": installed,
+            "has_ml_dtypes": is_installed("ml_dtypes"),
             "function": self._adopt(request["call"]),
             "imported": [name for name in request["frameworks"] if name in sys.modules],
             "offered": dir(sys.modules[request["library"]]) if request["library"] else [],
         }, []
+
+    def _load(self, request: dict[str, Any]) -> Reply:
+        exec(request["imports"], self._loaded)
+        return {}, []
 
     def _describe(self, request: dict[str, Any]) -> Reply:
         return asdict(describe(eval(request["expression"], self._names))), []
@@ -109,13 +118,25 @@ class Evaluator:
         self._names[description.name] = self._function
         return asdict(description)
 
-    def _call(self, request: dict[str, Any]) -> Reply:
+    def _calls(self, request: dict[str, Any]) -> Reply:
+        """Makes calls in turn, and stops early if they are slow. All values share one buffer."""
+        replies, buffer, deadline = [], bytearray(), time.perf_counter() + _BATCH_SECONDS
+        for call in request["calls"]:
+            try:
+                replies.append(self._call(call, buffer))
+            except (Exception, SystemExit) as error:
+                replies.append({"error": _reason(error)})
+            if time.perf_counter() > deadline:
+                break
+        return {"replies": replies}, [buffer]
+
+    def _call(self, request: dict[str, Any], buffer: bytearray) -> dict[str, Any]:
         model = request["model"]
         if model not in self._models:
             built = dict(self._names)
             exec(model, built)
             self._models[model] = built
-        names = dict(self._models[model])
+        names = self._models[model] | self._loaded
         exec(_compiled(request["inputs"], "exec"), names)
         before = {name: self._bytes(names[name]) for name in request["watched"]}
         start = time.perf_counter()
@@ -123,23 +144,28 @@ class Evaluator:
         changed = [name for name in before if self._bytes(names[name]) != before[name]]
         if not hasattr(result, "dtype") and type(result) not in (int, float):
             reason = f"it returned {type(result).__name__}, not an array or a number"
-            return {"error": reason, "result_in": _holder(result, changed)}, []
+            return {"error": reason, "result_in": _holder(result, changed)}
         dtype, values = self._read(result)
         seconds = time.perf_counter() - start
         shape = values.shape
-        if request["pick"] is not None and list(shape) == request["shape"]:
+        if request["pick"] is not None and shape == tuple(request["shape"]):
             values = np.asarray(values[tuple(request["pick"])])
         elif request["pick"] is not None or values.size > request["limit"]:
             values = np.zeros(0)
         wide = {"i": "<i8", "u": "<u8"}.get(values.dtype.kind, "<f8")
-        body: dict[str, Any] = {"dtype": dtype, "shape": shape, "carrier": wide, "seconds": seconds}
-        body["native"] = not isinstance(result, _PLAIN)
+        offset = len(buffer)
+        buffer += values.astype(wide).tobytes()
         separate = (name for name in changed if not _is_same_memory(result, names[name]))
-        body["changed"] = next(separate, None)
-        # A second message would cost more than a few numbers do as text.
-        if values.size <= 8:
-            return {**body, "values": values.astype(wide).reshape(-1).tolist()}, []
-        return body, [values.astype(wide).tobytes()]
+        return {
+            "dtype": dtype,
+            "shape": shape,
+            "carrier": wide,
+            "offset": offset,
+            "count": values.size,
+            "seconds": seconds,
+            "native": not isinstance(result, _PLAIN),
+            "changed": next(separate, None),
+        }
 
     def _bytes(self, array: Any) -> bytes:
         return bytes(self._read(array)[1].tobytes())

@@ -16,9 +16,10 @@ ADAPTER = Adapter(
     module="jax",
     imports="import jax\nimport jax.numpy as jnp",
     version="jax.__version__",
-    tensor="jnp.asarray({x})",
+    # Unlike jnp.asarray, device_put compiles nothing for a new shape.
+    tensor="jax.device_put({x})",
     to_numpy="np.asarray(y)",
-    bfloat16=("jnp.asarray({x}.astype(jnp.bfloat16))", "np.asarray(y).astype(np.float32)"),
+    bfloat16=("jax.device_put({x}.astype(jnp.bfloat16))", "np.asarray(y).astype(np.float32)"),
     defaults="jnp.asarray(1), jnp.asarray(1.0)",
     operations={
         **{name: f"jnp.{name}(x{{along}})" for name in _SAME_NAME},
@@ -31,7 +32,8 @@ ADAPTER = Adapter(
         "log_softmax": "jax.nn.log_softmax(x{along})",
         "dot": "jnp.dot(a, b)",
         "matmul": "a @ b",
-        "attention": heads_last("jax.nn.dot_product_attention({})", "{}.swapaxes(1, 2)"),
+        # Without jit, each of its twenty steps is compiled on its own.
+        "attention": heads_last("jax.jit(jax.nn.dot_product_attention)({})", "{}.swapaxes(1, 2)"),
         **INFIX,
     },
     contract=Contract("jax", widened, _inexact, {"cumsum": kept, "cumprod": kept}),

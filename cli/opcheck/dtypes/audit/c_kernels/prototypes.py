@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from elftools.common.exceptions import DWARFError, ELFError
-from elftools.elf.elffile import ELFFile
-
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import NUMBERS
 
@@ -94,6 +91,10 @@ def is_elf(library: Path) -> bool:
 
 def read_prototype(library: Path, name: str) -> Prototype | None:
     """None if the library does not describe such a function."""
+    # Slow to import, and every audit imports this module.
+    from elftools.common.exceptions import DWARFError, ELFError
+    from elftools.elf.elffile import ELFFile
+
     try:
         if library.suffix.lower() in (".dll", ".dylib") and not is_elf(library):
             return None

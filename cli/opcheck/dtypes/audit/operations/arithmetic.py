@@ -7,7 +7,7 @@ from typing import Any
 
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.diagnosis import Diagnosis
-from opcheck.dtypes.audit.probes.axes import Offered, judge_offered
+from opcheck.dtypes.audit.probes.axes import judge_offered
 from opcheck.dtypes.audit.probes.operands import (
     APPLY,
     FACTOR_OVERFLOWS,
@@ -16,7 +16,7 @@ from opcheck.dtypes.audit.probes.operands import (
     MixedOperands,
 )
 from opcheck.dtypes.audit.recipes import VECTOR, Layout, Operand, Recipe, Storage
-from opcheck.dtypes.audit.session import Probe, ProbeSession
+from opcheck.dtypes.audit.session import Offered, Probe, ProbeSession
 from opcheck.dtypes.audit.spec import Answer, OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import NUMBERS, DType
 
@@ -85,7 +85,7 @@ class EachLength(Probe[Offered]):
             optional += [(a, b), (a, replace(b, storage=Storage.COLUMN_MAJOR))]
             optional += [(replace(a, storage=Storage.SLICED), b)]
             optional += [pair((4, 4), (4,)), pair((4, 4), (4, 1))]
-        yield from ((call, session.offer(call)) for call in map(ProbeCall, optional))
+        yield from session.offer_all(list(map(ProbeCall, optional)))
 
     def judge(self, known: Diagnosis, seen: Sequence[Offered]) -> Diagnosis:
         for call, outcome in seen:

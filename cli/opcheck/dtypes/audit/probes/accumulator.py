@@ -4,7 +4,6 @@ B + s − B is s if the accumulator can hold B + s, and 0 if it cannot. The answ
 the result, so no tolerance is involved.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -83,13 +82,13 @@ class _Gauge:
     layout: Layout
 
     def loses(self, n: int, places: Places, k: int, s: float = 0) -> Observation | None:
-        """The first order of B, s and −B that loses s."""
+        """The first order that loses s. Whichever two places are added first, one has B + s."""
         s = s or _small_term(self.known, k)
-        for values in itertools.permutations((s * 2.0**k, s, -s * 2.0**k)):
-            line = Line((0,), tuple(zip(places(n), values, strict=True)))
-            if (seen := self.session.sample(self.layout, line, n)) and not seen.is_within(0.499):
-                return seen
-        return None
+        big = s * 2.0**k
+        orders = ((big, s, -big), (big, -big, s), (-big, big, s))
+        lines = [Line((0,), tuple(zip(places(n), order, strict=True))) for order in orders]
+        seen = self.session.samples(self.layout, lines, n)
+        return next((each for each in seen if not each.is_within(0.499)), None)
 
     def width(self, n: int, guess: int) -> tuple[Reading, LostTerm | None] | None:
         known, top = self.known, _most_visible(self.known, n)

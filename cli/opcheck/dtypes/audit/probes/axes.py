@@ -12,7 +12,7 @@ from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.exchanges import judge_result
 from opcheck.dtypes.audit.faults import WRONG_VALUE, Fault, FaultKind, Shows
 from opcheck.dtypes.audit.recipes import WHOLE, Recipe
-from opcheck.dtypes.audit.session import Probe, ProbeSession
+from opcheck.dtypes.audit.session import Offered, Probe, ProbeSession
 from opcheck.guest.operations import Form
 
 ACCEPTED = FaultKind(rules.AXIS_ACCEPTED, "an axis outside [-rank, rank) is taken", Shows.RETURN)
@@ -30,8 +30,6 @@ NOT_IDENTITY = FaultKind(
 REJECTED = FaultKind(rules.AXIS_REJECTED, "a valid axis is refused", Shows.EXCEPTION)
 
 _UNWRITTEN = "if the result is never written, MALLOC_PERTURB_=165 makes that show on every run"
-
-Offered = tuple[ProbeCall, Returned | Refusal]
 
 
 def judge_offered(known: Diagnosis, call: ProbeCall, outcome: Returned | Refusal) -> Diagnosis:
@@ -64,7 +62,7 @@ class ValidAxes(Probe[Sequence[Offered]]):
             shapes = [(known.small,), *([(2, 3), (2, 3, 4)] if known.small == 4 else [(64, 128)])]
             shapes = shapes[:1] if known.fixed_length else shapes
             for shape in shapes if known.effort.exhaustive else shapes[-1:]:
-                yield [(call, session.offer(call)) for call in self._calls(known, shape)]
+                yield list(session.offer_all(self._calls(known, shape)))
         elif known.op.form is Form.NORMALISATION:
             call = known.op.dense(known.dtype, (2, 3, known.small), 2)
             yield [(call, session.offer(call))]
@@ -98,9 +96,9 @@ class InvalidAxes(Probe[Offered]):
         return [((n,), 1), ((n,), -2), ((2, n), 2), ((2, n), -3)]
 
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Offered]:
-        for shape, axis in [] if known.found(ACCEPTED) else self.cases(known.small):
-            call = known.op.dense(known.dtype, shape, axis)
-            if isinstance(result := session.offer(call), Returned):
+        cases = [] if known.found(ACCEPTED) else self.cases(known.small)
+        for call, result in session.offer_all([known.op.dense(known.dtype, *c) for c in cases]):
+            if isinstance(result, Returned):
                 yield call, result
                 return
 

@@ -44,10 +44,10 @@ class OtherEps(Probe[Observation]):
     name = "eps"
 
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Observation]:
-        for size in (2.0**-k for k in (*range(1, 24, 2), 27, 33)):
-            if size >= known.dtype.smallest and (known.small % 2 == 0 or not known.op.centres):
-                seen = session.sample(known.layouts[0], Line((size, -size)), known.small)
-                yield from [seen] if seen else []
+        sizes = (2.0**-k for k in (*range(1, 24, 2), 27, 33))
+        lines = [Line((size, -size)) for size in sizes if size >= known.dtype.smallest]
+        if known.small % 2 == 0 or not known.op.centres:
+            yield from session.samples(known.layouts[0], lines, known.small)
 
     def judge(self, known: Diagnosis, seen: Sequence[Observation]) -> Diagnosis:
         expected = known.parameters.eps

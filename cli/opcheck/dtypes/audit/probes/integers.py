@@ -67,10 +67,9 @@ class ExactIntegers(Probe[Observation]):
         odd = sorted(2**each.precision + 1 for each in FLOATS.values())
         lines = [*(self.holding(n) for n in odd if n < known.dtype.largest), self.largest]
         for layout in _layouts(known):
-            cases = [(line, known.small) for line in lines]
+            yield from session.samples(layout, lines, known.small)
             if self.long and (known.effort.exhaustive or layout is known.layouts[0]):
-                cases.append((self.largest, self.long))
-            yield from filter(None, (session.sample(layout, *case) for case in cases))
+                yield from session.samples(layout, [self.largest], self.long)
 
     def judge(self, known: Diagnosis, seen: Sequence[Observation]) -> Diagnosis:
         known = known.adding(*(each.fault(INEXACT) for each in seen if _is_inexact(known, each)))

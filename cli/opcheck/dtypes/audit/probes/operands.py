@@ -15,10 +15,9 @@ from opcheck.dtypes.audit.calls import ProbeCall, Refusal, Returned
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.exchanges import dtype_fault, judge_result
 from opcheck.dtypes.audit.faults import Fault, FaultKind, Shows
-from opcheck.dtypes.audit.probes.axes import Offered
 from opcheck.dtypes.audit.probes.integers import DROPS_FRACTION, INEXACT
 from opcheck.dtypes.audit.recipes import Operand, PythonNumber, Recipe
-from opcheck.dtypes.audit.session import Probe, ProbeSession
+from opcheck.dtypes.audit.session import Offered, Probe, ProbeSession
 from opcheck.guest.dtypes import NUMBERS, DType
 from opcheck.report import Severity
 
@@ -214,8 +213,13 @@ class MixedOperands(Probe[Mixed]):
             call = _call(known, sides, cases)
             return Mixed(sides, cases, call, session.offer(call))
 
-        for sides in dict.fromkeys(self._pairs(known)):
-            for i, cases in enumerate(_batches(_cases(known.op.name, *sides), *sides)):
+        plan = {
+            sides: list(_batches(_cases(known.op.name, *sides), *sides))
+            for sides in self._pairs(known)
+        }
+        session.prefetch(_call(known, sides, cases) for sides in plan for cases in plan[sides])
+        for sides, batches in plan.items():
+            for i, cases in enumerate(batches):
                 mixed = offer(sides, cases)
                 # The failing element on its own makes a shorter reproducer.
                 if fault := _value_fault(known, mixed):

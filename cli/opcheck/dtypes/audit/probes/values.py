@@ -13,7 +13,7 @@ from opcheck.dtypes.audit.session import Probe, ProbeSession
 from opcheck.guest.dtypes import NUMBERS
 
 _FOR_INTEGERS = (1, 4, 33, 64, 1031)
-"""The lengths for a library's eight integer dtypes, whose kernels are mostly one template."""
+"""Fewer lengths for the eight integer dtypes, whose kernels are mostly one template."""
 _LONGEST = 2**20 + 3
 
 
@@ -31,12 +31,22 @@ def _is_float32_step(known: Diagnosis, seen: Observation) -> bool:
 
 
 def _lengths(known: Diagnosis) -> Iterator[int]:
-    is_float = known.dtype.is_float
-    for n in sorted({known.small, *(() if known.fixed_length else known.effort.lengths)}):
+    effort, is_float = known.effort, known.dtype.is_float
+    gets_all = is_float or effort.crosses or (effort.exhaustive and known.dtype.name == "int32")
+    for n in sorted({known.small, *(() if known.fixed_length else effort.lengths)}):
         is_affordable = known.tests_all_shapes or n == known.small or (n > 1 and is_float)
-        is_wanted = known.effort.exhaustive or is_float or n in (known.small, *_FOR_INTEGERS)
+        is_wanted = gets_all or n in (known.small, *_FOR_INTEGERS)
         if n <= known.longest and is_affordable and is_wanted:
             yield n
+
+
+def _layouts_at(known: Diagnosis, n: int) -> Sequence[Layout]:
+    effort = known.effort
+    fitting = [layout for layout in known.layouts if known.fitted(layout, n) == [n]]
+    if effort.crosses or n == known.small or (effort.exhaustive and n == max(effort.lengths)):
+        return fitting
+    turn = list(NUMBERS).index(known.dtype.name) + effort.lengths.index(n)
+    return fitting and [fitting[turn % len(fitting)]]
 
 
 def unusual_arrays(known: Diagnosis) -> Iterator[ProbeCall]:
@@ -76,8 +86,15 @@ class Values(Probe[Observation]):
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and known.longest > 0
 
+    def _calls_at(self, known: Diagnosis, layout: Layout, n: int) -> Iterator[ProbeCall]:
+        op, dtype = known.op, known.dtype
+        if self.shortest(known) <= n <= op.longest_dense(dtype):
+            yield op.dense_in(dtype, layout, n)
+        if self.shortest(known) <= n and known.takes_small_terms:
+            yield from (op.embed(dtype, layout, line, n) for line in op.sparse(dtype, n))
+
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Observation]:
-        op, dtype, narrow = known.op, known.dtype, list[Observation]()
+        narrow = list[Observation]()
 
         def first_bug(calls: Iterable[ProbeCall]) -> Observation | None:
             for seen in filter(None, map(session.wrong_element, calls)):
@@ -86,32 +103,28 @@ class Values(Probe[Observation]):
                 narrow.append(seen)
             return None
 
-        def at_length(layout: Layout, n: int) -> Observation | None:
-            if n < self.shortest(known) or known.fitted(layout, n) != [n]:
-                return None
-            calls = [op.dense_in(dtype, layout, n)] if n <= op.longest_dense(dtype) else []
-            if known.takes_small_terms:
-                calls += [op.embed(dtype, layout, line, n) for line in op.sparse(dtype, n)]
-            return first_bug(calls)
+        def shrunk(bug: Observation, layout: Layout, passing: int, n: int) -> Observation:
+            while known.effort.cheap_shapes and n - passing > 1:
+                middle = (passing + n) // 2
+                if smaller := first_bug(self._calls_at(known, layout, middle)):
+                    n, bug = middle, smaller
+                else:
+                    passing = middle
+            return bug
 
-        def shortest_bug() -> Observation | None:
-            passing, turn = 0, list(NUMBERS).index(dtype.name)
-            for n in _lengths(known):
-                layouts = known.layouts
-                if not known.effort.exhaustive and n != known.small:
-                    layouts = (layouts[(turn + known.effort.lengths.index(n)) % len(layouts)],)
-                for layout in layouts:
-                    if bug := at_length(layout, n):
-                        while known.effort.cheap_shapes and n - passing > 1:
-                            if smaller := at_length(layout, middle := (passing + n) // 2):
-                                n, bug = middle, smaller
-                            else:
-                                passing = middle
-                        return bug
-                passing = n
-            return None
-
-        if bug := shortest_bug() or first_bug(self.further(known)):
+        lengths = list(_lengths(known))
+        plan = [
+            (layout, passing, n, list(self._calls_at(known, layout, n)))
+            for passing, n in zip([0, *lengths], lengths, strict=False)
+            for layout in _layouts_at(known, n)
+        ]
+        session.prefetch(call for *_, calls in plan for call in calls)
+        for layout, passing, n, calls in plan:
+            if bug := first_bug(calls):
+                yield shrunk(bug, layout, passing, n)
+                return
+        session.prefetch(further := list(self.further(known)))
+        if bug := first_bug(further):
             yield bug
         yield from narrow[:1]
 

@@ -136,3 +136,17 @@ def test_a_header_is_built_with_its_projects_includes(tmp_path, files, assert_re
     (finding,) = run.findings()
     assert (finding["evidence"]["bits"], finding["location"]["path"]) == (24, list(files)[-1])
     assert_reproduced([finding])
+
+
+@pytest.mark.slow
+def test_the_file_that_fills_a_kernels_table_is_linked_and_run_first(tmp_path, assert_reproduced):
+    uses_table = DOT.replace("real", "double").replace("a[i] *", "scales[1] * a[i] *")
+    (tmp_path / "k.c").write_text(f"extern double scales[2];{uses_table}")
+    (tmp_path / "tables.c").write_text(
+        "double scales[2];\nconst char *version = K_VERSION;\n"
+        "void k_init(void) {\n    scales[1] = 1;\n}\n"
+    )
+    run = audit("k.c", "dot", "--op=dot", cwd=tmp_path)
+    assert [finding["evidence"]["bits"] for finding in run.findings()] == [24]
+    assert "tables.c, and k_init() is called first" in run.report["notices"][0]
+    assert_reproduced(run.findings())

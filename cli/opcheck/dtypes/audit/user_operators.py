@@ -159,7 +159,8 @@ def audit_call(
 
         def prepare(runner: AuditRunner) -> Prepared:
             operator = replace(_operator(spec, runner, scope), may_widen=not scope.contract)
-            return kernel.prepare(operator, runner)
+            operator, notices = kernel.prepare(operator, runner)
+            return operator, [*kernel.notices, *notices]
 
         try:
             return _audit(partial(start, None, kernel.setup), prepare, scope, 1)

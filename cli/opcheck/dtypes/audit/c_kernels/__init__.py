@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opcheck.dtypes.audit.c_kernels import building
+from opcheck.dtypes.audit.c_kernels import building, project
 from opcheck.dtypes.audit.c_kernels.forms import KernelForm, forms, input_type
 from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype, read_prototype
 from opcheck.dtypes.audit.c_kernels.wrappers import loader_source, wrapper_source
@@ -35,7 +35,9 @@ class CKernel:
     """Source that defines `compiled` in the worker."""
     preamble: str
     """The same for a reproducer, which must build its own library."""
-    definition: Definition | None
+    definition: Definition | None = None
+    notices: Sequence[str] = ()
+    """Of how it was built."""
 
     def prepare(self, blank: Operator, runner: AuditRunner) -> tuple[Operator, Sequence[str]]:
         """The operator under the first reading that gives right answers, and notices of it."""
@@ -116,7 +118,7 @@ def _dtype(name: str, element: CType, op: OperationSpec, dtypes: Sequence[str]) 
 
 
 def _definition(source: Path, name: str, line: int | None) -> Definition | None:
-    lines = building.read_source(source).split("\n")
+    lines = project.read_source(source).split("\n")
     if line is None or line > len(lines) or name not in lines[line - 1]:
         return None
     return Definition.of(DefinitionLine(str(source), line, lines[line - 1], name))
@@ -131,9 +133,9 @@ def _kernel(
     loader = loader_source(name, prototype, is_built=built is not None)
     setup = f"library = {str(library.absolute())!r}\n{loader}"
     if built is None:
-        return CKernel(dtype, readings, setup, setup, None)
+        return CKernel(dtype, readings, setup, setup)
     definition = _definition(built.source, name, prototype.line)
-    return CKernel(dtype, readings, setup, f"{built.script}\n{loader}", definition)
+    return CKernel(dtype, readings, setup, f"{built.script}\n{loader}", definition, built.notices)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from .signatures import DIALECTS
 from .tensors import TORCH
 
 _NARROW = frozenset(name for name, dtype in DTYPES.items() if dtype.is_float and dtype.bits < 32)
+_NUMBERS = (int, float, complex, bool)
 
 NUMPY = NumpyArrays("numpy")
 NUMPY_SCALAR = NumpyScalars("numpy")
@@ -46,6 +47,11 @@ def dtype_of(value: Any) -> str:
 def is_narrow(dtype: str) -> bool:
     """Whether it is a float of 16 bits or fewer."""
     return dtype in _NARROW
+
+
+def allows_fast_path(value: Any) -> bool:
+    library = library_of(value)
+    return library.allows_fast_path(value) if library else type(value) in _NUMBERS
 
 
 def size_of(array: Any) -> int:

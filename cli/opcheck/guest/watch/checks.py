@@ -8,7 +8,7 @@ from typing import Any
 
 from ..operations import BY_SPELLING, Form
 from . import casts, computations, drift, guards, mixing, overflow, reductions, sums, updates
-from .arrays import NUMPY, NUMPY_SCALAR, dtype_of, has_attribute, is_narrow, library_of
+from .arrays import NUMPY, NUMPY_SCALAR, allows_fast_path, dtype_of, has_attribute, is_narrow, library_of
 from .computations import CASTS, Computation, dtype_named
 from .marks import ArrayMarks
 from .sites import After, HookSite
@@ -20,8 +20,6 @@ _SYMBOLS = {
     if operation.form is Form.ELEMENTWISE or operation.name == "matmul"
 } | {"true_divide": "/", "bmm": "@"}
 """Arithmetic that is written as a call -> its operator."""
-_NUMPY_VALUES = (NUMPY, NUMPY_SCALAR)
-_NUMBERS = (int, float, complex, bool)
 
 
 def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
@@ -33,9 +31,7 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
         site.saw_scalars()
     else:
         site.saw_arrays()
-    site.is_calm = not has_narrow and all(
-        type(value) in _NUMBERS or library_of(value) in _NUMPY_VALUES for value in (left, right)
-    )
+    site.is_calm = not has_narrow and allows_fast_path(left) and allows_fast_path(right)
     afters = [follow_widened(run), updates.before(site, run)]
     if not site.operator.startswith("**"):
         afters.append(mixing.before(site, site.operator, left, right))
@@ -80,7 +76,7 @@ def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]
         site.saw_arrays()
     elif not may_narrow and not reduction:
         site.saw_scalars()
-    site.is_calm = not may_narrow and all(library_of(a) in _NUMPY_VALUES for a in run.arrays)
+    site.is_calm = not may_narrow and all(map(allows_fast_path, run.arrays))
     afters += [follow_widened(run), overflow.before(site, run, may_narrow)]
     if run.is_pure:
         afters += [updates.before(site, run), guards.before(run), _as_operator(site, run)]

@@ -1,24 +1,28 @@
 """What rewritten code calls. A hook returns what it was given, and no fault of ours leaves it."""
 
 import operator
-import sys
 from _thread import _local
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from types import BuiltinMethodType
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from . import checks
-from .arrays import library_of
+from .arrays import NUMPY, allows_fast_path, library_of
 from .marks import ArrayMarks
 from .shield import shielded
 from .sites import After, HookSite, new_site, sites
 from .switch import HOOKS, PickledByName
+from .tensors import TORCH, is_intercepted
 
 Finish = Callable[[Any], Any]
 
 _PLAIN_OPTIONS = frozenset({int, bool, str, type(None), type})
+_METHODS = (BuiltinMethodType, MethodType)
 _marked = ArrayMarks.in_use
+_ndarrays: set[type] = set()
+_tensors: set[type] = set()
+"""The array types that calls on the fast path have had."""
 
 
 def _unchanged(result: Any) -> Any:
@@ -41,7 +45,8 @@ def _operands(key: str, left: Any, right: Any) -> Finish:
         afters = shielded(checks.before_operator, site, left, right)
         if site.may_skip():
             dtypes = [getattr(value, "dtype", None) for value in (left, right)]
-            site.skip_runs((type(left), dtypes[0], type(right), dtypes[1]))
+            has_tensor = TORCH in (library_of(left), library_of(right))
+            site.skip_runs((type(left), dtypes[0], type(right), dtypes[1], has_tensor))
     hooks.set_aside((right, left))
     return partial(_finish, afters, site) if afters else _unchanged
 
@@ -68,39 +73,54 @@ def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
     site.count_run()
     afters = shielded(checks.before_call, site, layout, values)
     if site.may_skip():
-        site.skip_runs(_numpy_signature(values))
+        _note_array_types(values)
+        site.skip_runs(_signature(values))
     hooks.set_aside(values[::-1])
     return partial(_finish, afters, site) if afters else _unchanged
 
 
-def _numpy_signature(values: tuple[Any, ...]) -> tuple[Any, ...]:
+def _note_array_types(values: tuple[Any, ...]) -> None:
+    callee = values[0]
+    for value in (callee.__self__ if type(callee) in _METHODS else None, *values):
+        for item in value[:1] if type(value) in (list, tuple) else [value]:
+            if allows_fast_path(item) and (library := library_of(item)) in (NUMPY, TORCH):
+                (_tensors if library is TORCH else _ndarrays).add(type(item))
+
+
+def _signature(values: Sequence[Any]) -> list[Any]:
     """Equal for two calls of one function with the same dtypes, shapes and options."""
-    ndarray, callee = sys.modules["numpy"].ndarray, values[0]
-    array: Any = callee.__self__ if type(callee) is BuiltinMethodType else None
-    signature: tuple[Any, ...]
-    if type(array) is ndarray:
-        signature = (callee.__name__, id(array.dtype), array.shape)
-    else:
-        signature = (id(callee), None, None)
-    for value in values[1:]:
+    signature: list[Any] = []
+    for value in values:
         kind = type(value)
-        if kind is ndarray:
-            signature += ((id(value.dtype), value.shape),)
+        if kind is BuiltinMethodType or kind is MethodType:
+            signature.append(value.__name__ if kind is BuiltinMethodType else id(value.__func__))
+            kind = type(value := value.__self__)
+        if kind in _ndarrays:
+            signature += id(value.dtype), value.shape
+        elif kind in _PLAIN_OPTIONS:
+            signature.append(value)
+        elif kind in _tensors:
+            is_readable = not (is_intercepted() or value.is_nested)
+            signature += (id(value.dtype), value.shape) if is_readable else [object()]
+        elif kind is list or kind is tuple:
+            signature += _signature([None, *(x for x in value[:4] if type(x) not in (list, tuple))])
         else:
-            signature += (value if kind in _PLAIN_OPTIONS else id(kind),)
+            is_named = not signature or kind.__name__ == "dtype"  # The callee, or torch's dtype.
+            signature.append(id(value if is_named else kind))
     return signature
 
 
 def _with_fast_paths(waiting: list[Any]) -> tuple[Callable[..., Finish], Callable[..., Finish]]:
-    """A busy line of numpy goes unchecked for some runs, while its dtypes stay as they were."""
+    """A busy line in float32 or wider goes unchecked for some runs, while its dtypes stay as they were."""
 
     def operands(key: str, left: Any, right: Any) -> Finish:
         site = sites.get(key)
         if site is not None and site.skips and not _marked:
-            left_type, left_dtype, right_type, right_dtype = site.signature
+            left_type, left_dtype, right_type, right_dtype, has_tensor = site.signature
             if (
                 type(left) is left_type
                 and type(right) is right_type
+                and not (has_tensor and is_intercepted())
                 and (left_dtype is None or left.dtype is left_dtype)
                 and (right_dtype is None or right.dtype is right_dtype)
             ):
@@ -112,7 +132,7 @@ def _with_fast_paths(waiting: list[Any]) -> tuple[Callable[..., Finish], Callabl
 
     def call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
         site = sites.get(key)
-        if site and site.skips and not _marked and _numpy_signature(values) == site.signature:
+        if site and site.skips and not _marked and _signature(values) == site.signature:
             site.skips -= 1
             waiting.extend(values[::-1])
             return _unchanged

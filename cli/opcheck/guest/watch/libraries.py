@@ -13,6 +13,8 @@ class NotJudgedError(Exception):
 
 
 _dtype_names: dict[tuple[type, Any], str] = {}
+dtypes_met: set[str] = set()
+"""Those of all the arrays that have been looked at."""
 
 
 def dtype_name(dtype: Any) -> str:
@@ -20,6 +22,7 @@ def dtype_name(dtype: Any) -> str:
     if key not in _dtype_names:
         name = str(dtype).rpartition(".")[2]
         _dtype_names[key] = name if name in DTYPES else str(getattr(dtype, "name", name))
+        dtypes_met.add(_dtype_names[key])
     return _dtype_names[key]
 
 
@@ -59,6 +62,10 @@ class ArrayLibrary:
 
     def is_under_autocast(self, array: Any) -> bool:
         return False
+
+    def allows_fast_path(self, array: Any) -> bool:
+        """Whether the hooks can read its dtype and shape directly, with no effect."""
+        return self.name == "numpy"
 
     def values(self, array: Any) -> Any:
         """A numpy array of its values, a view if possible. bfloat16 may come as uint16 bits."""

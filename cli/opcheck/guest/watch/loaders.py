@@ -131,40 +131,29 @@ def watch_runner(scope: WatchScope) -> None:
 
 
 def watch_pytest(scope: WatchScope, rewriter: ModuleType) -> None:
-    """pytest loads tests itself. Hooks go in after its own pass, and stay out of its cache.
+    """pytest has a loader of its own. Hooks go in after its asserts, and never meet its cache."""
+    plain = rewriter.AssertionRewritingHook.exec_module
 
-    pytest has no public hook between rewriting a module and running it, so this patches its loader.
-    """
-    modules: dict[str, str] = {}
-    trees: dict[str, ast.Module] = {}
-    read, write = rewriter._read_pyc, rewriter._write_pyc
+    def compiled(loader: Any, path: str, module: str) -> CodeType | None:
+        """None leaves the file to pytest, which has its own words for one that is broken."""
+        try:
+            with open_code(path) as file:
+                source = file.read()
+            tree = ast.parse(source, path)
+            rewriter.rewrite_asserts(tree, source, path, loader.config)
+            return with_hooks(compile(tree, path, "exec", dont_inherit=True), tree, path, module)
+        except (OSError, SyntaxError, ValueError):
+            return None
 
-    def note_module(created: None, hook: object, spec: ModuleSpec) -> None:
-        if spec.origin is not None and scope.covers(spec.origin, spec.name):
-            modules[os.path.abspath(spec.origin)] = spec.name
+    def exec_module(loader: Any, module: Any) -> None:
+        __tracebackhide__ = True
+        path, name = module.__spec__.origin, module.__spec__.name
+        if scope.covers(path, name) and (code := compiled(loader, path, name)):
+            exec(code, vars(module))
+        else:
+            plain(loader, module)
 
-    def note_tree(
-        _: None, tree: ast.Module, source: bytes, path: str | None = None, *rest: Any
-    ) -> None:
-        if path is not None and os.path.abspath(path) in modules:
-            trees[os.path.abspath(path)] = tree
-
-    def watched(loaded: tuple[Any, CodeType], file: Any, *rest: Any) -> tuple[Any, CodeType]:
-        path = os.path.abspath(file)
-        if path not in trees:
-            return loaded
-        return loaded[0], with_hooks(loaded[1], trees.pop(path), path, modules[path])
-
-    def read_unwatched(file: Any, *rest: Any, **keywords: Any) -> Any:
-        return None if os.path.abspath(file) in modules else read(file, *rest, **keywords)
-
-    def write_unwatched(state: Any, code: CodeType, *rest: Any, **keywords: Any) -> Any:
-        return os.path.abspath(code.co_filename) in modules or write(state, code, *rest, **keywords)
-
-    vars(rewriter).update(_read_pyc=read_unwatched, _write_pyc=write_unwatched)
-    follow(rewriter.AssertionRewritingHook, "create_module", note_module)
-    follow(rewriter, "rewrite_asserts", note_tree)
-    follow(rewriter, "_rewrite_test", watched)
+    rewriter.AssertionRewritingHook.exec_module = exec_module
 
 
 def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:

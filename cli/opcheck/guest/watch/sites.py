@@ -4,7 +4,7 @@ Rewritten code names a site by a string that says all about it. The code therefo
 process that never read its file, such as a worker that got it by cloudpickle.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from importlib.util import source_hash
 from math import log2, prod
 from sys import intern
@@ -58,10 +58,10 @@ class HookSite:
         self.has_arrays = self.is_narrowed_again = False
         self.runs = 0
         self.is_calm = False
-        """Its last run had only numpy values of 32 bits or more, and nothing to follow."""
+        """Its last run had only numpy or torch values of 32 bits or more, and nothing to follow."""
         self.skips = 0
         """How many more runs with this `signature` take the fast path, and get no check."""
-        self.signature: tuple[Any, ...] = ()
+        self.signature: Sequence[Any] = ()
         self._granted = 0
         self._stride = 1
         self._expression = intern(expression)
@@ -80,7 +80,7 @@ class HookSite:
     def may_skip(self) -> bool:
         return self.is_calm and self.runs > _RUNS_BEFORE_SKIPPING
 
-    def skip_runs(self, signature: tuple[Any, ...]) -> None:
+    def skip_runs(self, signature: Sequence[Any]) -> None:
         if signature == self.signature:
             self._granted = self.skips = min(self.runs // 2, _MOST_SKIPS)
         self.signature = signature
@@ -91,8 +91,8 @@ class HookSite:
             self.report("narrowed")
 
     def saw_scalars(self) -> None:
-        self._scalar_calls += 1
-        if self._scalar_calls == SCALAR_CALLS and self._expression not in _with_arrays:
+        self._scalar_calls += self._stride
+        if self._scalar_calls >= SCALAR_CALLS and self._expression not in _with_arrays:
             idle.add(self._expression)
             if self.operator[0] in "+-*/@":
                 self.report("idle")

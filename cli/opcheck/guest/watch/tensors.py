@@ -28,6 +28,16 @@ class Unseen:
             guard.__exit__(None, None, None)
 
 
+def is_intercepted() -> bool:
+    """Whether autocast, a trace or a mode of the program's takes part in torch's calls."""
+    core = sys.modules["torch"]._C
+    return bool(
+        core._is_any_autocast_enabled()
+        or core._is_torch_function_mode_enabled()
+        or core._get_tracing_state()
+    )
+
+
 def why_unreadable(tensor: Any) -> str | None:
     """Call it within `Unseen`."""
     torch = sys.modules["torch"]
@@ -101,6 +111,10 @@ class TorchTensors(ArrayLibrary):
 
     def is_under_autocast(self, array: Any) -> bool:
         return bool(sys.modules["torch"]._C._is_any_autocast_enabled())
+
+    def allows_fast_path(self, array: Any) -> bool:
+        torch = sys.modules["torch"]
+        return type(array) in (torch.Tensor, torch.nn.Parameter) and not is_intercepted()
 
     def _plain(self, tensor: Any) -> Any:
         if reason := why_unreadable(tensor):

@@ -23,6 +23,8 @@ from .sites import After, Carry, HookSite
 _PROBES = 4
 _MOST_LEDGERS = 4096
 _FEWEST_STEPS = 32
+_MOST_FRESH_RUNS = 8
+"""A line that scales a temporary, as in `x /= norm`, carries no value from run to run."""
 _CONVERGED = 0.05
 """A step that has shrunk to this share of its line's largest may be that of a converged loop."""
 _WINDOWS = {True: 1024, False: 64}
@@ -78,6 +80,9 @@ class _Schedule:
     next_waking: int = 0
     largest_step: float = 0.0
     is_done: bool = False
+    last_ledger: _Ledger | None = None
+    fresh_runs: int = 0
+    """How many runs in a row have begun on a new array, after the last one had been freed."""
 
 
 _ledgers: dict[Hashable, _Ledger] = {}
@@ -114,6 +119,13 @@ def before(site: HookSite, run: Computation) -> After | None:
     ledger = _ledgers.pop(key, None)
     if ledger is None or ledger.owner() is not owner:
         ledger = _Ledger(old, old)
+        was_freed = owner is not None and (last := schedule.last_ledger) and last.owner() is None
+        schedule.fresh_runs = schedule.fresh_runs + 1 if was_freed else 0
+        if schedule.fresh_runs >= _MOST_FRESH_RUNS:
+            schedule.awake_until = 0
+    else:
+        schedule.fresh_runs = 0
+    schedule.last_ledger = ledger
     ledger.has_feedback |= carry.has_feedback
 
     def after(site: HookSite, result: Any) -> None:

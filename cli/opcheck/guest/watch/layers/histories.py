@@ -23,6 +23,8 @@ class LayerHistory:
     calls: int = 0
     has_narrow_weights: str = ""
     """Their dtype, as last seen."""
+    first_with_weights: Callable[[], Any] = lambda: None
+    """The module itself, or a part of it."""
     narrow_calls: int = 0
     next_sample: int = 1
     largest_size: int = 0

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from _thread import _local
 from collections.abc import Callable
 from functools import wraps
@@ -12,10 +13,10 @@ from typing import Any
 from ...dtypes import DTYPES
 from .. import stacks
 from ..journal import journal
-from ..libraries import dtype_name
+from ..libraries import dtype_name, dtypes_met
 from ..records import LayerFault, LineOverflow, Unwatched
 from ..shield import drop_own_frame, shielded
-from ..tensors import TORCH, Unseen, why_unreadable
+from ..tensors import TORCH, Unseen, is_intercepted, why_unreadable
 from . import verdicts
 from .frames import LayerCall
 from .histories import history_of, note_owner
@@ -25,6 +26,7 @@ from .shadows import hide_from_compiler, new_mode
 
 _HALVES = ("float16", "bfloat16")
 _MOST_INCIDENTS = 4
+_WIDE_CALLS = 8
 
 
 class _ForwardPass(_local):
@@ -40,7 +42,9 @@ class _ForwardPass(_local):
     def report(self, event: str, reason: str = "") -> None:
         journal.add(Unwatched("torch modules", reason))
 
-    def enter(self, module: Any, arguments: Any, keywords: Any) -> LayerCall:
+    def enter(self, module: Any, arguments: Any, keywords: Any) -> LayerCall | None:
+        if self.call is None and _stays_wide(module, arguments, keywords):
+            return None
         parent, inputs = self.call, list(tensors_in((arguments, keywords), depth=4))
         call = LayerCall(module, parent, history_of(module), inputs)
         _find_dtype(call)
@@ -178,6 +182,25 @@ def _find_dtype(call: LayerCall) -> None:
             weights = chain(call.module.parameters(), call.module.buffers())
             history.has_narrow_weights = _first_half(weights)
         call.dtype = history.has_narrow_weights
+
+
+def _stays_wide(module: Any, arguments: Any, keywords: Any) -> bool:
+    """A quick test that spares a float32 program: its first passes had no 16 bits, nor has this."""
+    history = history_of(module)
+    if history.calls < _WIDE_CALLS or not dtypes_met.isdisjoint(_HALVES) or is_intercepted():
+        return False
+    if history.calls == _WIDE_CALLS:
+        history.calls += 1
+        if part := [part for part in module.modules() if part._parameters][:1]:
+            history.first_with_weights = weakref.ref(part[0])
+    part = history.first_with_weights()
+    weights = () if part is None else part._parameters.values()
+    torch = sys.modules["torch"]
+    plain = torch.Tensor, torch.nn.Parameter
+    for value in (*weights, *arguments, *keywords.values()):
+        if (value.dtype.itemsize == 2) if type(value) in plain else _first_half(tensors_in(value)):
+            return False
+    return True
 
 
 def _first_half(tensors: Any) -> str:

@@ -204,7 +204,7 @@ def test_healthy_models_are_silent_and_run_bit_for_bit(tmp_path):
     run = assert_same(tmp_path, "program.py")
     assert (run.alarms(), run.report["unchecked"]) == ([], [])
     assert len(run.table("layer_error")) > 20
-    assert limits(run)["Linear (1 layer call)"] == "not judged: the tensor is on the meta device"
+    assert limits(run)["Linear (1 call)"] == "not judged: the tensor is on the meta device"
 
 
 def test_the_example_and_its_repair():

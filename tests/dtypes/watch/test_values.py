@@ -46,6 +46,8 @@ def test_overflows_in_numpy(tmp_path):
         np.add(x, 1e-8)  # mix
         np.maximum(x, 1e-9), np.maximum(x * 0, 1e-4)
         np.multiply(x, np.ones(3))  # mix
+        x * 0 + np.float16(1e-8)  # overflow
+        x + np.float16(1e-8), x * 0 + np.float16(1e-4), x * 0 + np.float16(0)
         """,
     )
     run = assert_same(tmp_path, "program.py")
@@ -69,7 +71,9 @@ def test_running_values(tmp_path):
         total, clock, counts = 0 * one, np.float16(0), np.zeros(2, "float16")
         average, decayed, stored, stamp = one.copy(), one.copy(), one.copy(), np.float32(1.7e9)
         wide, walk, quick, root, halved = np.zeros(5, "float32"), 0 * one, 0 * one, one, one
-        estimate = 0 * one
+        estimate, passed, given, rounded = 0 * one, one.copy(), 0 * one, one.copy()
+        def blend(old, new):
+            return 0.0001 * new + old  # absorbed
         for step in range(2500):
             total += one  # absorbed
             clock = clock + np.float16(1)  # absorbed
@@ -78,6 +82,9 @@ def test_running_values(tmp_path):
             decayed *= 0.9999  # absorbed
             stored[:] = stored + 1e-4  # absorbed
             stamp += np.float32(1)  # absorbed
+            passed = blend(passed, one)
+            np.add(given, one, out=given)  # absorbed
+            rounded[:] = rounded.astype("float32") * 0.9999  # absorbed
 
             wide += np.float32(0.1)
             walk += random.normal(size=5).astype("float16")
@@ -89,6 +96,7 @@ def test_running_values(tmp_path):
             fresh += 1e-4
             fresh = one
             fresh = fresh + 1e-4
+            (total * 0.9999 + 1e-4) * 2
         """,
     )
     run = watch(tmp_path, "program.py")
@@ -109,6 +117,16 @@ def test_casts_scatters_and_widening(tmp_path):
         np.arange(2049).astype("float16"), np.arange(0, 4096, 2).astype("float16")
         np.linspace(0, 1, 9000).astype("float16"), (3000 * random.normal(size=9000)).astype("f2")
         np.arange(9000, dtype="int16").astype("float16"), np.full(9, 5001).astype("float16")
+        half, single = np.zeros(3000, "float16"), np.zeros(20, "float32")
+        half[:] = np.arange(3000)  # cast
+        half[:2] = np.float32([1, 1e5])  # cast
+        half.fill(1e5)  # cast
+        np.full(2, 1e5, "float16")  # cast
+        half[:] = 1000 * random.normal(size=3000)
+        half[:2] = np.float32([-1e9, np.inf])
+        for second in range(20):
+            single[second] = 1.7e9 + second  # cast
+            single[second] = 2.0**30 * second
 
         np.add.at(np.zeros(2, "float16"), np.arange(9000) % 2, 1)  # drift
         np.add.at(np.zeros(2, "float32"), np.arange(9000) % 2, 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opcheck.dtypes.watch import drifts, layers, mixes, values
+from opcheck.dtypes.watch import drifts, layers, mixes, training, values
 from opcheck.dtypes.watch.observations import Observations
 from opcheck.dtypes.watch.sources import SourceCache, step_at
 from opcheck.guest.watch import records
@@ -52,6 +52,10 @@ def _candidates(seen: Observations, sources: SourceCache) -> Iterator[tuple[Line
         yield merged, values.merged(merged, count, excerpt(merged.span))
     for update, count in seen.of(records.AbsorbedUpdate).items():
         yield update, values.update(update, count, excerpt(update.span))
+    for steps in training.stalled_optimizers(seen):
+        yield steps, training.stalled(steps, excerpt(steps.span))
+    for gradient, count in training.harmful_gradients(seen):
+        yield gradient, training.gradient(gradient, count, excerpt(gradient.span))
     # These say where a NaN has come from, when nothing else does.
     for each, count in seen.of(records.LineOverflow).items():
         if each.fate == "also-wide" and not overflows and not seen.of(records.VanishedGuard):

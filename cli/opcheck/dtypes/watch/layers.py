@@ -19,10 +19,14 @@ _ROWS_OF_EACH_KIND = 3
 _MOST_MODELS_PLOTTED = 6
 _WRAPPER = """\
 def keep_in_float32(layer):
-    from torch.utils._pytree import tree_map_only
-    def cast(values, dtype):
-        to = lambda t: t.to(dtype) if t.is_floating_point() else t
-        return tree_map_only(torch.Tensor, to, values)
+    def cast(x, dtype):
+        if isinstance(x, (tuple, list)):
+            make = getattr(x, "_make", type(x))  # For a named tuple.
+            return make(cast(item, dtype) for item in x)
+        if isinstance(x, dict):
+            return type(x)(**{{key: cast(x[key], dtype) for key in x}})
+        is_float = torch.is_tensor(x) and x.is_floating_point()
+        return x.to(dtype) if is_float else x
     {setup}
     def run(*args, **kwargs):
         args, kwargs = cast((args, kwargs), torch.float32)
@@ -33,6 +37,10 @@ def keep_in_float32(layer):
 
 def title(layer: LayerName) -> str:
     return layer.name or layer.model
+
+
+def describe(layer: LayerName) -> str:
+    return f"the layer '{layer.name}'" if layer.name else layer.model
 
 
 def _full_name(layer: LayerName) -> str:
@@ -66,7 +74,7 @@ def _finding(
     named = (*(name for a in after for name in a.also_faulty), *(each.layer for each in faults))
     others = [title(name) for name in dict.fromkeys(named) if name != layer]
     inheritors = max((each.inheritors for each in after), default=0)
-    what = f"the layer '{layer.name}'" if layer.name else layer.model
+    what = f"{fault.buffer} of {describe(layer)}" if fault.buffer else describe(layer)
     details = [_evidence(fault)]
     if fault.overflows:
         message = f"{what} overflows in {fault.dtype}"
@@ -116,6 +124,8 @@ def _finding(
 
 def _evidence(fault: LayerFault) -> str:
     where, got = f"in this {fault.layer.layer_class}", number(fault.got, 5)
+    if fault.buffer:
+        return f"{where}, finite inputs make it {got}, which shows only in evaluation"
     if fault.want is None:
         return f"{where}, finite inputs give {got}"
     return f"{where}, {fault.op} gives {got}, where {number(fault.want, 5)} is right"

@@ -159,7 +159,7 @@ def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]
     for (path, line, reason), count in sorted(calls.items()):
         yield f"{path}:{line} ({counted(count, 'call')})", reason
     for layer, count in seen.of(LayerNotJudged).items():
-        yield f"{layer.model} ({counted(count, 'layer call')})", f"not judged: {layer.reason}"
+        yield f"{layer.model} ({counted(count, 'call')})", f"not judged: {layer.reason}"
     if idle := _lines(seen, "idle"):
         reason = f"no longer watched after {SCALAR_CALLS:,} runs with no arithmetic on arrays"
         yield counted(len(idle), "line"), reason

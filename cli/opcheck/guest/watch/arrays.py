@@ -54,19 +54,31 @@ def allows_fast_path(value: Any) -> bool:
     return library.allows_fast_path(value) if library else type(value) in _NUMBERS
 
 
+def shape_of(array: Any) -> tuple[int, ...]:
+    return _library(array).shape(array)
+
+
 def size_of(array: Any) -> int:
-    return math.prod(_library(array).shape(array))
+    return math.prod(shape_of(array))
 
 
 def floats(array: Any) -> Any:
     return _library(array).floats(array)
 
 
+def extremes(array: Any) -> tuple[float, float]:
+    return _library(array).extremes(array)
+
+
+def library_name(array: Any) -> str:
+    return _library(array).name
+
+
 def is_finite(array: Any) -> bool:
     dtype = DTYPES.get(dtype_of(array))
     if dtype is None or not dtype.is_float:
         return True
-    return all(map(math.isfinite, _library(array).extremes(array)))
+    return all(map(math.isfinite, extremes(array)))
 
 
 def _library(array: Any) -> ArrayLibrary:

@@ -15,6 +15,7 @@ def carries(node: ast.AST) -> dict[ast.AST, Carry]:
             return {node: Carry(0, _is_item(target), _mentions(value, _spelling(target)) > 0)}
         case ast.Assign([target], ast.BinOp() | ast.Call() as value):
             path = _shortest_path(value, _spelling(target))
+            path = path and [(node, 1), *path]
         case ast.Call(ast.Attribute(target, "copy_"), [value]):
             path = _shortest_path(value, _spelling(target))
             path = path and [(node, 1), *path]

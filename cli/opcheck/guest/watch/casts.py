@@ -1,6 +1,7 @@
 """Finds positions, time stamps and ids that merge in a cast, and numbers too large for it."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from types import MethodType
@@ -8,26 +9,75 @@ from typing import Any
 
 from ..dtypes import DTYPES, DType
 from . import layers, stacks
-from .arrays import dtype_of, floats, library_of, size_of
+from .arrays import dtype_of, extremes, library_name, library_of, size_of
 from .computations import CASTS, Computation, dtype_named
 from .journal import journal
 from .libraries import NotJudgedError
 from .records import LineOverflow, MergedValues
 from .sites import After, HookSite
-from .tensors import TORCH
 
+STORES = ("copy_", "copyto", "fill", "fill_")
+"""Calls that do what `array[...] = value` does."""
 _RANGES = ("arange", "linspace")
 _MOST_ELEMENTS = 1 << 20
 _LEAST_SHARE = 0.01
 """Of values in no order, a few merge by chance. It takes this share to count."""
+_NUMBERS_COMPARED = (16, 64, 256, 1000)
+_stored_numbers: dict[HookSite, list[float]] = {}
+"""The first large numbers that a line has stored into items, one at a time."""
 
 
 def before(site: HookSite, run: Computation, callee: Any) -> After | None:
     if run.name in CASTS and type(callee) is MethodType and layers.is_module(callee.__self__):
         return _before_module_cast(run, callee.__self__)
-    if run.name in _RANGES or (run.name in CASTS and run.arguments):
+    if run.name in STORES and len(run.arguments) > 1:
+        before_store(site, *run.arguments[:2])
+    if run.name in (*_RANGES, "full") or (run.name in CASTS and run.arguments):
         return partial(_after, run)
     return None
+
+
+def before_store(site: HookSite, array: Any, value: Any) -> None:
+    """`array[i] = value` casts the value to the array's dtype."""
+    target, source = DTYPES.get(dtype_of(array)), DTYPES.get(dtype_of(value))
+    is_number = type(value) in (int, float)
+    if not (target and _may_lose(target, source) and (source or is_number)):
+        site.saw_scalars()
+        return
+    if target.bits < 32:
+        site.saw_arrays()
+    elif is_number or size_of(value) < 2:
+        site.saw_scalars()
+    elif not site.turn("store", (size_of(value),)):
+        return
+    library = library_name(array)
+    with site.judging("assignment"):
+        bounds = (value, value) if is_number else extremes(value)
+        for bound in set(bounds):
+            _report_too_large(site, "assignment", library, target, bound)
+        if not 2**target.precision <= max(map(abs, bounds)) <= target.largest:
+            return
+        if is_number or size_of(value) == 1:
+            stored = _stored_numbers.setdefault(site, [])
+            if len(stored) <= _NUMBERS_COMPARED[-1]:
+                stored.append(bounds[0])
+            if len(stored) in _NUMBERS_COMPARED:
+                _find_merged(site, library, _flat(stored), target)
+        elif _is_merge_due(site, target, bounds):
+            _find_merged(site, library, _flat(value), target)
+
+
+def _may_lose(target: DType, source: DType | None) -> bool:
+    # Pixels and audio samples come as 8 or 16 bits, and are measurements.
+    is_harmless = source and (target.holds(source) or source.bits <= 16 or source.kind == "complex")
+    return target.is_float and target.bits <= 32 and not is_harmless
+
+
+def _is_merge_due(site: HookSite, target: DType, bounds: Sequence[float], part: str = "") -> bool:
+    """Larger values than before get turns of their own."""
+    peak = max(map(abs, bounds))
+    is_in_reach = 2**target.precision <= peak <= target.largest
+    return is_in_reach and bool(site.turn(("merge", part), (min(int(peak), 2**64),)))
 
 
 def _before_module_cast(run: Computation, module: Any) -> After:
@@ -37,11 +87,11 @@ def _before_module_cast(run: Computation, module: Any) -> After:
         for key, weight in module.named_parameters():
             if dtype_of(weight) in ("bfloat16", "float32", "float64"):
                 with suppress(NotJudgedError):
-                    largest[key] = max(TORCH.extremes(weight), key=abs)
+                    largest[key] = max(extremes(weight), key=abs)
 
     def after(site: HookSite, result: Any) -> None:
         for value in largest.values():
-            _report_too_large(site, run, "torch", DTYPES["float16"], value)
+            _report_too_large(site, run.name, "torch", DTYPES["float16"], value)
         for key, new in module.named_buffers():
             if key in old and dtype_of(new) != dtype_of(old[key]):
                 _after(Computation(run.name, [old[key]], {}, None), site, new, part=key)
@@ -49,16 +99,14 @@ def _before_module_cast(run: Computation, module: Any) -> After:
     return after
 
 
-def _report_too_large(
-    site: HookSite, run: Computation, library: str, target: DType, value: float
-) -> None:
+def _report_too_large(site: HookSite, op: str, library: str, target: DType, value: float) -> None:
     """For a value that is in no array argument, where the overflow check would have seen it."""
-    is_mask = value <= -1e9
+    is_mask = value <= -1e9 or value in (-1e5, -1e6, -1e7, -1e8)
     if math.isfinite(value) and math.isinf(stored := target.round(value)) and not is_mask:
         record = LineOverflow(
             span=site.span,
             library=library,
-            op=run.name,
+            op=op,
             dtype=target.name,
             is_cast=True,
             got=stored,
@@ -70,55 +118,55 @@ def _report_too_large(
 
 
 def _after(run: Computation, site: HookSite, result: Any, part: str = "") -> None:
-    library, target = library_of(result), DTYPES.get(dtype_of(result))
-    if not (library and target and target.is_float and target.bits <= 32):
-        return
-    source = DTYPES.get(dtype_of(run.arguments[0])) if run.arguments else None
-    # Pixels and audio samples come as 8 or 16 bits, and are measurements.
-    if source and run.name in CASTS and (target.holds(source) or source.bits <= 16):
+    target = DTYPES.get(dtype_of(result))
+    source = DTYPES.get(dtype_of(run.arguments[0])) if run.name in CASTS else None
+    if not (target and _may_lose(target, source)):
         return
     if target.bits < 32:
         site.saw_arrays()
-    elif size_of(result) < 2 or not site.turn(("cast", part), library.shape(result)):
+    elif size_of(result) < 2 or not site.turn(("cast", part), (size_of(result),)):
         return
-    try:
-        low, high = library.extremes(result)
-        peak = max(-low, high)
-        # Larger values than before get turns of their own.
-        is_in_reach = 2**target.precision <= peak <= target.largest
-        if is_in_reach and site.turn(("merge", part), (min(int(peak), 2**64),)):
-            _compare(site, run, result, target, part)
-        elif peak == math.inf and target.bits < 32 and (part or not run.arrays):
+    with site.judging(run.name):
+        bounds, library = extremes(result), library_name(result)
+        if _is_merge_due(site, target, bounds, part):
+            _find_merged(site, library, _exact_values(run, size_of(result)), target, part)
+        elif math.inf in map(abs, bounds) and target.bits < 32 and (part or not run.arrays):
             exact = _exact_values(run, size_of(result))
             for value in () if exact is None else (exact.max(), exact.min()):
-                _report_too_large(site, run, library.name, target, float(value))
-    except NotJudgedError as limit:
-        site.report("not-judged", f"{run.name} not judged: {limit}")
+                _report_too_large(site, run.name, library, target, float(value))
 
 
 def _exact_values(run: Computation, size: int) -> Any:
     """As a flat numpy array, or None if they cannot be known."""
     import numpy
 
-    if run.name in _RANGES:
-        given = dict(zip(("start", "stop", "step"), run.arguments, strict=False), **run.keywords)
-        stop = given.get("stop", given.get("end"))
-        start = 0 if stop is None else given.get("start", 0)
-        step = given.get("step", 1)
-        if not all(type(number) in (int, float) for number in (start, step, stop or 0)):
-            return None
-        if run.name == "linspace" and stop is not None:
-            step = (stop - start) / (size - given.get("endpoint", True))
-        return start + step * numpy.arange(max(0, size - _MOST_ELEMENTS), size)
-    source = run.arguments[0]
+    if run.name == "full":
+        return _flat(run.keywords.get("fill_value", run.arguments[1:2]))
+    if run.name not in _RANGES:
+        return _flat(run.arguments[0])
+    given = dict(zip(("start", "stop", "step"), run.arguments, strict=False), **run.keywords)
+    stop = given.get("stop", given.get("end"))
+    start = 0 if stop is None else given.get("start", 0)
+    step = given.get("step", 1)
+    if not all(type(number) in (int, float) for number in (start, step, stop or 0)):
+        return None
+    if run.name == "linspace" and stop is not None:
+        step = (stop - start) / (size - given.get("endpoint", True))
+    return start + step * numpy.arange(max(0, size - _MOST_ELEMENTS), size)
+
+
+def _flat(source: Any) -> Any:
+    """The last values of an array or a list, or None if they are not plain real numbers."""
+    import numpy
+
     if library := library_of(source):
         values = library.values(source)
     elif _is_plain_numbers(source):
         values = numpy.asarray(source)
     else:
         return None
-    is_usable = values.size == size and values.dtype.kind in "iuf"
-    return values.flat[max(0, size - _MOST_ELEMENTS) :] if is_usable else None
+    is_usable = values.size and values.dtype.kind in "iuf"
+    return values.flat[max(0, values.size - _MOST_ELEMENTS) :] if is_usable else None
 
 
 def _is_plain_numbers(value: Any) -> bool:
@@ -127,10 +175,9 @@ def _is_plain_numbers(value: Any) -> bool:
     return type(value) in (int, float, range)
 
 
-def _compare(site: HookSite, run: Computation, result: Any, target: DType, part: str) -> None:
+def _find_merged(site: HookSite, library: str, exact: Any, target: DType, part: str = "") -> None:
     import numpy
 
-    exact = _exact_values(run, size_of(result))
     if exact is None or not numpy.isfinite(exact).all():
         return
     is_sorted = exact.size > 8 and bool((exact[1:] >= exact[:-1]).all())
@@ -141,15 +188,14 @@ def _compare(site: HookSite, run: Computation, result: Any, target: DType, part:
     # Sorted fractions are time stamps only if they lie far from zero.
     if not is_whole and not (is_sorted and exact[0] >= 2**target.precision):
         return
-    distinct, firsts = numpy.unique(exact, return_index=True)
-    stored = floats(result).ravel()[-exact.size :][firsts]
+    distinct = numpy.unique(exact)
+    fractions, exponents = numpy.frexp(distinct.astype(float))
+    stored = numpy.ldexp((fractions * 2**target.precision).round(), exponents - target.precision)
     merged = numpy.flatnonzero(stored[1:] == stored[:-1])
     if merged.size and (is_sorted or merged.size >= _LEAST_SHARE * distinct.size):
-        library = library_of(result)
-        assert library is not None
         record = MergedValues(
             span=site.span,
-            library=library.name,
+            library=library,
             dtype=target.name,
             buffer=part,
             distinct=distinct.size,

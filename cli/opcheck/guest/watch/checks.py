@@ -8,7 +8,15 @@ from typing import Any
 
 from ..operations import BY_SPELLING, Form
 from . import casts, computations, drift, guards, mixing, overflow, reductions, sums, updates
-from .arrays import NUMPY, NUMPY_SCALAR, allows_fast_path, dtype_of, has_attribute, is_narrow, library_of
+from .arrays import (
+    NUMPY,
+    NUMPY_SCALAR,
+    allows_fast_path,
+    dtype_of,
+    has_attribute,
+    is_narrow,
+    library_of,
+)
 from .computations import CASTS, Computation, dtype_named
 from .marks import ArrayMarks
 from .sites import After, HookSite
@@ -18,7 +26,7 @@ _SYMBOLS = {
     name: operation.aliases[-1]
     for name, operation in BY_SPELLING.items()
     if operation.form is Form.ELEMENTWISE or operation.name == "matmul"
-} | {"true_divide": "/", "bmm": "@"}
+} | {"true_divide": "/", "bmm": "@", "outer": "*"}
 """Arithmetic that is written as a call -> its operator."""
 
 
@@ -33,6 +41,8 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
         site.saw_arrays()
     site.is_calm = not has_narrow and allows_fast_path(left) and allows_fast_path(right)
     afters = [follow_widened(run), updates.before(site, run)]
+    if has_narrow and site.operator in ("+", "+="):
+        afters.append(guards.before(run))
     if not site.operator.startswith("**"):
         afters.append(mixing.before(site, site.operator, left, right))
     # Holding on to numpy's operands stops it from reusing a temporary, so only these are held.
@@ -59,6 +69,8 @@ def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]
         return []
     reduction = reductions.recognise(run, callee)
     afters = [drift.before(site, reduction) if reduction else casts.before(site, run, callee)]
+    if run.name in CASTS:
+        afters.append(guards.before_cast(run))
     if not run.arrays or (run.module == "builtins" and run.name not in ("abs", "pow")):
         if not reduction:
             site.saw_scalars()
@@ -77,12 +89,20 @@ def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]
     elif not may_narrow and not reduction:
         site.saw_scalars()
     site.is_calm = not may_narrow and all(map(allows_fast_path, run.arrays))
-    afters += [follow_widened(run), overflow.before(site, run, may_narrow)]
+    afters.append(follow_widened(run))
+    if run.name not in casts.STORES:
+        afters.append(overflow.before(site, run, may_narrow))
     if run.is_pure:
         afters += [updates.before(site, run), guards.before(run), _as_operator(site, run)]
         if not reduction and run.name not in CASTS:
             afters.append(sums.before(site, run, may_narrow))
     return list(filter(None, afters))
+
+
+def before_store(site: HookSite, array: Any, value: Any) -> None:
+    casts.before_store(site, array, value)
+    if library_of(array) is library_of(value) or library_of(value) is NUMPY_SCALAR:
+        updates.before_store(site, array, value)
 
 
 def _let_go_of_arrays() -> None:

@@ -18,6 +18,7 @@ CASTS = frozenset(
         *("to", "type", "type_as", "half", "bfloat16", "float", "astype", "cast"),
         *("array", "asarray", "asanyarray", "ascontiguousarray", "tensor", "as_tensor"),
         *("float16", "float32", "to_tensor", "convert_to_tensor", "constant"),
+        *("fromiter", "Tensor", "FloatTensor", "HalfTensor", "BFloat16Tensor"),
     }
 )
 
@@ -54,6 +55,10 @@ _NOT_ARITHMETIC = frozenset(
         "nextafter",
     }
 )
+_DTYPE_ALIASES = {
+    **dict.fromkeys(("f2", "half", "HalfTensor"), "float16"),
+    "BFloat16Tensor": "bfloat16",
+}
 _MOST_LISTED_ARRAYS = 64
 
 
@@ -155,7 +160,9 @@ def dtype_named(value: Any) -> str:
     """The name of a dtype argument. Any other value gives text that names no dtype."""
     kind = type(value)
     if kind is str:
-        return {"f2": "float16", "half": "float16"}.get(value, str(value))
+        return _DTYPE_ALIASES.get(value.removeprefix("torch."), str(value))
+    if kind.__name__ == "tensortype":
+        return _DTYPE_ALIASES.get(value.__name__, "")
     if kind is type or kind.__name__ == "_ScalarMeta":
         return str(value.__name__)
     return str(value).rpartition(".")[2] if "dtype" in kind.__name__.lower() else ""
@@ -198,7 +205,8 @@ def of_call(
         module = module if home.partition(".")[0] == module.partition(".")[0] else home
     else:
         # Asking any other object for its name could run the program's own code.
-        owner = function if kind is type else kind
+        is_class = kind is type or kind.__name__ in ("tensortype", "_TensorMeta")
+        owner = function if is_class else kind
         name, module, receiver = owner.__name__, str(owner.__module__), None
         if module == "torch.nn.modules.activation" and kind is not type:
             callee = partial(kind.forward, callee)  # Without its hooks.

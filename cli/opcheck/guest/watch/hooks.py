@@ -68,6 +68,17 @@ def _target(*parts: Any) -> Callable[[str, Any, Any], Finish]:
     return operands
 
 
+def _store(key: str, value: Any, whole: Any, index: Any) -> Any:
+    site = sites.get(key) or new_site(key)
+    if library_of(whole) is None:
+        site.saw_scalars()
+    else:
+        site.count_run()
+        shielded(checks.before_store, site, whole, value)
+    hooks.set_aside((index, whole))
+    return value
+
+
 def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
     site = sites.get(key) or new_site(key)
     site.count_run()
@@ -80,8 +91,7 @@ def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
 
 
 def _note_array_types(values: tuple[Any, ...]) -> None:
-    callee = values[0]
-    for value in (callee.__self__ if type(callee) in _METHODS else None, *values):
+    for value in (values[0].__self__, *values) if type(values[0]) in _METHODS else values:
         for item in value[:1] if type(value) in (list, tuple) else [value]:
             if allows_fast_path(item) and (library := library_of(item)) in (NUMPY, TORCH):
                 (_tensors if library is TORCH else _ndarrays).add(type(item))
@@ -111,7 +121,7 @@ def _signature(values: Sequence[Any]) -> list[Any]:
 
 
 def _with_fast_paths(waiting: list[Any]) -> tuple[Callable[..., Finish], Callable[..., Finish]]:
-    """A busy line in float32 or wider goes unchecked for some runs, while its dtypes stay as they were."""
+    """A busy line in 32 bits or more goes unchecked for some runs, while its dtypes stay put."""
 
     def operands(key: str, left: Any, right: Any) -> Finish:
         site = sites.get(key)
@@ -146,6 +156,7 @@ class Hooks(PickledByName, _local):
 
     builtin_name = HOOKS
     target = staticmethod(_target)
+    store = staticmethod(_store)
     # C functions add no frame, so warnings and tracebacks name the program's line.
     iadd = staticmethod(operator.iadd)
     isub = staticmethod(operator.isub)

@@ -120,6 +120,10 @@ class ArrayLibrary:
     def copy(self, array: Any) -> Any:
         return self.values(array).copy()
 
+    def cast(self, array: Any, dtype: str) -> Any:
+        with self.replaying():
+            return self.values(array).astype(dtype)
+
     def from_values(self, values: Any, like: Any) -> Any:
         """A numpy array, in a form that this library's functions take in place of `like`."""
         return values

@@ -71,7 +71,7 @@ class LostValue:
 class LineRecord:
     span: SourceSpan
     library: str
-    caller: SourceSpan | None = field(compare=False)
+    caller: SourceSpan | None = field(default=None, compare=False)
     """If `span` is in an installed package, the user's line that led there."""
 
 
@@ -167,6 +167,18 @@ class AbsorbedUpdate(LineRecord):
     want: float = field(compare=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AbsorbedSteps(LineRecord):
+    """An optimizer's steps on 16-bit parameters so far, however little they have lost."""
+
+    kind: ClassVar[str] = "steps"
+    op: str
+    dtype: str
+    steps: int
+    lost: float
+    """The share of the updates' total size that left its weights as they were."""
+
+
 @dataclass(frozen=True)
 class LayerName:
     model: str
@@ -174,6 +186,19 @@ class LayerName:
     name: str
     """As `named_modules` gives it: empty for the model itself."""
     layer_class: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientOverflow(LineRecord):
+    """`span` is the line that starts the backward pass."""
+
+    kind: ClassVar[str] = "gradient"
+    op: str
+    layer: LayerName | None
+    fate: str = "seen"
+    """May be followed by applied or skipped, for what the optimizer did with the gradients."""
+    got: float = field(compare=False)
+    want: float = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -211,6 +236,8 @@ class LayerFault:
     error: float = field(compare=False)
     """Relative, in the worst row of the layer's output."""
     under_autocast: bool = field(compare=False)
+    buffer: str = ""
+    """The running statistic that has overflowed, if it is not the output."""
 
 
 @dataclass(frozen=True)
@@ -243,6 +270,8 @@ Record = (
     | VanishedGuard
     | MergedValues
     | AbsorbedUpdate
+    | AbsorbedSteps
+    | GradientOverflow
     | LayerMeasure
     | LayerNotJudged
     | LayerFault

@@ -136,6 +136,9 @@ class _Rewriter:
             return type(node.op) in _OPERATORS and numeric and not _is_constant(node)
         if isinstance(node, ast.AugAssign):
             return type(node.op) in _OPERATORS and _may_be_number(node.value)
+        if isinstance(node, ast.Assign):
+            is_item = [type(target) for target in node.targets] == [ast.Subscript]
+            return is_item and _may_be_number(node.value)
         if not isinstance(node, ast.Call):
             return False
         if isinstance(node.func, ast.Name):
@@ -186,6 +189,8 @@ class _Rewriter:
             return self._operation(new, site)
         if isinstance(new, ast.AugAssign):
             return self._update(new, site)
+        if isinstance(new, ast.Assign):
+            return self._store(new, site)
         return self._function_call(new, node.func, site)
 
     def _site(self, expression: str, carry: Carry | None, node: Any, operator: str) -> ast.expr:
@@ -217,6 +222,13 @@ class _Rewriter:
             begin = _hook(node, "operands", site, load, node.value)
         operation = _hook(node, function, _hook(node, "take"), _hook(node, "take"))
         return _at(node, ast.Assign([store], _call(node, begin, operation)))
+
+    def _store(self, node: ast.Assign, site_of: SiteOf) -> ast.stmt:
+        """`o[i] = v` may be a cast. Python evaluates `v`, `o` and `i` in that order."""
+        target: Any = copy.copy(node.targets[0])
+        value = _hook(node, "store", site_of(node, "="), node.value, target.value, target.slice)
+        target.value, target.slice = _hook(target, "take"), _hook(target, "take")
+        return _at(node, ast.Assign([target], value))
 
     def _function_call(self, node: ast.Call, callee: ast.expr, site_of: SiteOf) -> ast.expr:
         """The call keeps its form, so that it fails with the same words when it is wrong."""

@@ -4,13 +4,15 @@ Rewritten code names a site by a string that says all about it. The code therefo
 process that never read its file, such as a worker that got it by cloudpickle.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import source_hash
 from math import log2, prod
 from sys import intern
 from typing import Any, NamedTuple
 
 from .journal import journal
+from .libraries import NotJudgedError
 from .records import SiteEvent, SourceSpan
 
 SCALAR_CALLS = 1000
@@ -49,6 +51,11 @@ def expression_key(path: str, line: int, number: int) -> str:
     return "e" + source_hash(ascii((path, line, number)).encode()).hex()
 
 
+def next_due(calls: int) -> int:
+    """Which call to check after this one."""
+    return calls + (1 if calls < FIRST_CALLS else calls // 2)
+
+
 class HookSite:
     def __init__(self, key: str) -> None:
         expression, carried, *position, self.operator, path = key.split(" ", 7)
@@ -57,6 +64,8 @@ class HookSite:
         self.carry = Carry(int(carried[0]), *(c == "1" for c in carried[1:])) if carried else None
         self.has_arrays = self.is_narrowed_again = False
         self.runs = 0
+        self.largest_step = 0.0
+        """That it has added to a running value."""
         self.is_calm = False
         """Its last run had only numpy or torch values of 32 bits or more, and nothing to follow."""
         self.skips = 0
@@ -64,13 +73,24 @@ class HookSite:
         self.signature: Sequence[Any] = ()
         self._granted = 0
         self._stride = 1
-        self._expression = intern(expression)
+        self.expression = intern(expression)
         self._scalar_calls = 0
         self._shapes: set[Hashable] = set()
         self._schedules: dict[Hashable, list[int]] = {}
 
     def report(self, event: str, reason: str = "") -> None:
         journal.add(SiteEvent(self.span, event, reason))
+
+    @contextmanager
+    def judging(self, op: str) -> Iterator[None]:
+        """Within this, a known limit ends the check and is counted."""
+        try:
+            yield
+        except NotJudgedError as limit:
+            self.not_judged(op, str(limit))
+
+    def not_judged(self, op: str, reason: str) -> None:
+        self.report("not-judged", f"{op} not judged: {reason}")
 
     def count_run(self) -> None:
         self._stride = 1 + self._granted - self.skips
@@ -92,15 +112,15 @@ class HookSite:
 
     def saw_scalars(self) -> None:
         self._scalar_calls += self._stride
-        if self._scalar_calls >= SCALAR_CALLS and self._expression not in _with_arrays:
-            idle.add(self._expression)
+        if self._scalar_calls >= SCALAR_CALLS and self.expression not in _with_arrays:
+            idle.add(self.expression)
             if self.operator[0] in "+-*/@":
                 self.report("idle")
 
     def saw_arrays(self) -> None:
         if not self.has_arrays:
             self.has_arrays = True
-            _with_arrays.add(self._expression)
+            _with_arrays.add(self.expression)
             self.report("arrays")
 
     def turn(self, signature: Hashable, shape: tuple[int, ...]) -> int:
@@ -111,7 +131,7 @@ class HookSite:
         schedule[0] += self._stride if schedule[0] else 1
         calls, due = schedule
         if calls >= due:
-            schedule[1] = calls + (1 if calls < FIRST_CALLS else calls // 2)
+            schedule[1] = next_due(calls)
         if len(self._shapes) < EXACT_SHAPES and (signature, shape) not in self._shapes:
             self._shapes.add((signature, shape))
             return calls

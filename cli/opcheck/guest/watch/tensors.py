@@ -177,6 +177,10 @@ class TorchTensors(ArrayLibrary):
         with Unseen():
             return self._plain(array).clone()
 
+    def cast(self, array: Any, dtype: str) -> Any:
+        with Unseen():
+            return self._plain(array).to(self.named_dtype(dtype))
+
     def from_values(self, values: Any, like: Any) -> Any:
         with Unseen():
             return sys.modules["torch"].from_numpy(values).to(like.device)

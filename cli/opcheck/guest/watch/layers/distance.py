@@ -22,8 +22,8 @@ class Distance:
     """The element that is furthest off in the worst row."""
 
 
-def distance(real: Any, wide: Any) -> Distance:
-    live = wide.isfinite() & (wide > MASKED)
+def distance(real: Any, wide: Any, masked: float = MASKED) -> Distance:
+    live = wide.isfinite() & (wide > masked)
     got, want = real.float().where(live, 0.0), wide.where(live, 0.0)
     lost = ~got.isfinite()
     if lost.any():

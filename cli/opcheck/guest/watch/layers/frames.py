@@ -25,6 +25,10 @@ class LayerCall:
     """A fault of its own has been found, and one is enough."""
     measured: tuple[Any, float] = (None, 0.0)
     """A tensor whose peak is known, since the next layer usually takes it."""
+    statistics: list[str] = field(default_factory=list)
+    """The names of its float16 buffers that were finite as it began."""
+    first_node: int = 0
+    """The sequence number of the next autograd node, as it began."""
     on_narrow_output: list[Callable[[], None]] = field(default_factory=list)
 
     @property

@@ -19,6 +19,7 @@ from ..shield import drop_own_frame, shielded
 from ..tensors import TORCH, Unseen, is_intercepted, why_unreadable
 from . import verdicts
 from .frames import LayerCall
+from .gradients import layer_nodes
 from .histories import history_of, note_owner
 from .incidents import Incident
 from .lanes import Deviation, Lane, is_shadowable, storage_key, tensors_in
@@ -62,6 +63,9 @@ class _ForwardPass(_local):
                 # A parent's lane runs on through a leaf, so the leaf's own faults must be known.
                 if is_due or (parent and parent.lane and call.is_leaf):
                     self.shadow(call)
+                if call.dtype == "float16":
+                    call.statistics = verdicts.finite_statistics(module)
+        call.first_node = sys.modules["torch"].autograd._get_sequence_nr()
         self.call = call
         self._update_mode()
         return call
@@ -89,6 +93,9 @@ class _ForwardPass(_local):
             call.dtype = call.dtype or TORCH.dtype(narrow)
         if not call.dtype:
             return
+        nodes = range(call.first_node, sys.modules["torch"].autograd._get_sequence_nr())
+        if nodes and call.dtype == "float16":
+            layer_nodes.append((nodes, call.name))
         with Unseen():
             outputs = list(filter(is_shadowable, outputs))
             is_sound = not self._judge(call, outputs) and not call.is_judged
@@ -96,6 +103,9 @@ class _ForwardPass(_local):
                 verdicts.note_output(call, outputs[0])
             if narrow is not None and is_shadowable(narrow):
                 self._test_output(call, narrow)
+            is_first = call.statistics and not (call.is_judged or self._is_spoilt)
+            if is_first and (fault := verdicts.find_overflowed_statistic(call)):
+                journal.add(fault)
             for incident in self._incidents:
                 incident.leave(call, outputs)
             if call.parent and call.parent.lane:

@@ -29,6 +29,19 @@ _SATURATES = ("tanh", "sigmoid", "softmax", "_softmax", "_safe_softmax", "erf", 
 _WHOLE_NUMBERS = ("arange", "_to_copy", "to", "type_as")
 
 
+def widened(value: Any, shadows: dict[int, Any]) -> Any:
+    """An operation's argument for a run in float32. `shadows` has stand-ins for tensors, by id."""
+    torch = sys.modules["torch"]
+    narrow = (torch.float16, torch.bfloat16)
+    if type(value) in (list, tuple):
+        return type(value)(widened(item, shadows) for item in value)
+    if isinstance(value, torch.Tensor):
+        # Always a copy: batch_norm writes to its statistics without declaring it.
+        value = shadows.get(id(value), value.detach())
+        return value.float() if value.dtype in narrow else value.clone()
+    return torch.float32 if type(value) is torch.dtype and value in narrow else value
+
+
 class _TorchOperation:
     """One operation of the dispatcher, and its float32 twin in each lane."""
 
@@ -101,19 +114,8 @@ class _TorchOperation:
 
     def _twin(self, shadows: dict[int, Any]) -> list[Any]:
         torch = sys.modules["torch"]
-        narrow = (torch.float16, torch.bfloat16)
-
-        def widened(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(widened, value))
-            if isinstance(value, torch.Tensor):
-                # Always a copy: batch_norm writes to its statistics without declaring it.
-                value = shadows.get(id(value), value.detach())
-                return value.float() if value.dtype in narrow else value.clone()
-            return torch.float32 if type(value) is torch.dtype and value in narrow else value
-
-        arguments = widened(self._arguments)
-        keywords = {key: widened(value) for key, value in self._keywords.items()}
+        arguments = widened(self._arguments, shadows)
+        keywords = {key: widened(value, shadows) for key, value in self._keywords.items()}
         if self._name in ("_softmax", "_log_softmax"):
             arguments = (*arguments[:2], False)  # half_to_float
         unclamped = arguments[0].clone() if self._name.startswith(("clamp", "clip")) else None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,12 +35,10 @@ class BaselineOption:
     update: bool
 
     @classmethod
-    def open(cls, path: Path | None, update: bool) -> "BaselineOption | None":
+    def open(cls, path: Path | None, update: bool) -> "BaselineOption":
         """Check the file now, so that a fault in it is known before a long run."""
         if path is None:
-            if update:
-                raise OpcheckError("--update-baseline needs --baseline FILE")
-            return None
+            raise OpcheckError("--update-baseline needs --baseline FILE")
         if update:
             require_writable(path)
         elif not os.path.exists(path):
@@ -81,7 +79,12 @@ class BaselineOption:
     def _rebase(self) -> Rebaser:
         return Rebaser(storage.folder_of(self.path))
 
-    def options(self, ctx: click.Context) -> tuple[str, ...]:
+    def settings(self, report: Report, ignored: Collection[str]) -> RunSettings:
+        is_complete = not (report.unchecked or report.extent.blocked)
+        options = self._options(click.get_current_context())
+        return RunSettings(ignored=ignored, options=options, complete=is_complete)
+
+    def _options(self, ctx: click.Context) -> tuple[str, ...]:
         """The run's `_VISIBILITY_FLAGS`, with paths relative to the baseline's folder."""
         words = []
         for parameter in ctx.command.params:

@@ -9,9 +9,7 @@ from typing import Any
 import click
 
 from opcheck import names, render
-from opcheck.baseline.accepting import RunSettings
 from opcheck.commands import catalogue, config, terminal
-from opcheck.commands.baselines import BaselineOption
 from opcheck.commands.options import RULE, Name
 from opcheck.commands.output import Destination, output_options
 from opcheck.errors import OpcheckError
@@ -70,7 +68,11 @@ def _run(
     if output and config.folder_of("format_name") and not config.folder_of("output"):
         format_name = render.format_for(output) or format_name  # A flag's suffix beats the config.
     destination = Destination.open(format_name, output, uncut)
-    accepted = BaselineOption.open(baseline, update_baseline)
+    accepted = None
+    if baseline or update_baseline:
+        from opcheck.commands.baselines import BaselineOption  # Most runs start sooner without it.
+
+        accepted = BaselineOption.open(baseline, update_baseline)
     try:
         with terminal.progress_bars() as progress:
             report = check(progress=progress, **options)
@@ -78,12 +80,7 @@ def _run(
         raise OpcheckError("a child process stopped reading its input") from error
     report = _gated(report, fail_on, ignore, allow_unchecked)
     if accepted:
-        run = RunSettings(
-            ignored=ignore,
-            options=accepted.options(click.get_current_context()),
-            complete=not (report.unchecked or report.extent.blocked),
-        )
-        report = accepted.apply(report, run)
+        report = accepted.apply(report, accepted.settings(report, ignore))
     report = _finished(mark_blocked_unchecked(report))
     destination.write(report)
     return judge(report).exit_code

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from opcheck.render.screen import Screen
 from opcheck.report import Report
@@ -26,7 +27,15 @@ def format_for(path: Path) -> str | None:
 
 
 def renderer(format_name: str, screen: Screen) -> Callable[[Report], str]:
-    """Load a format now, so that a missing extra is known before a long run and not after."""
-    module = importlib.import_module(f"opcheck.render.{format_name}")
-    extra = (screen,) if format_name == "text" else ()
-    return lambda report: str(module.render(report, *extra))
+    """Load a format now, so that a missing extra is known before a long run and not after.
+
+    Text needs no extra and is slow to load, so it waits: a watched program starts that much sooner.
+    """
+    if format_name == "text":
+        return lambda report: str(_load("text").render(report, screen))
+    module = _load(format_name)
+    return lambda report: str(module.render(report))
+
+
+def _load(format_name: str) -> ModuleType:
+    return importlib.import_module(f"opcheck.render.{format_name}")

@@ -68,20 +68,20 @@ def test_running_values(tmp_path):
         import numpy as np
         random = np.random.default_rng(0)
         one = np.ones(5, "float16")
-        total, clock, counts = 0 * one, np.float16(0), np.zeros(2, "float16")
+        total, clock, counts = 1900 * one, np.float16(1900), np.full(2, 1900, "float16")
         average, decayed, stored, stamp = one.copy(), one.copy(), one.copy(), np.float32(1.7e9)
         wide, walk, quick, root, halved = np.zeros(5, "float32"), 0 * one, 0 * one, one, one
-        estimate, passed, given, rounded = 0 * one, one.copy(), 0 * one, one.copy()
+        estimate, passed, given, rounded = 0 * one, one.copy(), 1900 * one, one.copy()
         def blend(old, new):
             return 0.0001 * new + old  # absorbed
-        for step in range(2500):
+        for step in range(600):
             total += one  # absorbed
             clock = clock + np.float16(1)  # absorbed
             counts[1] += 1  # absorbed
             average = 0.9999 * average + 0.0001 * (2 * one)  # absorbed
             decayed *= 0.9999  # absorbed
             stored[:] = stored + 1e-4  # absorbed
-            stamp += np.float32(1)  # absorbed
+            stamp += np.float32(9)  # absorbed
             passed = blend(passed, one)
             np.add(given, one, out=given)  # absorbed
             rounded[:] = rounded.astype("float32") * 0.9999  # absorbed

@@ -27,7 +27,9 @@ EXPRESSIONS = st.recursive(
 )
 STATEMENTS = st.builds(
     str.format,
-    st.sampled_from(["x = {1}", "x += {1}", "v({0}).a *= {1}", "x[{0}, ...] -= {1}", "v(5)[{0}:] = {1}"]),
+    st.sampled_from(
+        ["x = {1}", "x += {1}", "v({0}).a *= {1}", "x[{0}, ...] -= {1}", "v(5)[{0}:] = {1}"]
+    ),
     EXPRESSIONS,
     EXPRESSIONS,
 )

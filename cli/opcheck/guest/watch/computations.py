@@ -39,20 +39,12 @@ _PURE_MODULES = (
     *("torch._C.", "torch.functional.", "torch.nn.functional.", "torch.nn.modules.activation."),
 )
 _IMPURE_MODULES = ("numpy.random.", "numpy.testing.")
-# They give uninitialised memory, reinterpreted bits or facts about the dtype itself. `resize` also
-# counts the references to its array.
 _NOT_ARITHMETIC = frozenset(
     {
-        "empty",
-        "empty_like",
-        "new_empty",
-        "new",
-        "ndarray",
-        "frombuffer",
-        "resize",
-        "resize_",
-        "spacing",
-        "nextafter",
+        *("empty", "empty_like", "new_empty", "new", "ndarray"),  # Uninitialised memory.
+        *("frombuffer", "spacing", "nextafter"),  # Reinterpreted bits, and facts about the dtype.
+        *("resize", "resize_"),  # It counts the references to its array.
+        "grad",  # A backward pass, which `layers.gradients` judges.
     }
 )
 _DTYPE_ALIASES = {

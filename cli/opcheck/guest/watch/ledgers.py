@@ -44,14 +44,24 @@ class Ledger:
         return replace(self, shares=dict(self.shares))
 
     def advance(
-        self, site: HookSite, old: list[float], forms: list[tuple[float, float]], new: list[float]
+        self,
+        site: HookSite,
+        old: list[float],
+        forms: list[tuple[float, float]],
+        new: list[float],
+        *,
+        is_update: bool,
     ) -> None:
-        """`site` turned `old` into `new`, and meant `factor * old + term` by each of `forms`."""
+        """`site` turned `old` into `new`, and meant `factor * old + term` by each of `forms`.
+
+        Until it is known to be an update, `old` may be the step and the term the running value.
+        """
         meant = [factor * value + term for value, (factor, term) in zip(old, forms, strict=True)]
         steps = list(map(sub, meant, old))
         share = self.shares.get(site) or Share([0.0] * len(old))
         net, gross = share.net_errors, share.gross_error
-        site.largest_step = max(site.largest_step, _size(steps))
+        if is_update or share.runs:
+            site.largest_step = max(site.largest_step, _size(steps))
         # A converged iteration asks for the same tiny step for ever.
         if _size(steps) >= _CONVERGED * site.largest_step or steps != share.last_steps:
             self.exact = [k * x + term for x, (k, term) in zip(self.exact, forms, strict=True)]

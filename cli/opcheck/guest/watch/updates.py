@@ -143,9 +143,12 @@ def before(site: HookSite, run: Computation) -> After | None:
         dtype = DTYPES.get(dtype_of(result))
         if not (dtype and dtype.is_float and shape_of(result) == old.shape):
             return
-        new = _Probe.of(result, by_value=by_value)
+        try:
+            new = _Probe.of(result, by_value=by_value)
+        except NotJudgedError:
+            return
         if all(map(math.isfinite, new.values)):
-            ledger.advance(site, old.values, forms, new.values)
+            ledger.advance(site, old.values, forms, new.values, is_update=carry is not None)
             _judge(site, schedule, ledger, new.values, result)
             ledger.owner, _ledgers[new.key] = reference(new.owner), ledger
             if len(_ledgers) > _MOST_LEDGERS:

@@ -101,7 +101,7 @@ def test_running_values(tmp_path):
     )
     run = watch(tmp_path, "program.py")
     assert_marks(run, program)
-    assert evidence(run, "absorbed-update")[:3] == [(2048, 2500)] * 3
+    assert evidence(run, "absorbed-update")[1:4] == [(2048, 2500)] * 3
 
 
 def test_casts_scatters_and_widening(tmp_path):

@@ -250,7 +250,7 @@ def _conclusion(
     unclear = " Some timings were too noisy to tell: raise --budget." if is_unsure else ""
     if slow:
         count = outcomes.count(Timing.SLOWER)
-        cases = f" ({len(slow)} cases, with each dtype and ISA)" if len(slow) > count else ""
+        cases = f" ({len(slow)} cases, counting each variant)" if len(slow) > count else ""
         still = [m for m in slow if _worst(m, plan.modes[-1]).outcome == Timing.SLOWER]
         names = ", ".join(m.variant.kernel for m in _leaders(still))
         return (

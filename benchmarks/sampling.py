@@ -9,10 +9,10 @@ from pathlib import Path
 
 from opcheck import process, progress
 from opcheck.denormals.ratios import paired_ratio
+from opcheck.denormals.workloads.pacing import TimeLimit
 from opcheck.denormals.workloads.preload import Preload, find_library
 from opcheck.denormals.workloads.programs import ProgramWorkload
 from opcheck.denormals.workloads.sampling import sample
-from opcheck.denormals.workloads.sessions import TimeLimit
 
 # Alternates between two loops, and adds the time that each took to a file.
 DUTY = r"""

@@ -38,9 +38,7 @@ def severity(ratio: Ratio) -> tuple[int, float]:
     return order.index(ratio.outcome), ratio.median
 
 
-def paired_ratio(
-    times: Sequence[float], baselines: Sequence[float], confidence: float = CONFIDENCE
-) -> Ratio:
+def paired_ratio(times: Sequence[float], baselines: Sequence[float]) -> Ratio:
     """The median of times[i] / baselines[i], with the sign test's interval.
 
     When each pair runs in a random order, equal work is as likely to come out slower as faster,
@@ -49,7 +47,7 @@ def paired_ratio(
     ratios = sorted(time / baseline for time, baseline in zip(times, baselines, strict=True))
     count = len(ratios)
     rank, ways, tail = 0, 1, 1
-    while tail / 2**count <= (1 - confidence) / 2:
+    while tail / 2**count <= (1 - CONFIDENCE) / 2:
         ways = ways * (count - rank) // (rank + 1)
         tail += ways
         rank += 1

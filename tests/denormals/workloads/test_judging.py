@@ -21,7 +21,7 @@ from opcheck.denormals.workloads.log import (
 )
 from opcheck.denormals.workloads.results import RunResult
 from opcheck.denormals.workloads.sampling import Sampling
-from opcheck.denormals.workloads.sessions import WorkloadSession
+from opcheck.denormals.workloads.sessions import Workload, WorkloadSession
 from opcheck.denormals.workloads.shares import Profile, Share
 from opcheck.denormals.workloads.sites import Exposure, SiteFinder
 from opcheck.denormals.workloads.study import Settings, measure
@@ -36,10 +36,10 @@ def ticks(count, tid=1, state=0, code=KERNEL):
     return [ThreadState(RecordKind.TICK, (0, tid), "", state, code, 0.0)] * count
 
 
-class Scripted:
+class Scripted(Workload):
     """A workload whose clock says what it is told to."""
 
-    subject, is_program, is_model, last_mode = Key(name="scripted"), True, True, "ieee"
+    subject, is_program, is_model = Key(name="scripted"), True, True
 
     def __init__(self, seconds, flags):
         self.seconds, self.flags, self.order = seconds, flags, []
@@ -244,4 +244,4 @@ def test_a_spinning_pool_is_not_time():
     ],
 )
 def test_mixtures(samples, mixed):
-    assert bool(threads.mixture([RunTrace(samples=samples)])) == mixed
+    assert bool(threads.mixture(RunTrace(samples=samples))) == mixed

@@ -14,7 +14,8 @@ from opcheck.denormals.workloads.growth import ExposureHistory, within_runs
 from opcheck.denormals.workloads.instructions import classify, penalty
 from opcheck.denormals.workloads.judging import exposure
 from opcheck.denormals.workloads.log import RecordKind, RunTrace, ThreadState, Trap
-from opcheck.denormals.workloads.sessions import TimeLimit, WorkloadFailedError, WorkloadSession
+from opcheck.denormals.workloads.pacing import TimeLimit
+from opcheck.denormals.workloads.sessions import WorkloadFailedError, WorkloadSession
 from opcheck.denormals.workloads.shares import Share
 from opcheck.denormals.workloads.sites import SiteFinder
 from opcheck.denormals.workloads.study import Study

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opcheck.denormals.ratios import Ratio, paired_ratio
+from opcheck.denormals.ratios import THRESHOLD, Ratio, paired_ratio, severity
 from opcheck.denormals.survey.operands import axis_for, operands
 from opcheck.denormals.survey.plan import SurveyPlan, Variant
 from opcheck.kernels.arrays import Array
@@ -39,6 +39,19 @@ class Measurement:
     """Densities at which the CPU's flags contradict what the data was meant to do."""
     normal_seconds: float
     """The median time of one run on normal data."""
+
+    @property
+    def worst_density(self) -> float:
+        """With flushing off. Some CPUs pay most when subnormals are rare."""
+        ieee = {density: ratio for (density, mode), ratio in self.ratios.items() if mode == "ieee"}
+        worst = max(ieee.values(), key=severity).outcome
+        alike = {density: ratio for density, ratio in ieee.items() if ratio.outcome == worst}
+        # The densest stands for the rest, unless another is clearly worse.
+        densest, highest = max(alike), max(alike, key=lambda density: alike[density].low)
+        return highest if alike[highest].low > THRESHOLD * alike[densest].low else densest
+
+    def worst(self, mode: str = "ieee") -> Ratio:
+        return self.ratios[self.worst_density, mode]
 
 
 @dataclass

@@ -3,15 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from opcheck.denormals.ratios import (
-    CONFIDENCE,
-    THRESHOLD,
-    Ratio,
-    Timing,
-    duration,
-    factor,
-    severity,
-)
+from opcheck.denormals.ratios import CONFIDENCE, Ratio, Timing, duration, factor, severity
 from opcheck.denormals.rules import DENORMAL_SLOWDOWN
 from opcheck.denormals.survey.measure import Measurement
 from opcheck.denormals.survey.plan import SurveyPlan
@@ -28,8 +20,8 @@ _NEXT_STEP = (
 
 def summarise(plan: SurveyPlan, measurements: Sequence[Measurement]) -> Report:
     proven = [m for m in measurements if not m.unproven]
-    ranked = sorted(proven, key=lambda m: severity(_worst(m)), reverse=True)
-    slow = [m for m in ranked if _outcome(m) == Timing.SLOWER]
+    ranked = sorted(proven, key=lambda m: severity(m.worst()), reverse=True)
+    slow = [m for m in ranked if m.worst().outcome == Timing.SLOWER]
     isas = ", ".join(dict.fromkeys(variant.isa for variant in plan.variants))
     return Report(
         command="bench-denormals",
@@ -45,24 +37,6 @@ def summarise(plan: SurveyPlan, measurements: Sequence[Measurement]) -> Report:
         conclusion=f"{_conclusion(plan, ranked, slow)}\n{_NEXT_STEP}" if proven else "",
         survey=True,
     )
-
-
-def _worst_density(m: Measurement) -> float:
-    """With flushing off. Some CPUs pay most when subnormals are rare."""
-    ieee = {density: ratio for (density, mode), ratio in m.ratios.items() if mode == "ieee"}
-    worst = max(ieee.values(), key=severity).outcome
-    alike = {density: ratio for density, ratio in ieee.items() if ratio.outcome == worst}
-    # The densest stands for the rest, unless another is clearly worse.
-    densest, highest = max(alike), max(alike, key=lambda density: alike[density].low)
-    return highest if alike[highest].low > THRESHOLD * alike[densest].low else densest
-
-
-def _worst(m: Measurement, mode: str = "ieee") -> Ratio:
-    return m.ratios[_worst_density(m), mode]
-
-
-def _outcome(m: Measurement) -> Timing:
-    return _worst(m).outcome
 
 
 def _leaders(ranked: Sequence[Measurement]) -> list[Measurement]:
@@ -106,14 +80,14 @@ def _cost(ratio: Ratio) -> str:
 
 def _side_by_side(plan: SurveyPlan, leaders: Sequence[Measurement]) -> Table:
     """The one table of the text report. If no kernel is slow, the conclusion says it all."""
-    slow = [m for m in leaders if _outcome(m) == Timing.SLOWER]
+    slow = [m for m in leaders if m.worst().outcome == Timing.SLOWER]
     rows: tuple[Row, ...] = tuple(
         {
             "kernel": _label(plan, m),
             "normal data": duration(m.normal_seconds),
-            "flushing off": duration(m.normal_seconds * _worst(m).median),
-            "flushing on": duration(m.normal_seconds * _worst(m, plan.modes[-1]).median),
-            "slowdown": _cost(_worst(m)),
+            "flushing off": duration(m.normal_seconds * m.worst().median),
+            "flushing on": duration(m.normal_seconds * m.worst(plan.modes[-1]).median),
+            "slowdown": _cost(m.worst()),
         }
         for m in slow or leaders
     )
@@ -121,7 +95,7 @@ def _side_by_side(plan: SurveyPlan, leaders: Sequence[Measurement]) -> Table:
     caption = " ".join(
         f"{words}: {', '.join(kernels)}."
         for words, outcome in rest.items()
-        if slow and (kernels := [m.variant.kernel for m in leaders if _outcome(m) == outcome])
+        if slow and (kernels := [m.variant.kernel for m in leaders if m.worst().outcome == outcome])
     )
     if len(plan.variants) > len(leaders):
         caption = f"Each row is a kernel's worst case. {caption}".strip()
@@ -133,30 +107,20 @@ def _bars(plan: SurveyPlan, shown: Sequence[Measurement], cut: bool) -> Table:
     rows: tuple[Row, ...] = tuple(
         {
             "kernel": _label(plan, m),
-            **_numbers(_worst(m)),
-            "at": _percent(_worst_density(m)),
-            "verdict": str(_outcome(m)),
+            **_numbers(m.worst()),
+            "at": _percent(m.worst_density),
+            "verdict": str(m.worst().outcome),
         }
         for m in shown
     )
-    return Table(
-        "penalty",
-        "Time on subnormal data over time on normal data, without flushing",
-        rows,
-        Bars(
-            labels=("kernel",),
-            value="slowdown",
-            low="low",
-            high="high",
-            unit="×",
-            reference=1.0,
-            after=("at", "verdict"),
-        ),
-        caption=f'Medians of paired runs, with {CONFIDENCE:.0%} intervals. "at" is the share of '
-        "subnormal values that costs most."
-        + (" Each kernel's slowest variant is shown." if cut else ""),
-        detail=True,
+    columns = {"value": "slowdown", "low": "low", "high": "high"}
+    chart = Bars(labels=("kernel",), unit="×", reference=1.0, after=("at", "verdict"), **columns)
+    title = "Time on subnormal data over time on normal data, without flushing"
+    caption = (
+        f'Medians of paired runs, with {CONFIDENCE:.0%} intervals. "at" is the share of subnormal '
+        "values that costs most." + (" Each kernel's slowest variant is shown." if cut else "")
     )
+    return Table("penalty", title, rows, chart, caption, detail=True)
 
 
 def _curves(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
@@ -170,23 +134,18 @@ def _curves(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
         for density in plan.densities
     )
     chart = Lines(x="density", y="slowdown", series="kernel", log_x=plan.densities[0] > 0)
-    return Table(
-        "density",
-        "Slowdown against density, the share of values that are subnormal",
-        rows,
-        chart,
-        detail=True,
-    )
+    title = "Slowdown against density, the share of values that are subnormal"
+    return Table("density", title, rows, chart, detail=True)
 
 
 def _flushing(plan: SurveyPlan, shown: Sequence[Measurement]) -> Table:
     rows: list[Row] = []
     for m in shown:
-        change = m.changes[_worst_density(m), plan.modes[-1]]
+        change = m.changes[m.worst_density, plan.modes[-1]]
         rows.append(
             {
                 "kernel": _label(plan, m),
-                **{mode: factor(_worst(m, mode).median) for mode in plan.modes},
+                **{mode: factor(m.worst(mode).median) for mode in plan.modes},
                 "changed": _percent(change.share),
                 "by up to": f"{change.largest:.0e}" if change.share else "0",
             }
@@ -219,7 +178,7 @@ def _every_timing(measurements: Sequence[Measurement]) -> Table:
 
 
 def _finding(plan: SurveyPlan, m: Measurement) -> Finding:
-    ratio, flushed, density = _worst(m), _worst(m, plan.modes[-1]), _worst_density(m)
+    ratio, flushed, density = m.worst(), m.worst(plan.modes[-1]), m.worst_density
     return Finding(
         rule=DENORMAL_SLOWDOWN.name,
         severity=DENORMAL_SLOWDOWN.severity,
@@ -244,18 +203,18 @@ def _finding(plan: SurveyPlan, m: Measurement) -> Finding:
 def _conclusion(
     plan: SurveyPlan, ranked: Sequence[Measurement], slow: Sequence[Measurement]
 ) -> str:
-    outcomes = [_outcome(m) for m in _leaders(ranked)]
+    outcomes = [m.worst().outcome for m in _leaders(ranked)]
     kernels = counted(len(outcomes), "kernel")
     is_unsure = Timing.INCONCLUSIVE in outcomes
     unclear = " Some timings were too noisy to tell: raise --budget." if is_unsure else ""
     if slow:
         count = outcomes.count(Timing.SLOWER)
         cases = f" ({len(slow)} cases, counting each variant)" if len(slow) > count else ""
-        still = [m for m in slow if _worst(m, plan.modes[-1]).outcome == Timing.SLOWER]
+        still = [m for m in slow if m.worst(plan.modes[-1]).outcome == Timing.SLOWER]
         names = ", ".join(m.variant.kernel for m in _leaders(still))
         return (
             f"Subnormals slow {count} of {kernels} on this CPU{cases}, by up to "
-            f"{factor(_worst(slow[0]).median)} ({_label(plan, slow[0])}). With flushing on, "
+            f"{factor(slow[0].worst().median)} ({_label(plan, slow[0])}). With flushing on, "
             f"which treats them as zero, {names or 'none'} measured slower.{unclear}"
         )
     if plan.densities[-1] == 0:

@@ -98,5 +98,5 @@ def bench_model(
         answers.append(graphs.judge_weights(subject, stored, answers))
         if settings.locate:
             with settings.progress("Following the graph", None):
-                answers = graphs.locate_nodes(model, stored, call, answers)
+                answers.append(graphs.locate_nodes(model, stored, call, exposure=answers[0]))
     return to_report(answers, notices)

@@ -15,9 +15,9 @@ from opcheck.denormals.workloads.result_files import collecting
 from opcheck.denormals.workloads.results import Part, RunResult
 from opcheck.denormals.workloads.sessions import (
     IEEE,
+    Workload,
     WorkloadFailedError,
     WorkloadSession,
-    timed_out,
 )
 from opcheck.errors import OpcheckError
 from opcheck.guest.channel import Message
@@ -27,7 +27,7 @@ from opcheck.process import Worker, WorkerLostError
 from opcheck.process.system import descendants
 from opcheck.report import Key
 
-MODEL_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
+_MODEL_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 """Otherwise numpy's pool would look like threads that ONNX Runtime's flush option missed."""
 
 
@@ -36,14 +36,13 @@ def _cpu_nanoseconds_below(pid: int) -> int:
     nanoseconds = 0
     for child in descendants(pid):
         with suppress(OSError):
-            nanoseconds += time.clock_gettime_ns(
-                ~child << 3 | 2
-            )  # As clock_getcpuclockid makes it.
+            # The id that clock_getcpuclockid would give.
+            nanoseconds += time.clock_gettime_ns(~child << 3 | 2)
     return nanoseconds
 
 
 @dataclass
-class CallWorkload:
+class CallWorkload(Workload):
     subject: Key
     target: Mapping[str, Any]
     """What the guest is to load."""
@@ -51,8 +50,6 @@ class CallWorkload:
     library: Path
     timeout: float
     result_files: Sequence[Path] = ()
-    last_mode = IEEE
-    is_program = False
 
     def __post_init__(self) -> None:
         self.is_model = "call" not in self.target
@@ -60,7 +57,7 @@ class CallWorkload:
     @contextmanager
     def open(self, mode: str, *, trapping: bool = False) -> Iterator[WorkloadSession]:
         with Preload(self.library) as preload:
-            env = preload.environment | (MODEL_ENVIRONMENT if self.is_model else {})
+            env = preload.environment | (_MODEL_ENVIRONMENT if self.is_model else {})
             with Worker("workloads.runner", python=self.python, env=env) as worker:
                 yield _CallSession(self, mode, trapping, preload, worker)
 
@@ -70,9 +67,7 @@ class _CallSession(WorkloadSession):
         self, call: CallWorkload, mode: str, trapping: bool, preload: Preload, worker: Worker
     ) -> None:
         super().__init__(mode)
-        self._call = call
-        self._preload = preload
-        self._worker = worker
+        self._call, self._preload, self._worker = call, preload, worker
         self._files: dict[str, bytes] = {}
         # Imports run in IEEE mode everywhere: flushing would zero the data that they build.
         self._ask("load", target=call.target, flush=mode != IEEE)
@@ -92,7 +87,7 @@ class _CallSession(WorkloadSession):
             reply = self._worker.ask([verb, arguments], timeout=call.timeout)
         except WorkerLostError as lost:
             if lost.timed_out:
-                raise timed_out(call.subject, self.mode, call.timeout) from None
+                raise call.timed_out(self.mode) from None
             how = f"ended its process: {lost}"
             raise WorkloadFailedError(call.subject, self.mode, how, self.calls) from None
         if "refusal" in reply.body:
@@ -103,7 +98,7 @@ class _CallSession(WorkloadSession):
 
     def run(self, calls: int) -> float:
         self.calls += calls
-        self._call.last_mode = self.mode
+        self._call.wrote_flushed = self.mode != IEEE and not self._call.is_model
         before = _cpu_nanoseconds_below(self._worker.pid)
         with collecting(self._call.result_files, self._files):
             nanoseconds = int(self._ask("run", calls=calls).body["nanoseconds"])

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from opcheck.denormals import inputs
-from opcheck.denormals.rules import DENORMAL_EXPOSURE, FLUSH_CHANGES_RESULT
+from opcheck.denormals.rules import FLUSH_CHANGES_RESULT
 from opcheck.denormals.weights import judging
 from opcheck.denormals.weights.formats import onnx as onnx_format
 from opcheck.denormals.weights.tensors import Count
@@ -17,6 +17,9 @@ from opcheck.denormals.workloads.judging.answers import Answer
 from opcheck.errors import OpcheckError
 from opcheck.process import Worker
 from opcheck.report import Finding, Key, Row, Severity, Table
+
+_TITLE = "First nodes that hold subnormals"
+_CAPTION = "In graph order. Nodes that only take subnormals from an earlier node are left out."
 
 
 def read_model(path: Path) -> tuple[onnx.ModelProto, list[Count]]:
@@ -43,9 +46,9 @@ def judge_weights(subject: Key, stored: Sequence[Count], answers: Sequence[Answe
 
 
 def locate_nodes(
-    model: onnx.ModelProto, stored: Sequence[Count], call: CallWorkload, answers: list[Answer]
-) -> list[Answer]:
-    """`answers`, with the nodes where subnormals enter. Adds every tensor to `model`'s outputs."""
+    model: onnx.ModelProto, stored: Sequence[Count], call: CallWorkload, exposure: Answer
+) -> Answer:
+    """Also names the nodes in `exposure`'s findings, and adds every tensor to the outputs."""
     listed = {"", *(output.name for output in model.graph.output)}
     for name in (name for node in model.graph.node for name in node.output if name not in listed):
         model.graph.output.add().name = name
@@ -57,13 +60,10 @@ def locate_nodes(
     answer = Answer(call.subject, "nodes")
     if "failure" in reply:
         answer.not_checked(reply["failure"])
-        return [*answers, answer]
-    if not (rows := _first_nodes(model.graph, stored, reply["counts"])):
-        return answers
-    caption = "In graph order. Nodes that only take subnormals from an earlier node are left out."
-    table = Table("nodes", "First nodes that hold subnormals", tuple(rows), caption=caption)
-    located = [replace(a, findings=[_with_nodes(f, rows) for f in a.findings]) for a in answers]
-    return [*located, replace(answer, tables=[table])]
+    elif rows := _first_nodes(model.graph, stored, reply["counts"]):
+        exposure.findings = [_with_nodes(finding, rows) for finding in exposure.findings]
+        answer.tables.append(Table("nodes", _TITLE, tuple(rows), caption=_CAPTION))
+    return answer
 
 
 def _first_nodes(
@@ -85,8 +85,6 @@ def _first_nodes(
 
 def _with_nodes(finding: Finding, nodes: list[Row]) -> Finding:
     """Add the graph's nodes to an exposure, whose address in ONNX Runtime helps no user."""
-    if finding.rule != DENORMAL_EXPOSURE.name:
-        return finding
     first = nodes[0]
     detail = f"subnormals first appear at node {first['node']} ({first['op']})"
     evidence = {**finding.evidence, "nodes": [node["node"] for node in nodes]}

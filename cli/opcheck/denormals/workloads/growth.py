@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from opcheck.denormals.workloads.log import RunTrace
 from opcheck.denormals.workloads.shares import Profile, Share
-from opcheck.denormals.workloads.waiting import working_ticks
 
 _POINTS = 20
 _LEAST_TICKS_A_RUN = 10
@@ -37,9 +36,16 @@ def joined(periods: Sequence[Period]) -> Period:
     return Period(periods[0].start, periods[-1].end, traces)
 
 
+def between_calls(trace: RunTrace, marks: Sequence[tuple[int, int]]) -> list[Period]:
+    """A period between each two marks. A mark is a count of calls and a position in the log."""
+    calls, positions = zip(*marks, strict=True)
+    spans = zip(itertools.pairwise(calls), trace.split(positions)[1:-1], strict=True)
+    return [Period(start, end, [part]) for (start, end), part in spans]
+
+
 def within_runs(runs: Sequence[RunTrace]) -> list[Period]:
     """Equal periods of a program's run, pooled over its runs. Empty if the runs are too short."""
-    ticks = [working_ticks(run) for run in runs]
+    ticks = [run.working_ticks() for run in runs]
     count = min([_POINTS, *map(len, ticks)])
     if not runs or count < _LEAST_TICKS_A_RUN:
         return []
@@ -81,7 +87,7 @@ class ExposureHistory:
         onset = next((index for index, p in enumerate(periods) if p.meets_subnormals), 0)
         profile, counts = Profile.of(joined(periods).traces), []
         for period in periods:
-            ticks = sum(len(working_ticks(trace)) for trace in period.traces)
+            ticks = sum(len(trace.working_ticks()) for trace in period.traces)
             prompt = sum(profile.window(trap) == 0 for t in period.traces for trap in t.traps)
             counts.append((min(prompt, ticks), ticks))
         # A trap during the warm-up leaves the next one unarmed until there is a tick.

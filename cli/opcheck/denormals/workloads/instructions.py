@@ -55,15 +55,10 @@ def classify(code: bytes) -> InstructionKind | None:
         if kernel == "convert":
             # In either direction, it is nearly always the float32 that is subnormal.
             return InstructionKind(kind, "float32", "scalar", kernel)
-        narrow = "scalar" if name.endswith(("ss", "sd")) else "sse2"
+        isa = "scalar" if name.endswith(("ss", "sd")) else "sse2"
         # The narrower built-in kernels have no fused instruction.
-        isa = (
-            "avx512"
-            if "zmm" in operands
-            else "avx2"
-            if "ymm" in operands or kernel == "fma"
-            else narrow
-        )
+        if "ymm" in operands or "zmm" in operands or kernel == "fma":
+            isa = "avx512" if "zmm" in operands else "avx2"
         return InstructionKind(kind, "float64" if name.endswith("d") else "float32", isa, kernel)
     return None
 
@@ -74,11 +69,11 @@ def kinds_in(traps: Iterable[Trap]) -> list[InstructionKind]:
     return [kind for kind, _ in counts.most_common() if kind]
 
 
-def penalty(arithmetic: InstructionKind) -> Ratio | None:
+def penalty(kind: InstructionKind) -> Ratio | None:
     """Its worst slowdown on subnormals, on this CPU. None if no built-in kernel can time it."""
-    if arithmetic.kernel is None or arithmetic.isa not in AVAILABLE:
+    if kind.kernel is None or kind.isa not in AVAILABLE:
         return None
-    choice = [arithmetic.kernel], [arithmetic.dtype], [arithmetic.isa]
+    choice = [kind.kernel], [kind.dtype], [kind.isa]
     work = replace(plan(*choice, _DENSITIES, budget=_SECONDS_A_KIND), modes=("ieee",))
     timings = [measure(variant, work) for variant in work.variants]
     if any(timing.unproven for timing in timings):

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field, replace
 
 from opcheck.binary.lines import SourceLine
 from opcheck.binary.symbolizer import Address
+from opcheck.denormals.workloads.waiting import is_spin
+from opcheck.kernels.threads import MODE_BITS, READ_SUBNORMAL
 
-MODE_BITS, READ_SUBNORMAL, UNDERFLOWED = 3, 4, 8
+UNDERFLOWED = 8
 _CAN_TICK, _CAN_TRAP = 1, 2
 _NOT_SAMPLED = 2**64 - 1
 # The time from the last tick to an exec or _exit is never logged. These are its mean on a 100 Hz
@@ -88,6 +90,9 @@ class RunTrace:
 
     def of_kind(self, kind: RecordKind) -> list[ThreadState]:
         return [sample for sample in self.samples if sample.kind == kind]
+
+    def working_ticks(self) -> list[ThreadState]:
+        return [tick for tick in self.of_kind(RecordKind.TICK) if not is_spin(tick.code)]
 
     def split(self, positions: Sequence[int]) -> list["RunTrace"]:
         """The parts before, between and after these ascending positions in the log."""

@@ -1,6 +1,5 @@
 """`-- PROGRAM ARG...`: a new process tree for each run."""
 
-import functools
 import os
 import resource
 import signal
@@ -13,16 +12,16 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from opcheck import process
+from opcheck import files, process
 from opcheck.denormals.workloads.log import RunTrace
 from opcheck.denormals.workloads.preload import Preload
 from opcheck.denormals.workloads.result_files import collecting, stamps
 from opcheck.denormals.workloads.results import RunResult
 from opcheck.denormals.workloads.sessions import (
     IEEE,
+    Workload,
     WorkloadFailedError,
     WorkloadSession,
-    timed_out,
 )
 from opcheck.errors import OpcheckError
 from opcheck.kernels.modes import MODES
@@ -46,22 +45,15 @@ def _why_not_loaded(program: str) -> str:
     return "it must be dynamically linked, for this CPU and this C library"
 
 
-def _last_line(stderr: bytes) -> str:
-    line = stderr[-2000:].decode(errors="replace").strip().rpartition("\n")[2]
-    return f": {line[:300]}" if line else ""
-
-
 @dataclass
-class ProgramWorkload:
+class ProgramWorkload(Workload):
     argv: tuple[str, ...]
     library: Path
     timeout: float
     stdin: bytes = b""
     folder: Path = Path()
     result_files: Sequence[Path] = ()
-    last_mode = IEEE
     is_program = True
-    is_model = False
 
     def __post_init__(self) -> None:
         shown = stored_command(self.argv, self.folder)
@@ -76,26 +68,24 @@ class ProgramWorkload:
 class _ProgramSession(WorkloadSession):
     def __init__(self, program: ProgramWorkload, mode: str, trapping: bool) -> None:
         super().__init__(mode)
-        self._program = program
-        self._trapping = trapping
+        self._program, self._trapping = program, trapping
         self._traces: list[RunTrace] = []
         self._outputs: dict[str, bytes] = {}
         self._changed: list[set[str]] = []
-        self._used_seconds = self._seen_seconds = 0.0
+        self._user_seconds = 0.0
 
     def run(self, calls: int) -> float:
-        if self.calls >= _RUNS_WATCHED:
-            return sum(self._run_once() for _ in range(calls))
-        look = functools.partial(stamps, self._program.folder, self._program.argv)
-        before = look()
+        folder, argv = self._program.folder, self._program.argv
+        before = stamps(folder, argv) if self.calls < _RUNS_WATCHED else None
         seconds = sum(self._run_once() for _ in range(calls))
-        self._changed.append({name for name, _ in look() - before})
+        if before is not None:
+            self._changed.append({name for name, _ in stamps(folder, argv) - before})
         return seconds
 
     def _run_once(self) -> float:
         program = self._program
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        program.last_mode, written = self.mode, dict[str, bytes]()
+        program.wrote_flushed, written = self.mode != IEEE, dict[str, bytes]()
         with (
             collecting(program.result_files, written),
             Preload(program.library, MODES[self.mode], trapping=self._trapping) as preload,
@@ -112,16 +102,16 @@ class _ProgramSession(WorkloadSession):
             name = program.argv[0]
             raise OpcheckError(f"{name} did not load opcheck's library: {_why_not_loaded(name)}")
         if done.timed_out:
-            raise timed_out(program.subject, self.mode, program.timeout)
+            raise program.timed_out(self.mode)
         if done.status:
-            how = process.describe_exit(done.status) + _last_line(done.stderr)
+            line = files.decode(done.stderr[-2000:]).strip().rpartition("\n")[2][:300]
+            how = process.describe_exit(done.status) + (f": {line}" if line else "")
             if done.status == -signal.SIGFPE:
                 how += " (if it works alone, it resets SIGFPE in a way that opcheck cannot follow)"
             raise WorkloadFailedError(program.subject, self.mode, how)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         user, system = after.ru_utime - before.ru_utime, after.ru_stime - before.ru_stime
-        self._used_seconds += user
-        self._seen_seconds += trace.cpu_seconds()
+        self._user_seconds += user
         self._traces.append(trace)
         self._outputs = ({"stdout": done.stdout} if done.stdout else {}) | written
         self.calls += 1
@@ -137,4 +127,5 @@ class _ProgramSession(WorkloadSession):
         return self._traces
 
     def unseen_share(self) -> float:
-        return max(0.0, 1 - self._seen_seconds / self._used_seconds) if self._used_seconds else 0.0
+        seen = sum(trace.cpu_seconds() for trace in self._traces)
+        return max(0.0, 1 - seen / self._user_seconds) if self._user_seconds else 0.0

@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     r"|\b(?:inf(?:inity)?|nan)\b)",
     re.IGNORECASE | re.ASCII,
 )
+_NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _MOST_COLUMNS = 32
 _WAVE_FLOAT, _WAVE_EXTENSIBLE = 3, 0xFFFE
 
@@ -66,8 +67,8 @@ class RunResult:
         """`raw_type` is what binary output is taken to hold."""
         found: dict[LeafKey, Leaf] = {}
         for name, part in self.parts.items():
-            if isinstance(part, bytes) and (text := _as_text(part)) is not None:
-                found.update(_columns(name, text))
+            if isinstance(part, bytes) and not _NOT_TEXT.search(part):
+                found.update(_columns(name, files.decode(part)))
                 continue
             arrays = _as_arrays(name, part, raw_type) if isinstance(part, bytes) else {name: part}
             for label, array in arrays.items():
@@ -79,12 +80,6 @@ class RunResult:
 
 def _bits(part: Part) -> object:
     return part if isinstance(part, bytes) else (part.dtype, part.shape, part.tobytes())
-
-
-def _as_text(data: bytes) -> str | None:
-    if re.search(rb"[\x00-\x06\x0e-\x1a\x1c-\x1f]", data):
-        return None
-    return files.decode(data)
 
 
 def _numpy_arrays(name: str, data: bytes) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opcheck.denormals.workloads.results import Array, Leaf, LeafKey, RunResult
+from opcheck.denormals.workloads.results import Array, Leaf, RunResult
 
 _SINGLE, _DOUBLE = np.finfo(np.float32), np.finfo(np.float64)
 # A result that varies only as a reordered sum does can still show a much larger change. One that
@@ -143,10 +143,10 @@ def _add_values(
         found.example = Example(ieee[0].place(worst), float(before[worst]), float(after[worst]))
 
 
-def _compare(
-    ieee: Sequence[dict[LeafKey, Leaf]], flushed: Sequence[dict[LeafKey, Leaf]]
-) -> ResultDiff:
+@np.errstate(all="ignore")
+def _compare(off: Sequence[RunResult], on: Sequence[RunResult], raw_type: str) -> ResultDiff:
     found = ResultDiff()
+    ieee, flushed = ([run.leaves(raw_type) for run in runs] for runs in (off, on))
     floats = (leaf for leaf in ieee[0].values() if leaf.values.dtype.kind == "f")
     result_scale = max(map(_scale, floats), default=0.0)
     for key, leaf in {**flushed[0], **ieee[0]}.items():
@@ -168,15 +168,10 @@ def _compare(
 
 def compare(ieee: Sequence[RunResult], flushed: Sequence[RunResult]) -> ResultDiff:
     """Each side holds one or more runs from the same initial state."""
-
-    def reading(raw_type: str) -> ResultDiff:
-        with np.errstate(all="ignore"):
-            return _compare(*([run.leaves(raw_type) for run in runs] for runs in (ieee, flushed)))
-
-    found = reading("float32")
+    found = _compare(ieee, flushed, "float32")
     # Raw doubles read as floats differ wildly in their low halves.
     if found.beyond_subnormal and found.example and " as float32" in found.example.place:
-        as_doubles = reading("float64")
+        as_doubles = _compare(ieee, flushed, "float64")
         if not as_doubles.matters:
             return as_doubles
     return found

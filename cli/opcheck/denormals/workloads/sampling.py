@@ -1,21 +1,13 @@
 """The sampled pass: runs the workload in IEEE mode with traps armed, until the answer is clear."""
 
-import itertools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opcheck.denormals.workloads.growth import ExposureHistory, Period, within_runs
+from opcheck.denormals.workloads.growth import ExposureHistory, between_calls, within_runs
 from opcheck.denormals.workloads.log import RunTrace
-from opcheck.denormals.workloads.sessions import (
-    IEEE,
-    TimeLimit,
-    Workload,
-    WorkloadFailedError,
-    WorkloadSession,
-    charged,
-    next_batch,
-)
+from opcheck.denormals.workloads.pacing import TimeLimit, charged, next_batch
+from opcheck.denormals.workloads.sessions import IEEE, Workload, WorkloadFailedError
 from opcheck.denormals.workloads.shares import FEW_TICKS, THRESHOLD
 from opcheck.denormals.workloads.sites import Exposure, SiteFinder
 from opcheck.progress import Progress
@@ -76,71 +68,57 @@ def _seconds_to_decay(found: Sampling, limit: TimeLimit) -> float:
     return min(limit.most, limit.usual * (2 if may_grow else 1))
 
 
-class _Sampler:
-    def __init__(
-        self, workload: Workload, session: WorkloadSession, finder: SiteFinder, stretch: float
-    ) -> None:
-        self._stretch = stretch
-        self._workload, self._session, self._finder = workload, session, finder
-        self._marks = [(session.calls, session.log_position())]
-        self._batch = 1
-        self.seconds = self.seconds_a_call = 0.0
-
-    def run_batch(self) -> None:
-        """Time spent waiting for a CPU is not counted, as no state decays and no tick falls."""
-        queued, start = self._session.queued_seconds(), time.monotonic()
-        self._session.run(self._batch)
-        taken = time.monotonic() - start
-        self._marks.append((self._session.calls, self._session.log_position()))
-        waited = self._session.queued_seconds() - queued
-        counted = charged(taken, taken - waited, self._stretch)
-        self.seconds += counted
-        self.seconds_a_call = counted / self._batch
-        self._batch = next_batch(self._batch, taken, _BATCH_SECONDS)
-
-    def _periods(self, traces: Sequence[RunTrace]) -> list[Period]:
-        if self._workload.is_program:
-            return within_runs(traces)
-        if self._workload.is_model:
-            return []
-        calls, positions = zip(*self._marks, strict=True)
-        parts = traces[0].split(positions)[1:-1]
-        spans = zip(itertools.pairwise(calls), parts, strict=True)
-        return [Period(start, end, [part]) for (start, end), part in spans]
-
-    def look(self, failure: WorkloadFailedError | None = None) -> Sampling:
-        judged = traces = self._session.traces()
-        growth = ExposureHistory.of(periods) if (periods := self._periods(traces)) else None
-        if growth and not self._workload.is_program:
-            judged = list(growth.later_state.traces)
-        can_trap = all(trace.can_trap and trace.can_tick for trace in traces)
-        exposure = self._finder.exposure(judged) if can_trap else None
-        return Sampling(self._marks[-1][0], self.seconds, traces, growth, exposure, failure)
+def _analyse(
+    workload: Workload, traces: list[RunTrace], marks: Sequence[tuple[int, int]], finder: SiteFinder
+) -> tuple[ExposureHistory | None, Exposure | None]:
+    periods = within_runs(traces) if workload.is_program else []
+    if not (workload.is_program or workload.is_model):
+        periods = between_calls(traces[0], marks)
+    growth = ExposureHistory.of(periods) if periods else None
+    judged = growth.later_state.traces if growth and not workload.is_program else traces
+    can_trap = all(trace.can_trap and trace.can_tick for trace in traces)
+    return growth, finder.exposure(judged) if can_trap else None
 
 
 def sample(workload: Workload, limit: TimeLimit, warmup: int, progress: Progress) -> Sampling:
-    """A callable is called for all of `limit.usual`, since its state may take long to decay."""
+    """A callable is called for all of `limit.usual`, since its state may take long to decay.
+
+    Time spent waiting for a CPU is not counted, as no state decays and no tick falls.
+    """
     keeps_state = not (workload.is_program or workload.is_model)
+    # Each look reads the whole log, and is a chance of a false result, so they are few.
+    next_look = limit.usual if keeps_state else min(limit.usual, _FIRST_LOOK_SECONDS)
     with (
         workload.open(IEEE, trapping=True) as session,
         SiteFinder() as finder,
         progress("Looking for subnormals", None) as advance,
     ):
         session.skip_to(warmup)
-        sampler = _Sampler(workload, session, finder, limit.stretch)
-        # Each look reads the whole log, and is a chance of a false result, so they are few.
-        next_look = limit.usual if keeps_state else min(limit.usual, _FIRST_LOOK_SECONDS)
+        marks, batch, seconds = [(session.calls, session.log_position())], 1, 0.0
+
+        def look(failure: WorkloadFailedError | None = None) -> Sampling:
+            traces = session.traces()
+            growth, exposure = _analyse(workload, traces, marks, finder)
+            return Sampling(marks[-1][0], seconds, traces, growth, exposure, failure)
+
         while True:
+            queued, start = session.queued_seconds(), time.monotonic()
             try:
-                sampler.run_batch()
+                session.run(batch)
             except WorkloadFailedError as failure:
-                return sampler.look(failure)
+                return look(failure)
+            taken = time.monotonic() - start
+            marks.append((session.calls, session.log_position()))
+            counted = charged(taken, taken - (session.queued_seconds() - queued), limit.stretch)
+            seconds += counted
+            after_next_call = seconds + counted / batch
+            batch = next_batch(batch, taken, _BATCH_SECONDS)
             advance()
-            if sampler.seconds + sampler.seconds_a_call > next_look:
-                found = sampler.look()
+            if after_next_call > next_look:
+                found = look()
                 wanted = _seconds_wanted(found, limit)
                 if keeps_state:
                     wanted = max(wanted, _seconds_to_decay(found, limit))
-                if sampler.seconds + sampler.seconds_a_call + _BATCH_SECONDS > wanted:
+                if after_next_call + _BATCH_SECONDS > wanted:
                     return found
-                next_look = min(wanted, _LOOK_FACTOR * sampler.seconds)
+                next_look = min(wanted, _LOOK_FACTOR * seconds)

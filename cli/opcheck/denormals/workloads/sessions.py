@@ -3,16 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Protocol
 
 from opcheck.denormals.workloads.log import RunTrace
+from opcheck.denormals.workloads.pacing import next_batch
 from opcheck.denormals.workloads.results import RunResult
 from opcheck.errors import OpcheckError
 from opcheck.report import Key
 
 IEEE, FLUSHED = "ieee", "ftz+daz"
-MOST_STRETCH = 5
 _SKIP_SECONDS = 0.25
 
 
@@ -25,26 +23,6 @@ class WorkloadFailedError(OpcheckError):
         self.how = how
         self.calls = calls
         """It failed within this many calls of the initial state."""
-
-
-def timed_out(subject: Key, mode: str, seconds: float) -> OpcheckError:
-    when = "" if mode == IEEE else " with flushing on"
-    return OpcheckError(f"{subject} did not finish in {seconds:g} s{when}: raise --timeout")
-
-
-@dataclass(frozen=True)
-class TimeLimit:
-    """Seconds for a measurement. It runs on to `most` only if it has no answer by `usual`."""
-
-    usual: float
-    most: float
-    stretch: float = 1
-    """How many times as long it may take on a busy machine, to get the same work done."""
-
-
-def charged(elapsed: float, working: float, stretch: float) -> float:
-    """The seconds that count against a limit, of `elapsed` in which it had a CPU for `working`."""
-    return max(min(working, elapsed), elapsed / stretch)
 
 
 class WorkloadSession(ABC):
@@ -89,27 +67,26 @@ class WorkloadSession(ABC):
             batch = next_batch(batch, time.monotonic() - start, _SKIP_SECONDS)
 
 
-def next_batch(calls: int, seconds: float, wanted_seconds: float) -> int:
-    """How many calls fill `wanted_seconds`, given that `calls` took `seconds`."""
-    return max(1, min(8 * calls, int(wanted_seconds * calls / max(seconds, 1e-9))))
-
-
-class Workload(Protocol):
-    is_program: bool
-    """Each call is a new process, and so starts from the same state."""
-    is_model: bool
-    """ONNX Runtime's option flushes it, so FTZ and DAZ cannot be tried one at a time."""
+class Workload(ABC):
     subject: Key
-    last_mode: str
-    """The mode of the latest run, which wrote the files that the workload has left behind."""
+    timeout: float
+    is_program = False
+    """Each call is a new process, and so starts from the same state."""
+    is_model = False
+    """ONNX Runtime's option flushes it, so FTZ and DAZ cannot be tried one at a time."""
+    wrote_flushed = False
+    """Whether any files that it has left behind come from a run with flushing on."""
 
-    def open(
-        self, mode: str, *, trapping: bool = False
-    ) -> AbstractContextManager[WorkloadSession]: ...
+    @abstractmethod
+    def open(self, mode: str, *, trapping: bool = False) -> AbstractContextManager[WorkloadSession]:
+        """Starts it from its initial state."""
 
+    def replay(self, mode: str, calls: int) -> RunResult:
+        """The result of making `calls` calls from the initial state."""
+        with self.open(mode) as session:
+            session.skip_to(calls)
+            return session.result()
 
-def replay(workload: Workload, mode: str, calls: int) -> RunResult:
-    """The result of making `calls` calls from the initial state."""
-    with workload.open(mode) as session:
-        session.skip_to(calls)
-        return session.result()
+    def timed_out(self, mode: str) -> OpcheckError:
+        when = f"in {self.timeout:g} s" + ("" if mode == IEEE else " with flushing on")
+        return OpcheckError(f"{self.subject} did not finish {when}: raise --timeout")

@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 
 from opcheck.denormals.ratios import CONFIDENCE
 from opcheck.denormals.workloads.log import RunTrace, Trap
-from opcheck.denormals.workloads.waiting import working_ticks
 
 THRESHOLD = 0.01
 """A place is a warning when the whole interval of its share lies above this."""
@@ -81,7 +80,7 @@ class Profile:
     def of(cls, traces: Sequence[RunTrace]) -> "Profile":
         costs = [trap.cost for trace in traces for trap in trace.traps]
         cost = max(_LEAST_COST_SECONDS, statistics.median(costs or [0]))
-        return cls(sum(len(working_ticks(trace)) for trace in traces), cost)
+        return cls(sum(len(trace.working_ticks()) for trace in traces), cost)
 
     def window(self, trap: Trap) -> int | None:
         """0 for a prompt trap, 1 for one in the equal span of time after that, and so on."""

@@ -8,19 +8,11 @@ from pathlib import Path
 from opcheck.denormals.ratios import Ratio, Timing
 from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in, penalty
 from opcheck.denormals.workloads.log import RunTrace
+from opcheck.denormals.workloads.pacing import MOST_STRETCH, TimeLimit
 from opcheck.denormals.workloads.result_files import name_of
-from opcheck.denormals.workloads.results import RunResult
 from opcheck.denormals.workloads.safety import ResultDiff, compare
 from opcheck.denormals.workloads.sampling import Sampling, sample
-from opcheck.denormals.workloads.sessions import (
-    FLUSHED,
-    IEEE,
-    MOST_STRETCH,
-    TimeLimit,
-    Workload,
-    WorkloadFailedError,
-    replay,
-)
+from opcheck.denormals.workloads.sessions import FLUSHED, IEEE, Workload, WorkloadFailedError
 from opcheck.denormals.workloads.sites import Exposure, SubnormalSite
 from opcheck.denormals.workloads.timing import Experiment, experiment
 from opcheck.errors import OpcheckError
@@ -53,7 +45,6 @@ class Study:
     flush_failure: str | None = None
     halves: dict[str, Ratio] = field(default_factory=dict)
     """FTZ alone and DAZ alone, which are tried only where IEEE is slower."""
-    result: RunResult = field(default_factory=lambda: RunResult({}))
     unwritten: list[str] = field(default_factory=list)
     """The --result files that an IEEE run did not write."""
     comparison: ResultDiff = field(default_factory=ResultDiff)
@@ -78,10 +69,6 @@ class Study:
         sampled = self.sampling.traces if self.sampling else []
         return [*sampled, *(self.timed.runs[IEEE].traces if self.timed else [])]
 
-    @property
-    def traces(self) -> list[RunTrace]:
-        return [*self.as_shipped, *(self.timed.runs[FLUSHED].traces if self.timed else [])]
-
 
 def _compare_results(study: Study, timed: Experiment, workload: Workload) -> None:
     ieee, flushed = timed.runs[IEEE], timed.runs[FLUSHED]
@@ -99,8 +86,8 @@ def _compare_results(study: Study, timed: Experiment, workload: Workload) -> Non
         while (found.beyond_subnormal or found.reshaped) and len(before) <= _MOST_REPEATS:
             if len(before) > 1 and time.monotonic() - start > _REPEAT_SECONDS:
                 break
-            after.append(replay(workload, FLUSHED, calls))
-            before.append(replay(workload, IEEE, calls))
+            after.append(workload.replay(FLUSHED, calls))
+            before.append(workload.replay(IEEE, calls))
             found = compare(before, after)
         study.comparison, study.compared_after = found, calls
         if found.matters or found.unstable:
@@ -118,28 +105,14 @@ def _time(
         if failure.mode == IEEE:
             raise
         # It may only be that this many runs never work, or that it fails now and then.
-        replay(workload, IEEE, failure.calls)
+        workload.replay(IEEE, failure.calls)
         try:
-            replay(workload, FLUSHED, failure.calls)
+            workload.replay(FLUSHED, failure.calls)
         except WorkloadFailedError:
             study.flush_failure = failure.how
             return
         raise
-    study.timed, study.result = timed, timed.runs[IEEE].last_result
-
-
-def _locate(study: Study, workload: Workload, settings: Settings, warmup: int) -> Sampling:
-    budget = settings.budget
-    most = _MOST_SAMPLING_PART * budget if budget else _LONGEST_SAMPLING
-    limit = TimeLimit(
-        _SAMPLING_PART * (budget or DEFAULT_BUDGET), most, 1 if budget else MOST_STRETCH
-    )
-    study.sampling = sample(workload, limit, warmup, settings.progress)
-    sites = study.exposure.sites if study.exposure else ()
-    with settings.progress("Timing its instructions", None):
-        kinds = kinds_in(trap for site in sites if site.is_alarm for trap in site.traps)
-        study.penalties = {kind: penalty(kind) for kind in kinds}
-    return study.sampling
+    study.timed = timed
 
 
 def _time_halves(
@@ -150,10 +123,9 @@ def _time_halves(
     if not modes or workload.is_model or not has_time:
         return {}
     seconds = min(seconds, 2 * both.seconds)
+    limit = TimeLimit(seconds, seconds)
     try:
-        timed = experiment(
-            workload, (*modes, FLUSHED), TimeLimit(seconds, seconds), both.warmup, progress
-        )
+        timed = experiment(workload, (*modes, FLUSHED), limit, both.warmup, progress)
     except WorkloadFailedError:
         return {}
     return {mode: timed.ratio(mode) for mode in modes}
@@ -164,11 +136,18 @@ def _measure(workload: Workload, settings: Settings) -> Study:
     seconds = settings.budget or DEFAULT_BUDGET
     if warmup and workload.is_program:
         with progress("Warming up", None):
-            replay(workload, IEEE, warmup)
+            workload.replay(IEEE, warmup)
         warmup = 0
     if settings.locate:
-        sampling = _locate(study, workload, settings, warmup)
-        seconds -= min(sampling.seconds, _SAMPLING_PART * seconds)
+        limit = TimeLimit(_SAMPLING_PART * seconds, _LONGEST_SAMPLING, MOST_STRETCH)
+        if settings.budget:
+            limit = TimeLimit(limit.usual, _MOST_SAMPLING_PART * seconds)
+        study.sampling = sampling = sample(workload, limit, warmup, progress)
+        sites = study.exposure.sites if study.exposure else ()
+        with progress("Timing its instructions", None):
+            kinds = kinds_in(trap for site in sites if site.is_alarm for trap in site.traps)
+            study.penalties = {kind: penalty(kind) for kind in kinds}
+        seconds -= min(sampling.seconds, limit.usual)
         if sampling.growth and not workload.is_program:
             warmup = int(sampling.growth.later_state.start)
     limit = TimeLimit(seconds, _LONGEST_TIMING, MOST_STRETCH)
@@ -177,7 +156,7 @@ def _measure(workload: Workload, settings: Settings) -> Study:
     _time(study, workload, limit, warmup, progress)
     if timed := study.timed:
         names = map(name_of, settings.result_files)
-        study.unwritten = [name for name in names if name not in study.result.parts]
+        study.unwritten = [name for name in names if name not in timed.runs[IEEE].last_result.parts]
         if timed.ratio(IEEE).outcome == Timing.SLOWER:
             left = seconds - timed.seconds - timed.load_seconds
             study.halves = _time_halves(workload, timed, left, progress)
@@ -187,18 +166,15 @@ def _measure(workload: Workload, settings: Settings) -> Study:
 def measure(workload: Workload, settings: Settings) -> Study:
     """Ends with an IEEE run, so that no file is left as a flushed run wrote it."""
 
-    def is_left_flushed() -> bool:
-        return workload.last_mode != IEEE and not workload.is_model
-
     def finish() -> None:
-        if is_left_flushed():
+        if workload.wrote_flushed:
             with settings.progress("Finishing with flushing off", None):
-                replay(workload, IEEE, 1)
+                workload.replay(IEEE, 1)
 
     try:
         study = _measure(workload, settings)
     except KeyboardInterrupt as interrupt:
-        if is_left_flushed():
+        if workload.wrote_flushed:
             interrupt.add_note("The last run had flushing on: run it again to rewrite its files.")
         raise
     except OpcheckError:

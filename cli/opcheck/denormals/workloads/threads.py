@@ -3,20 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import mode as most_common
 
-from opcheck.denormals.workloads.log import (
-    MODE_BITS,
-    READ_SUBNORMAL,
-    RecordKind,
-    RunTrace,
-    Thread,
-    ThreadState,
-)
+from opcheck.denormals.workloads.log import RecordKind, RunTrace, Thread, ThreadState
 from opcheck.denormals.workloads.ownership import is_interpreter
 from opcheck.denormals.workloads.shares import Profile
-from opcheck.denormals.workloads.waiting import working_ticks
+from opcheck.kernels.threads import MODE_BITS, READ_SUBNORMAL
 
 # Libraries in which threads wait and allocate, but do no numerical work.
 _RUNTIME = re.compile(r"\[|ld-|lib(c|pthread|tbb|stdc\+\+|opcheck_preload)[-.]")
@@ -27,13 +21,9 @@ _LEAST_SHARE = 0.02
 _ENOUGH_TICKS = 20
 
 
-def _is_work(sample: ThreadState) -> bool:
+def is_work(sample: ThreadState) -> bool:
     library = sample.code.library
     return not (_RUNTIME.match(os.path.basename(library)) or is_interpreter(library))
-
-
-def _ticks(traces: Iterable[RunTrace]) -> list[ThreadState]:
-    return [sample for trace in traces for sample in working_ticks(trace)]
 
 
 @dataclass(frozen=True)
@@ -48,7 +38,7 @@ class ModeMismatch:
 
 
 def mode_mismatch(traces: Sequence[RunTrace], mode: int) -> ModeMismatch | None:
-    samples = _ticks(traces)
+    samples = [tick for trace in traces for tick in trace.working_ticks()]
     if len(samples) < _ENOUGH_TICKS:
         # A short run may be seen only as its threads end.
         samples += [s for trace in traces for s in trace.samples if s.kind != RecordKind.TICK]
@@ -56,10 +46,9 @@ def mode_mismatch(traces: Sequence[RunTrace], mode: int) -> ModeMismatch | None:
     is_sure = any(sample.kind != RecordKind.TICK for sample in mismatched)
     if not is_sure and len(mismatched) < max(_LEAST_SAMPLES, _LEAST_SHARE * len(samples)):
         return None
-    ((found, _),) = Counter(sample.mode for sample in mismatched).most_common(1)
-    libraries = Counter(s.code.library for s in mismatched if s.code.library and _is_work(s))
-    library = max(libraries, key=libraries.__getitem__, default="")
-    return ModeMismatch(len(mismatched) / len(samples), found, library)
+    found = most_common(sample.mode for sample in mismatched)
+    libraries = [s.code.library for s in mismatched if s.code.library and is_work(s)]
+    return ModeMismatch(len(mismatched) / len(samples), found, most_common(libraries or [""]))
 
 
 def is_put_back(flushed: Sequence[RunTrace]) -> bool:
@@ -90,11 +79,8 @@ def left_changed(trace: RunTrace) -> ModeChange | None:
     history: dict[Thread, list[int]] = {}
     for sample in trace.of_kind(RecordKind.CENSUS):
         history.setdefault(sample.thread, []).append(sample.mode)
-    changes = Counter((modes[0], modes[-1]) for modes in history.values() if modes[0] != modes[-1])
-    if not changes:
-        return None
-    (before, after), _ = changes.most_common(1)[0]
-    return ModeChange(before, after, changes.total())
+    changes = [(modes[0], modes[-1]) for modes in history.values() if modes[0] != modes[-1]]
+    return ModeChange(*most_common(changes), len(changes)) if changes else None
 
 
 def mode_after_import(trace: RunTrace) -> int:
@@ -103,35 +89,12 @@ def mode_after_import(trace: RunTrace) -> int:
 
 
 @dataclass(frozen=True)
-class ThreadUse:
-    thread: Thread
-    name: str
-    share: float
-    """Its share of all samples."""
-    flushing: float
-    """The share of its working samples that had flushing on."""
-    library: str
-
-
-def thread_uses(trace: RunTrace) -> Iterator[ThreadUse]:
-    ticks = _ticks([trace])
-    by_thread: dict[Thread, list[ThreadState]] = {}
-    for sample in ticks:
-        by_thread.setdefault(sample.thread, []).append(sample)
-    for thread, samples in sorted(by_thread.items()):
-        work = list(filter(_is_work, samples)) or samples
-        ((library, _),) = Counter(sample.code.library for sample in work).most_common(1)
-        flushing = sum(sample.mode != 0 for sample in work) / len(work)
-        yield ThreadUse(thread, samples[-1].name, len(samples) / len(ticks), flushing, library)
-
-
-@dataclass(frozen=True)
 class Mixture:
     """Threads of one process that work side by side in different modes."""
 
     trace: RunTrace
-    flushing: frozenset[Thread]
-    others: frozenset[Thread]
+    flushing: int
+    others: int
     library: str
 
 
@@ -148,12 +111,12 @@ def _is_shared_work(shared: int, work: int) -> bool:
     return shared >= max(work / 3, min(2 * _LEAST_SAMPLES, work))
 
 
-def _mixture(trace: RunTrace) -> Mixture | None:
+def mixture(trace: RunTrace) -> Mixture | None:
     """Different modes alone are no fault: XLA's pool flushes while Python's thread only waits.
     They must share one kernel, or a thread that is left out must be busy with subnormals."""
-    ticks = _ticks([trace])
+    ticks = trace.working_ticks()
     regions: dict[tuple[int, str, int], list[ThreadState]] = {}
-    for sample in filter(_is_work, ticks):
+    for sample in filter(is_work, ticks):
         key = sample.thread[0], sample.code.library, sample.code.offset >> _REGION_BITS
         regions.setdefault(key, []).append(sample)
     work = Counter(sample.thread for samples in regions.values() for sample in samples)
@@ -165,17 +128,13 @@ def _mixture(trace: RunTrace) -> Mixture | None:
     shared = Counter(sample.thread for _, samples, _ in mixed for sample in samples)
     for library, _, (flushing, others) in sorted(mixed, key=lambda region: -len(region[1])):
         if any(_is_shared_work(shared[t], work[t]) for t in flushing | others):
-            return Mixture(trace, frozenset(flushing), frozenset(others), library)
+            return Mixture(trace, len(flushing), len(others), library)
     flushing, others = _split(ticks)
     profile = Profile.of([trace])
     for process in sorted({process for process, _ in flushing}):
         traps = [t for t in trace.traps if t.thread in others and t.thread[0] == process]
         if profile.share(traps).is_high:
-            ((library, _),) = Counter(trap.native[0].library for trap in traps).most_common(1)
-            beside = frozenset(thread for thread in flushing if thread[0] == process)
-            return Mixture(trace, beside, frozenset(trap.thread for trap in traps), library)
+            library = most_common(trap.native[0].library for trap in traps)
+            beside = sum(thread[0] == process for thread in flushing)
+            return Mixture(trace, beside, len({trap.thread for trap in traps}), library)
     return None
-
-
-def mixture(traces: Iterable[RunTrace]) -> Mixture | None:
-    return next(filter(None, map(_mixture, traces)), None)

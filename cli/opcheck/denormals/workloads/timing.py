@@ -11,17 +11,9 @@ from dataclasses import dataclass
 
 from opcheck.denormals.ratios import Ratio, Timing, paired_ratio
 from opcheck.denormals.workloads.log import RunTrace
+from opcheck.denormals.workloads.pacing import MOST_STRETCH, TimeLimit, charged, next_batch
 from opcheck.denormals.workloads.results import RunResult
-from opcheck.denormals.workloads.sessions import (
-    FLUSHED,
-    IEEE,
-    MOST_STRETCH,
-    TimeLimit,
-    Workload,
-    WorkloadSession,
-    charged,
-    next_batch,
-)
+from opcheck.denormals.workloads.sessions import FLUSHED, IEEE, Workload, WorkloadSession
 from opcheck.progress import Advance, Progress
 
 LEAST_ROUNDS = 8
@@ -137,6 +129,6 @@ def experiment(
         }
         timed = Experiment(runs, sessions[0].calls, time.monotonic() - start, start - began, warmup)
         # The last run must be an IEEE one, and a call here saves starting a process for it.
-        if IEEE in modes and workload.last_mode != IEEE and not workload.is_program:
+        if IEEE in modes and workload.wrote_flushed and not workload.is_program:
             next(session for session in sessions if session.mode == IEEE).run(1)
         return timed

@@ -10,7 +10,6 @@ import re
 from contextlib import suppress
 
 from opcheck.binary.symbolizer import Address
-from opcheck.denormals.workloads.log import RecordKind, RunTrace, ThreadState
 
 _OPENMP = re.compile(r"lib[gi]?omp\d*[-.]")
 _LOOK_BACK = 7
@@ -20,14 +19,10 @@ _SPINS = tuple(map(bytes.fromhex, ("f390", "b8180000000f05", "3f2003d5", "df3f03
 
 
 @functools.cache
-def _is_spin(code: Address) -> bool:
+def is_spin(code: Address) -> bool:
     if _OPENMP.match(os.path.basename(code.library)):
         return True
     if code.offset >= _LOOK_BACK and os.path.isfile(code.library):
         with suppress(OSError), open(code.library, "rb", buffering=0) as file:
             return os.pread(file.fileno(), _LOOK_BACK, code.offset - _LOOK_BACK).endswith(_SPINS)
     return False
-
-
-def working_ticks(trace: RunTrace) -> list[ThreadState]:
-    return [tick for tick in trace.of_kind(RecordKind.TICK) if not _is_spin(tick.code)]

@@ -15,16 +15,6 @@ from ..loading import LoadError, load_callable
 from .values import flatten
 
 
-def _census(mode: int, *, begin: bool, trap: bool = False) -> bool:
-    """Has the preload library set and log the state of every thread."""
-    function = getattr(ctypes.CDLL(None), "opcheck_preload_census", None)
-    if function is None:
-        return False
-    function.argtypes = [ctypes.c_int, ctypes.c_bool, ctypes.c_bool]
-    function.restype = ctypes.c_bool
-    return bool(function(mode, begin, trap))
-
-
 def _waiter() -> Callable[[Any], object]:
     """JAX returns before it has computed, and MLX computes only when asked."""
     if "jax" in sys.modules:
@@ -32,14 +22,6 @@ def _waiter() -> Callable[[Any], object]:
     if "mlx.core" in sys.modules:
         return sys.modules["mlx.core"].eval  # type: ignore[no-any-return]
     return id
-
-
-def _load(target: dict[str, Any], flush: bool) -> Callable[[], Any]:
-    if "call" not in target:
-        from .models import load_model
-
-        return load_model(target, flush)
-    return load_callable(target["call"])
 
 
 def _describe(error: BaseException) -> str:
@@ -57,16 +39,26 @@ def _cpu_nanoseconds() -> int:
 
 
 class _CallRunner:
-    def __init__(self) -> None:
-        self.function: Callable[[], Any] = tuple
-        self.result: Any = None
+    """Each method is a request that opcheck can send."""
+
+    function: Callable[[], Any]
+    result: Any = None
 
     def load(self, target: dict[str, Any], flush: bool) -> dict[str, Any]:
-        self.function = _load(target, flush)
+        if "call" in target:
+            self.function = load_callable(target["call"])
+        else:
+            from .models import load_model
+
+            self.function = load_model(target, flush)
         return {}
 
     def census(self, mode: int, begin: bool, trap: bool) -> dict[str, Any]:
-        return {"preloaded": _census(mode, begin=begin, trap=trap)}
+        """Has the preload library set and log the state of every thread."""
+        if function := getattr(ctypes.CDLL(None), "opcheck_preload_census", None):
+            function.argtypes = [ctypes.c_int, ctypes.c_bool, ctypes.c_bool]
+            function.restype = ctypes.c_bool
+        return {"preloaded": bool(function and function(mode, begin, trap))}
 
     def clocks(self) -> dict[str, Any]:
         children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime

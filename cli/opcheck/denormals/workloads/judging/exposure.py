@@ -14,6 +14,7 @@ from opcheck.denormals.workloads.study import Study
 from opcheck.report import Bars, Key, Lines, Origin, Row, Table, display_path
 
 _LIMIT = f"{THRESHOLD:.0%}"
+_CANNOT_TRAP = "this CPU cannot trap on subnormals: run on x86-64 to locate them"
 
 
 def _interval(share: Share) -> str:
@@ -34,19 +35,12 @@ def _headlines(site: SubnormalSite, found: Exposure) -> tuple[str, str | None]:
         during = f"during {_interval(site.share)} of the CPU time"
         message = f"inconclusive: {who} meets subnormals {during}"
     if total.is_inconclusive:
-        return (
-            message,
-            f"inconclusive: these places may add up to over {_LIMIT} of the CPU time",
-        )
+        return message, f"inconclusive: these places may add up to over {_LIMIT} of the CPU time"
     return message, "smaller places that meet subnormals" if total.is_high else "rare subnormals"
 
 
-def _key_code(site: SubnormalSite) -> str:
-    return owner(site) or places.code_name(site)
-
-
 def _report(answer: Answer, study: Study, found: Exposure, site: SubnormalSite) -> None:
-    place, share, code = site.place, site.share, _key_code(site)
+    place, share, code = site.place, site.share, owner(site)
     message, group = _headlines(site, found)
     details = [*places.whereabouts(site), *places.instruction_costs(site, study.penalties)]
     if site.is_alarm and site is found.sites[0]:
@@ -59,7 +53,7 @@ def _report(answer: Answer, study: Study, found: Exposure, site: SubnormalSite) 
         fix = "deal with the warning first: flushing there may cover this too"
     else:
         fix = "none is needed while it stays rare"
-    same_key = found.together([other for other in found.sites if _key_code(other) == code])
+    same_key = found.together([other for other in found.sites if owner(other) == code])
     answer.report(
         DENORMAL_EXPOSURE,
         alarm=site.is_alarm,
@@ -126,9 +120,8 @@ def _history(subject: Key, growth: ExposureHistory, total: Share) -> str:
 
     def moment(index: int) -> str:
         at = growth.periods[index].start
-        return (
-            f"{float(f'{at:.2g}'):g} s of CPU time" if subject.program else runs(subject, int(at))
-        )
+        seconds = float(f"{at:.2g}")
+        return f"{seconds:g} s of CPU time" if subject.program else runs(subject, int(at))
 
     events = [f"first appear after about {moment(growth.onset)}"] if growth.onset else []
     if moment(growth.latest) != moment(growth.onset):
@@ -160,15 +153,6 @@ def _sentence(subject: Key, sampling: Sampling, found: Exposure) -> str:
     return f"{history}{span}, it meets subnormals during {share}."
 
 
-def _explain_not_located(answer: Answer, study: Study) -> None:
-    if study.timed and study.timed.met_subnormals:
-        answer.sentence = "The CPU's flags show subnormals or underflow, but not where."
-    if study.sampling:
-        answer.not_covered("this CPU cannot trap on subnormals: run on x86-64 to locate them")
-    else:
-        answer.not_covered("skipped by --no-locate")
-
-
 def judge(subject: Key, study: Study) -> Answer:
     answer, sampling, found = Answer(subject, "exposure"), study.sampling, study.exposure
     if sampling and (failure := sampling.failure):
@@ -177,7 +161,9 @@ def judge(subject: Key, study: Study) -> Answer:
         is_finite = failure.how.startswith("raised") and sampling.calls > 0
         (answer.not_covered if is_finite else answer.not_checked)(reason)
     if sampling is None or found is None:
-        _explain_not_located(answer, study)
+        if study.timed and study.timed.met_subnormals:
+            answer.sentence = "The CPU's flags show subnormals or underflow, but not where."
+        answer.not_covered(_CANNOT_TRAP if sampling else "skipped by --no-locate")
         return answer
     for site in found.sites:
         _report(answer, study, found, site)

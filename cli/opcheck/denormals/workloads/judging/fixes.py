@@ -1,6 +1,5 @@
 """The advice that fits each software stack."""
 
-import enum
 import os
 import re
 import shlex
@@ -38,78 +37,76 @@ def _preloading() -> str:
     return f"LD_PRELOAD={shlex.quote(library)}"
 
 
-class Stack(enum.Enum):
-    C = Advice(
-        "flush around this code, in each thread that runs it: OPCHECK_FLUSH_SCOPE(guard) from "
-        "opcheck.h, or _MM_SET_FLUSH_ZERO_MODE and _MM_SET_DENORMALS_ZERO_MODE on x86",
-        "save the mode and put it back, as OPCHECK_FLUSH_SCOPE(guard) from opcheck.h does",
-        "set the mode before the threads start, or put OPCHECK_FLUSH_SCOPE(guard) in each",
-    )
-    PYTHON = Advice(
-        'run this code under "with opcheck.flush_denormals():", and add threads="all" if it uses '
-        "a thread pool",
-        'use "with opcheck.flush_denormals():", which puts back the mode that it found',
-        'use opcheck.flush_denormals(threads="all")',
-    )
-    TORCH = Advice(
-        "call torch.set_flush_denormal(True) before the first torch operation, or use "
-        'opcheck.flush_denormals(threads="all") once the pool is running',
-        'use opcheck.flush_denormals(threads="all"), which puts back what it found',
-    )
-    ONNXRUNTIME = Advice(
-        "create the session with "
-        'options.add_session_config_entry("session.set_denormal_as_zero", "1")',
-        'a new session sets the mode from its "session.set_denormal_as_zero" option: set that, '
-        'and create the session under "with opcheck.flush_denormals():" to put the old mode back',
-    )
-    PACKAGED = Advice(
-        "ask the program's maintainers to flush subnormals. Until then, turn flushing on without "
-        f"a rebuild, by putting this before the command:\n    {_preloading()}",
-        "report this to the program's maintainers: it cannot be changed from outside",
-        avoid="add faint noise or an offset to its input, so that values do not decay this far, "
-        "and report it to the program's maintainers",
-    )
+C = Advice(
+    "flush around this code, in each thread that runs it: OPCHECK_FLUSH_SCOPE(guard) from "
+    "opcheck.h, or _MM_SET_FLUSH_ZERO_MODE and _MM_SET_DENORMALS_ZERO_MODE on x86",
+    "save the mode and put it back, as OPCHECK_FLUSH_SCOPE(guard) from opcheck.h does",
+    "set the mode before the threads start, or put OPCHECK_FLUSH_SCOPE(guard) in each",
+)
+PYTHON = Advice(
+    'run this code under "with opcheck.flush_denormals():", and add threads="all" if it uses '
+    "a thread pool",
+    'use "with opcheck.flush_denormals():", which puts back the mode that it found',
+    'use opcheck.flush_denormals(threads="all")',
+)
+TORCH = Advice(
+    "call torch.set_flush_denormal(True) before the first torch operation, or use "
+    'opcheck.flush_denormals(threads="all") once the pool is running',
+    'use opcheck.flush_denormals(threads="all"), which puts back what it found',
+)
+ONNXRUNTIME = Advice(
+    'create the session with options.add_session_config_entry("session.set_denormal_as_zero", "1")',
+    'a new session sets the mode from its "session.set_denormal_as_zero" option: set that, '
+    'and create the session under "with opcheck.flush_denormals():" to put the old mode back',
+)
+PACKAGED = Advice(
+    "ask the program's maintainers to flush subnormals. Until then, turn flushing on without "
+    f"a rebuild, by putting this before the command:\n    {_preloading()}",
+    "report this to the program's maintainers: it cannot be changed from outside",
+    avoid="add faint noise or an offset to its input, so that values do not decay this far, "
+    "and report it to the program's maintainers",
+)
 
 
-def stack_of(libraries: Iterable[str], default: Stack) -> Stack:
-    """The first framework among `libraries`, or else `default`."""
+def advice_among(libraries: Iterable[str], default: Advice) -> Advice:
+    """For the first framework among `libraries`, or else `default`."""
     for library in libraries:
-        if default != Stack.PACKAGED and "onnxruntime" in os.path.basename(library):
-            return Stack.ONNXRUNTIME
-        if default not in (Stack.C, Stack.PACKAGED) and re.search("/torch/|libtorch", library):
-            return Stack.TORCH
+        if default != PACKAGED and "onnxruntime" in os.path.basename(library):
+            return ONNXRUNTIME
+        if default not in (C, PACKAGED) and re.search("/torch/|libtorch", library):
+            return TORCH
     return default
 
 
-def _stack_of_site(site: SubnormalSite) -> Stack:
+def _advice_at(site: SubnormalSite) -> Advice:
     if site.place.native:
-        return Stack.C
+        return C
     trap = site.traps[0]
     callers = [address.library for address in trap.native]
     if trap.python or any(map(is_interpreter, callers)):
         # Generated code has no library and cannot be unwound, so the Python caller names the stack.
-        return stack_of([*callers, *(line.path for line in trap.python[:1])], Stack.PYTHON)
-    return stack_of(callers, Stack.C if site.function else Stack.PACKAGED)
+        return advice_among([*callers, *(line.path for line in trap.python[:1])], PYTHON)
+    return advice_among(callers, C if site.function else PACKAGED)
 
 
-def stack_for(subject: Key, study: Study, site: SubnormalSite | None = None) -> Stack:
-    """Without a site, the stack whose libraries take the most time."""
-    if site and (subject.program or _stack_of_site(site) != Stack.PACKAGED):
-        return _stack_of_site(site)
+def advice_for(subject: Key, study: Study, site: SubnormalSite | None = None) -> Advice:
+    """Without a site, for the stack whose libraries take the most time."""
+    if site and (subject.program or _advice_at(site) != PACKAGED):
+        return _advice_at(site)
     traces = study.as_shipped
     busy = Counter(tick.code.library for t in traces for tick in t.of_kind(RecordKind.TICK))
     files = {library for trace in traces for library in trace.libraries}
     if not subject.program or any(map(is_interpreter, files)):
-        default = Stack.PYTHON
+        default = PYTHON
     else:
         files.add(os.path.realpath(find_program(subject.program[0]) or subject.program[0]))
-        default = Stack.C if any(map(is_own, files)) else Stack.PACKAGED
-    return stack_of((library for library, _ in busy.most_common()), default)
+        default = C if any(map(is_own, files)) else PACKAGED
+    return advice_among((library for library, _ in busy.most_common()), default)
 
 
 def fix_for(subject: Key, study: Study, site: SubnormalSite | None) -> str:
     """How to get rid of the subnormals at `site`, or in the whole workload."""
-    advice = stack_for(subject, study, site).value
+    advice = advice_for(subject, study, site)
     if study.flush_failure or study.comparison.matters:
         return f"{advice.avoid}. Do not flush everything: that changes this workload's result"
     return advice.flush

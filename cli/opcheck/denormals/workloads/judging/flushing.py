@@ -1,15 +1,15 @@
 """Reports whether flushing changes the workload's result."""
 
 import shlex
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, replace
 
 from opcheck.denormals.rules import FLUSH_CHANGES_RESULT
 from opcheck.denormals.workloads.judging.answers import Answer
-from opcheck.denormals.workloads.judging.fixes import Stack, stack_for
+from opcheck.denormals.workloads.judging.fixes import PACKAGED, advice_for
 from opcheck.denormals.workloads.judging.places import locate
 from opcheck.denormals.workloads.safety import ResultDiff
-from opcheck.denormals.workloads.sessions import FLUSHED
+from opcheck.denormals.workloads.sessions import FLUSHED, IEEE
 from opcheck.denormals.workloads.study import Study
 from opcheck.denormals.workloads.threads import undoing
 from opcheck.denormals.workloads.timing import Experiment
@@ -39,8 +39,25 @@ def _details(found: ResultDiff, calls: int) -> Iterator[str]:
         yield f"compared after {calls:,} calls in each mode"
 
 
+def _message(found: ResultDiff) -> str:
+    if not found.differing:
+        return "flushing changes the form of the result"
+    what = "the result" if found.total == 1 else f"{found.differing:,} of {found.total:,} values"
+    return f"flushing changes {what}" + ("" if found.matters else f", by {_slight(found)}")
+
+
+def _evidence(found: ResultDiff) -> Row:
+    example = found.example or found.reshaped
+    counts = ("differing", "total", "largest", "new_nan", "new_inf")
+    values = astuple(example) if example else (None, None, None)
+    return {
+        **{name: getattr(found, name) for name in counts},
+        **dict(zip(("at", "want", "got"), values, strict=True)),
+    }
+
+
 def _report(answer: Answer, study: Study, message: str, evidence: Row, *, matters: bool) -> None:
-    is_packaged = stack_for(answer.subject, study, study.busiest_site) == Stack.PACKAGED
+    is_packaged = advice_for(answer.subject, study, study.busiest_site) == PACKAGED
     fix = "leave flushing off for this program" if is_packaged else _FIX
     answer.report(
         FLUSH_CHANGES_RESULT,
@@ -53,37 +70,21 @@ def _report(answer: Answer, study: Study, message: str, evidence: Row, *, matter
     )
 
 
-def _report_change(answer: Answer, study: Study) -> None:
-    found = study.comparison
-    message = f"flushing changes {found.differing:,} of {found.total:,} values"
-    if found.total == 1:
-        message = "flushing changes the result"
-    if not found.differing:
-        message = "flushing changes the form of the result"
-    elif not found.matters:
-        message += f", by {_slight(found)}"
-    example = found.example or found.reshaped
-    counts = ("differing", "total", "largest", "new_nan", "new_inf")
-    evidence: Row = {
-        **{name: getattr(found, name) for name in counts},
-        "at": example.place if example else None,
-        "want": example.ieee if example else None,
-        "got": example.flushed if example else None,
-    }
-    _report(answer, study, message, evidence, matters=found.matters)
+def _first_of(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if names[1:] else "")
 
 
 def _not_compared(subject: Key, study: Study, timed: Experiment) -> Iterator[str]:
     """The reasons why equal results would not show that flushing is safe."""
-    if kinds := " or ".join(study.result.opaque):
+    result = timed.runs[IEEE].last_result
+    if kinds := " or ".join(result.opaque):
         yield f"values of type {kinds} were not compared: return arrays, numbers or text"
-    elif not (study.result.parts or study.result.other_files):
+    elif not (result.parts or result.other_files):
         how = "it prints nothing" if subject.program else "it returns no values"
         yield f"{how}, so nothing was compared: name a file that it writes with --result"
-    if files := study.result.other_files:
-        more = f" and {len(files) - 1:,} more" if files[1:] else ""
+    if files := result.other_files:
         option = f"--result {shlex.quote(files[0])}"
-        yield f"it writes {files[0]}{more}, which flushing may change: compare that with {option}"
+        yield f"it writes {_first_of(files)}, which flushing may change: compare that with {option}"
     if undoing(timed.runs[FLUSHED].traces):
         yield "the flushed runs did not stay flushed"
     if any(sample.mode for trace in study.as_shipped for sample in trace.samples):
@@ -100,13 +101,14 @@ def judge(subject: Key, study: Study) -> Answer:
         answer.not_checked("the workload does not write this --result file on every run", name)
     for reason in _not_compared(subject, study, study.timed):
         answer.not_covered(reason)
-    compared = " and ".join(study.result.sources)
+    result = study.timed.runs[IEEE].last_result
+    compared = " and ".join(result.sources)
     if found.changed:
-        _report_change(answer, study)
+        _report(answer, study, _message(found), _evidence(found), matters=found.matters)
     if found.matters:
         answer.sentence = "Flushing changes its result."
     elif answer.limits:
-        same = f" Only {compared} was compared." if compared and study.result.other_files else ""
+        same = f" Only {compared} was compared." if compared and result.other_files else ""
         answer.sentence = f"Whether flushing is safe is unknown.{same}"
     else:
         answer.has_verdict = not found.unstable
@@ -116,11 +118,10 @@ def judge(subject: Key, study: Study) -> Answer:
             answer.sentence = f"Flushing changes {compared} only by {_slight(found)}."
         else:
             answer.sentence = f"Flushing leaves {compared} the same."
-        if study.result.sources == ("stdout",):
+        if result.sources == ("stdout",):
             answer.sentence += " If it writes files, compare them with --result FILE."
     if found.unstable:
-        more = f" and {len(found.unstable) - 1:,} more" if found.unstable[1:] else ""
         reason = "differs from itself between runs, which hides small changes: seed it if you can"
-        answer.limits.append((found.unstable[0] + more, reason))
+        answer.limits.append((_first_of(found.unstable), reason))
     answer.is_settled = not answer.limits
     return answer

@@ -1,9 +1,13 @@
 """Reports threads in different flush modes, and code that changes the mode."""
 
+import itertools
+import statistics
+from collections.abc import Iterator
+
 from opcheck.denormals.rules import MIXED_THREAD_MODES, MODE_CHANGED
 from opcheck.denormals.workloads import threads
 from opcheck.denormals.workloads.judging.answers import Answer, library_name, percent
-from opcheck.denormals.workloads.judging.fixes import Stack, stack_for, stack_of
+from opcheck.denormals.workloads.judging.fixes import Advice, advice_among, advice_for
 from opcheck.denormals.workloads.log import RunTrace
 from opcheck.denormals.workloads.sessions import FLUSHED, IEEE
 from opcheck.denormals.workloads.study import Study
@@ -16,23 +20,23 @@ _NAMES = {bits: name for name, bits in MODES.items()}
 _MOST_UNSEEN = 0.25
 
 
-def _table(trace: RunTrace, *, detail: bool) -> Table:
-    rows: tuple[Row, ...] = tuple(
-        {
-            "thread": use.thread[1],
-            "name": use.name,
-            "mostly in": library_name(use.library),
-            "time %": round(100 * use.share),
-            "flushing %": round(100 * use.flushing),
+def _thread_rows(trace: RunTrace) -> Iterator[Row]:
+    ticks = sorted(trace.working_ticks(), key=lambda tick: tick.thread)
+    for (_, tid), group in itertools.groupby(ticks, lambda tick: tick.thread):
+        own = list(group)
+        work = list(filter(threads.is_work, own)) or own
+        yield {
+            "thread": tid,
+            "name": own[-1].name,
+            "mostly in": library_name(statistics.mode(tick.code.library for tick in work)),
+            "time %": round(100 * len(own) / len(ticks)),
+            "flushing %": round(100 * sum(tick.mode != 0 for tick in work) / len(work)),
         }
-        for use in threads.thread_uses(trace)
-    )
-    return Table("threads", "Which threads flush, as shipped", rows, detail=detail)
 
 
-def _report_mixture(answer: Answer, mixture: threads.Mixture, stack: Stack) -> None:
-    flushing, others = len(mixture.flushing), len(mixture.others)
-    advice = stack_of([mixture.library], stack).value
+def _report_mixture(answer: Answer, mixture: threads.Mixture, default: Advice) -> None:
+    flushing, others = mixture.flushing, mixture.others
+    advice = advice_among([mixture.library], default)
     answer.sentence = "Only some of its threads flush."
     answer.report(
         MIXED_THREAD_MODES,
@@ -43,7 +47,7 @@ def _report_mixture(answer: Answer, mixture: threads.Mixture, stack: Stack) -> N
     )
 
 
-def _report_changes(answer: Answer, timed: Experiment, stack: Stack) -> None:
+def _report_changes(answer: Answer, timed: Experiment, restore: str) -> None:
     def report(code: str, message: str, detail: str, fix: str, **evidence: Value) -> None:
         advice = fix or "none is needed if that is intended"
         text = {"message": message, "fix": advice, "details": (detail,)}
@@ -52,7 +56,7 @@ def _report_changes(answer: Answer, timed: Experiment, stack: Stack) -> None:
     ieee, flushed = (timed.runs[mode].traces for mode in (IEEE, FLUSHED))
     if undone := threads.undoing(flushed):
         where = f", mostly in {library_name(undone.library)}" if undone.library else ""
-        found, fix = _NAMES[undone.found], stack.value.restore
+        found, fix = _NAMES[undone.found], restore
         detail = f"{percent(undone.share)} of the flushed runs' samples were in {found} mode{where}"
         message = "it turns flushing off again, which undoes the mode under test"
         if threads.is_put_back(flushed):
@@ -64,31 +68,29 @@ def _report_changes(answer: Answer, timed: Experiment, stack: Stack) -> None:
         before, after = _NAMES[change.before], _NAMES[change.after]
         message = f"the call changes the mode from {before} to {after}, and does not restore it"
         detail = f"on {counted(change.threads, 'thread')}"
-        report(
-            "mode left changed", message, detail, stack.value.restore, before=before, after=after
-        )
+        report("mode left changed", message, detail, restore, before=before, after=after)
     elif own := threads.mode_mismatch(ieee, MODES[IEEE]):
-        who, found = (
-            "its import" if threads.mode_after_import(ieee[-1]) else "it",
-            _NAMES[own.found],
-        )
+        who = "its import" if threads.mode_after_import(ieee[-1]) else "it"
+        found = _NAMES[own.found]
         detail = f"{percent(own.share)} of the IEEE runs' samples were in {found} mode"
         report("own mode", f"{who} turns flushing on", detail, "", mode=found, share=own.share)
 
 
 def judge(subject: Key, study: Study) -> Answer:
     answer = Answer(subject, "threads", is_settled=study.timed is not None)
-    stack = stack_for(subject, study)
-    if mixture := threads.mixture(study.as_shipped):
-        _report_mixture(answer, mixture, stack)
-    trace = mixture.trace if mixture else next(iter(study.as_shipped), None)
-    if trace and (table := _table(trace, detail=mixture is None)).rows[1:]:
-        answer.tables.append(table)
+    advice, traces = advice_for(subject, study), study.as_shipped
+    if mixture := next(filter(None, map(threads.mixture, traces)), None):
+        _report_mixture(answer, mixture, advice)
+    trace = mixture.trace if mixture else next(iter(traces), None)
+    if trace and len(rows := tuple(_thread_rows(trace))) > 1:
+        title = "Which threads flush, as shipped"
+        answer.tables.append(Table("threads", title, rows, detail=mixture is None))
     if study.timed:
-        _report_changes(answer, study.timed, stack)
-    if not all(trace.can_tick for trace in study.traces):
+        _report_changes(answer, study.timed, advice.restore)
+        traces += study.timed.runs[FLUSHED].traces
+    if not all(trace.can_tick for trace in traces):
         answer.not_checked("this system gave no CPU-time timers to sample with")
-    if any(trace.overflowed for trace in study.traces):
+    if any(trace.overflowed for trace in traces):
         answer.not_checked("it ran too long for the log: shorten the workload")
     if study.timed and (unseen := study.timed.runs[IEEE].unseen_share) > _MOST_UNSEEN:
         reason = (

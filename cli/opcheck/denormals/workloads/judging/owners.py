@@ -8,6 +8,7 @@ from warnings import catch_warnings
 
 from opcheck.binary.demangling import short_symbol
 from opcheck.binary.lines import SourceLine
+from opcheck.denormals.workloads.judging.places import code_name
 from opcheck.denormals.workloads.sites import SubnormalSite
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -37,8 +38,8 @@ def _python_owner(at: SourceLine) -> str:
     return f"{name} ({file})" if name else file
 
 
-def owner(site: SubnormalSite) -> str | None:
+def owner(site: SubnormalSite) -> str:
     if site.function:
         # Compilers name the copies that they make f.constprop.0, f.avx2 and so on.
         return short_symbol(site.function).partition(".")[0]
-    return _python_owner(site.place.python) if site.place.python else None
+    return _python_owner(site.place.python) if site.place.python else code_name(site)

@@ -5,12 +5,13 @@ import random
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from opcheck import progress
 from opcheck.binary.symbolizer import Address
 from opcheck.denormals.workloads import bench, threads, timing
-from opcheck.denormals.workloads.judging import speed
+from opcheck.denormals.workloads.judging import flushing, speed
 from opcheck.denormals.workloads.log import (
     READ_SUBNORMAL,
     UNDERFLOWED,
@@ -20,6 +21,7 @@ from opcheck.denormals.workloads.log import (
     Trap,
 )
 from opcheck.denormals.workloads.results import RunResult
+from opcheck.denormals.workloads.safety import compare
 from opcheck.denormals.workloads.sampling import Sampling
 from opcheck.denormals.workloads.sessions import Workload, WorkloadSession
 from opcheck.denormals.workloads.shares import Profile, Share
@@ -220,6 +222,21 @@ def test_a_stray_sample_is_no_departure_but_the_state_at_exit_is():
 def test_a_spinning_pool_is_not_time():
     spinning = ticks(900, tid=2, code=Address("/opt/libgomp-1a2b.so.1", 64))
     assert Profile.of([RunTrace(samples=ticks(100) + spinning)]).ticks == 100
+
+
+@pytest.mark.parametrize(("offset", "working"), [(8, 1), (10, 0), (11, 0), (13, 1)])
+def test_a_tick_just_behind_a_pause_is_not_time(tmp_path, offset, working):
+    (tmp_path / "libpool.so").write_bytes(bytes(8) + bytes.fromhex("f390 5b 5d c3"))
+    spinning = ticks(1, code=Address(str(tmp_path / "libpool.so"), offset))
+    assert Profile.of([RunTrace(samples=spinning)]).ticks == working
+
+
+def test_a_change_in_the_last_digits_is_shown_with_those_digits():
+    study = measure(Scripted(lambda mode: 1, 0), Settings(progress.silent, 1000, locate=False))
+    before, after = (RunResult({"y": np.array(value)}) for value in (1.5, 1.500000000001))
+    study.comparison = compare([before], [after])
+    (finding,) = flushing.judge(Key(name="scripted"), study).findings
+    assert finding.details[0] == "y goes from 1.5 to 1.500000000001"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from opcheck.denormals.rules import FLUSH_CHANGES_RESULT
 from opcheck.denormals.workloads.judging.answers import Answer
 from opcheck.denormals.workloads.judging.fixes import PACKAGED, advice_for
 from opcheck.denormals.workloads.judging.places import locate
-from opcheck.denormals.workloads.safety import ResultDiff
+from opcheck.denormals.workloads.safety import Example, ResultDiff
 from opcheck.denormals.workloads.sessions import FLUSHED, IEEE
 from opcheck.denormals.workloads.study import Study
 from opcheck.denormals.workloads.threads import undoing
@@ -19,8 +19,12 @@ _FIX = "keep IEEE mode for the code that needs these values, or rescale so that 
 _NO_FIX = "none is needed, unless the result must match bit for bit"
 
 
-def _value(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.9g}"
+def _change(example: Example) -> str:
+    """Nine digits tell any two float32 apart. Two float64 may need all of theirs."""
+    pair = example.ieee, example.flushed
+    short = [value if isinstance(value, str) else f"{value:.9g}" for value in pair]
+    before, after = pair if short[0] == short[1] else short
+    return f"{example.place} goes from {before} to {after}"
 
 
 def _slight(found: ResultDiff) -> str:
@@ -28,8 +32,7 @@ def _slight(found: ResultDiff) -> str:
 
 
 def _details(found: ResultDiff, calls: int) -> Iterator[str]:
-    for example in filter(None, (found.example, found.reshaped)):
-        yield f"{example.place} goes from {_value(example.ieee)} to {_value(example.flushed)}"
+    yield from map(_change, filter(None, (found.example, found.reshaped)))
     if found.new_nan or found.new_inf:
         counts = {"NaN": found.new_nan, "infinity": found.new_inf}
         yield "new " + ", ".join(f"{kind}: {count:,}" for kind, count in counts.items() if count)

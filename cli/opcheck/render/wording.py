@@ -146,11 +146,12 @@ def worst_first(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """The findings by cause, worst first."""
+    """The findings by cause, worst first. A fix that a group shares is left on its first alone."""
     groups: dict[object, list[Finding]] = {}
     for index, finding in enumerate(worst_first(findings)):
         key = (finding.severity, finding.rule, finding.group) if finding.group else index
-        groups.setdefault(key, []).append(finding)
+        group = groups.setdefault(key, [])
+        group.append(replace(finding, fix="") if group and finding.fix == group[0].fix else finding)
     return list(groups.values())
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from opcheck import render
 from opcheck.errors import OpcheckError
 
 _NAMING_FILES = ("call", "program", "flush_to", "convert_to")
@@ -15,7 +16,7 @@ _NAMING_FILES = ("call", "program", "flush_to", "convert_to")
 # Inputs that a run may read without their being named: in a folder, or through an import.
 _INPUT_NAME = re.compile(
     r"\.(?:[ch](?:c|h|pp|xx|\+\+)?|cp|cuh?|in[cl]|[it]pp|cppm|ixx|ino|tcc|py|toml|index\.json"
-    r"|np[yz]|pth?|onnx|safetensors|gguf|h5|hdf5|keras|pdparams|so|dll|dylib|whl)$|^compile_commands\.json$",
+    r"|so|dll|dylib|whl)$|^compile_commands\.json$",
     re.IGNORECASE,
 )
 
@@ -29,6 +30,16 @@ def _paths(value: Any, *, in_text: bool) -> Iterator[str]:
     elif isinstance(value, str) and in_text:
         # The whole text, or the FILE of FILE:NAME or --option=FILE.
         yield from filter(None, (value, value.rpartition(":")[0], value.partition("=")[2]))
+
+
+def _is_named_like_an_input(path: Path) -> bool:
+    if _INPUT_NAME.search(path.name):
+        return True
+    if render.format_for(path):  # The usual case, which should not wait for numpy.
+        return False
+    from opcheck.denormals.weights.formats import BY_SUFFIX
+
+    return path.suffix.lower() in BY_SUFFIX
 
 
 def _is_binary(path: Path) -> bool:
@@ -45,7 +56,7 @@ def refuse_to_overwrite(output: Path, parameters: Mapping[str, Any]) -> None:
         for path in _paths(value, in_text=name in _NAMING_FILES):
             if name != "output" and os.path.realpath(path) == target:
                 raise OpcheckError(f"--output would overwrite {path}, which this run also uses")
-    if _INPUT_NAME.search(os.path.basename(target)):
+    if _is_named_like_an_input(Path(target)):
         raise OpcheckError(f"--output {output} is named like an input: choose a report's name")
     if _is_binary(output):
         raise OpcheckError(f"--output would overwrite {output}, which is a binary file")

@@ -10,7 +10,15 @@ from opcheck.progress import Progress
 from opcheck.report import Report
 
 
-@click.command("scan-weights")
+class _ListsFormats(click.Command):
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from opcheck.denormals.weights.formats import READABLE  # Only now, as it loads numpy.
+
+        self.help = str(self.help).format(formats=READABLE)
+        super().format_help_text(ctx, formatter)
+
+
+@click.command("scan-weights", cls=_ListsFormats)
 @paths_argument(required=True)
 @click.option(
     "--flush-to",
@@ -33,9 +41,8 @@ def command(
 ) -> Report:
     """Count the subnormal values in checkpoints.
 
-    PATH is a safetensors, PyTorch, ONNX, GGUF, Keras, HDF5, Paddle, .npy or .npz file, an index of
-    shards, or a folder of them. No pickled code runs. PyTorch files need torch, in opcheck's
-    environment or in that of --python.
+    PATH is a {formats} file, an index of shards, or a folder of them. No pickled code runs. PyTorch
+    files need torch, in opcheck's environment or in that of --python.
 
     \b
     Examples:

@@ -9,18 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opcheck.denormals import inputs
-from opcheck.denormals.weights.formats import READERS, unsupported
+from opcheck.denormals.weights.formats import BY_SUFFIX, READABLE, READERS, unsupported
 from opcheck.denormals.weights.formats.pytorch import SHARED_SUFFIXES
 from opcheck.denormals.weights.formats.reader import Reader
 from opcheck.errors import OpcheckError
 
 INDEX_LIMIT = 100_000_000
 
-_READABLE = " or ".join(", ".join(reader.name for reader in READERS).rsplit(", ", 1))
-_BY_SUFFIX = {suffix: reader for reader in READERS for suffix in reader.suffixes}
-_INDEX = re.compile(
-    r"\.(safetensors|bin|pth?|h5|pdparams|msgpack)\.index(\.\w+)?\.json$", re.IGNORECASE
-)
+_LIKELY_WEIGHTS = (*BY_SUFFIX, *SHARED_SUFFIXES)
+_INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$")
+"""Such as model.safetensors.index.fp16.json. The first group is the suffix of the shards."""
 _TRAINER_SETTINGS = "training_args.bin"
 """transformers saves this object beside each checkpoint."""
 _NOT_WEIGHTS = re.compile(
@@ -76,7 +74,7 @@ class _FileList:
         ]
         found += [self._refuse(path, reason) for path, reason in unreadable.items()]
         if not any(file.reader or file.is_index or file.refusal for file in found):
-            reason = f"it holds no {_READABLE} file"
+            reason = f"it holds no {READABLE} file"
             self.empty_folders.append(WeightsFile(folder, None, refusal=reason))
 
     def add(self, path: Path, relative: Path, *, named: bool) -> WeightsFile:
@@ -104,7 +102,7 @@ def _hidden_folder(folder: Path, relative: Path) -> WeightsFile:
     if folder.name == ".git":  # Its history is the input's, and holds the unflushed weights.
         return WeightsFile(folder, None)
     names = (name for _, _, files in os.walk(folder) for name in files)
-    if any(Path(name).suffix.lower() in (*_BY_SUFFIX, ".ckpt") for name in names):
+    if any(Path(name).suffix.lower() in (*BY_SUFFIX, ".ckpt") for name in names):
         return WeightsFile(folder, relative, limit="a hidden folder is scanned only if it is named")
     return WeightsFile(folder, relative)
 
@@ -123,23 +121,26 @@ def _identify(path: Path, relative: Path, *, named: bool) -> WeightsFile:
     if path.name == _TRAINER_SETTINGS and not named:
         return WeightsFile(path, relative, limit="a trainer's pickled settings, not weights")
     suffix, refusal = path.suffix.lower(), unsupported.refusal(path)
-    is_index = _INDEX.search(path.name) or (named and path.name.lower().endswith(".index.json"))
+    sharded = _INDEX.search(name := path.name.lower())
+    is_index = sharded[1] in _LIKELY_WEIGHTS if sharded else named and name.endswith(".index.json")
     try:
         head = inputs.first_bytes(path)
     except OpcheckError as error:
-        expected = named or is_index or refusal or suffix in (*_BY_SUFFIX, *SHARED_SUFFIXES)
+        expected = named or is_index or refusal or suffix in _LIKELY_WEIGHTS
         if expected or isinstance(error, inputs.ForbiddenError):
             raise
         if os.path.isfile(path) and os.path.getsize(path) and not _NOT_WEIGHTS.search(path.name):
             return WeightsFile(path, relative, limit=str(error))
         return WeightsFile(path, relative)
-    reader = next((r for r in READERS if r.recognises(head, suffix)), _BY_SUFFIX.get(suffix))
+    # Keras and others name their index differently.
+    is_index = is_index or (suffix == ".json" and b'"weight_map"' in head)
+    reader = next((r for r in READERS if r.recognises(head, suffix)), BY_SUFFIX.get(suffix))
     if reader or is_index:
         return WeightsFile(path, relative, reader, is_index=not reader)
     if refusal and (named or not _is_text(head)):
         return WeightsFile(path, relative, refusal=refusal)
     if named:
-        raise OpcheckError(f"not a {_READABLE} file: save its arrays with numpy.savez")
+        raise OpcheckError(f"not a {READABLE} file: save its arrays with numpy.savez")
     is_binary = not _is_text(head) and not _NOT_WEIGHTS.search(path.name)
     return WeightsFile(path, relative, limit="not in a known weights format" if is_binary else None)
 
@@ -154,9 +155,12 @@ def _shards(index: Path) -> Iterator[str]:
     except (ValueError, RecursionError) as error:
         raise OpcheckError(f"the index of shards is not valid JSON: {error}") from error
     shards = document.get("weight_map") if isinstance(document, dict) else None
-    if not isinstance(shards, dict) or set(map(type, shards.values())) != {str}:
+    places = shards.values() if isinstance(shards, dict) else ()
+    # Keras lists the files of each layer, where others name the one file of each tensor.
+    listed = [name for place in places for name in (place if isinstance(place, list) else [place])]
+    if set(map(type, listed)) != {str}:
         raise OpcheckError("the index of shards has no weight_map from tensors to files")
-    names = sorted(set(shards.values()))
+    names = sorted(set(listed))
     if outside := [name for name in names if not inputs.stays_inside(name)]:
         raise OpcheckError(f"the shard {outside[0]} lies outside the index's folder")
     # A name is UTF-8 on disk, whatever the locale.

@@ -24,3 +24,6 @@ READERS: tuple[type[Reader], ...] = (
     hdf5.Hdf5Reader,
     paddle.PaddleReader,
 )
+BY_SUFFIX = {suffix: reader for reader in READERS for suffix in reader.suffixes}
+READABLE = f"{', '.join(reader.name for reader in READERS[:-1])} or {READERS[-1].name}"
+"""The formats' names, for messages and help."""

@@ -57,7 +57,8 @@ def reading() -> Iterator[None]:
         kind = ForbiddenError if isinstance(error, PermissionError) else OpcheckError
         raise kind(f"cannot read it: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, UnicodeError) as error:
-        raise OpcheckError(f"a truncated or damaged archive: {error or 'it ends early'}") from error
+        cause = str(error) or "it ends early"
+        raise OpcheckError(f"a truncated or damaged archive: {cause}") from error
 
 
 def first_bytes(path: Path) -> bytes:

@@ -31,6 +31,8 @@ def arrays(*, flushed):
         "scalar": values(flushed=flushed)[1],
         "record": record,
         "wide": wide,
+        "rows": wide,
+        "one chunk": wide,
         "steps": np.arange(3),
     }
 
@@ -40,8 +42,9 @@ def write(path):
 
     with h5py.File(path, "w") as file:
         for name, array in arrays(flushed=False).items():
-            options = {"chunks": (2, 3), "compression": "gzip"} if name == "packed" else {}
-            file.create_dataset(name, data=array, **options)
+            chunks = {"packed": (2, 3), "rows": (1, 2, 999), "one chunk": array.shape}.get(name)
+            compression = "gzip" if name == "packed" else None
+            file.create_dataset(name, data=array, chunks=chunks, compression=compression)
         file["brain"].attrs["dtype"] = "bfloat16"
         file["names"], file["nothing"] = ["a", "b"], h5py.Empty("f4")
         file["z_tied"], file["alias"], file["z_loop"] = file["wide"], h5py.SoftLink("/half"), file
@@ -56,13 +59,26 @@ def test_every_layout_is_counted_once_and_flushed(tmp_path):
     before = write(tmp_path / "w").read_bytes()
     report = scan(tmp_path / "w", flush_to=tmp_path / "out")
     names = ["layer/kernel", "packed", "swapped", "half", "brain", "record.w", "wide", "unwritten"]
-    assert counts(report) == {**dict.fromkeys(names, 3), "scalar": 1}
+    assert counts(report) == {**dict.fromkeys([*names, "rows", "one chunk"], 3), "scalar": 1}
+    sizes = {row["tensor"]: row["values"] for row in rows(report, "tensors")}
+    assert sizes["rows"] == sizes["one chunk"] == sizes["wide"] == 6 * (BLOCK_BYTES // 4 + 5)
     assert (report.unchecked, rows(report, "coverage")) == ((), [])
     assert (tmp_path / "w").read_bytes() == before
     with h5py.File(tmp_path / "out") as copy:
         for name, array in arrays(flushed=True).items():
             assert copy[name][...].tobytes() == array.tobytes(), name
         assert (copy["packed"].compression, copy["names"][0]) == ("gzip", b"a")
+
+
+@needs_h5py
+def test_a_subnormal_fill_value_is_unchecked_where_it_shows(tmp_path):
+    import h5py
+
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        for name, written in {"part": 2, "whole": 4}.items():
+            file.create_dataset(name, (4,), "f4", chunks=(2,), fillvalue=1e-40)[:written] = 1
+    (entry,) = scan(tmp_path / "m.h5").unchecked
+    assert (entry.subject.split()[-1], "fill value" in entry.reason) == ("part", True)
 
 
 @needs_h5py
@@ -121,6 +137,7 @@ if sys.argv[1] == "save":
     model.layers[1].bias.assign(np.array([1, 0x3F80, 0], "u2").view("bfloat16"))
     model.save("in/model.keras")
     model.save_weights("in/model.weights.h5")
+    model.save_weights("sharded.weights.json", max_shard_size=5e-8)
     keras.Sequential([keras.Input((3,)), layers[0]]).save("in/legacy.h5")
 else:
     model = keras.saving.load_model("out/model.keras")
@@ -144,5 +161,6 @@ def test_keras_loads_the_copy_of_each_of_its_formats(tmp_path):
     report = scan(tmp_path / "in", flush_to=tmp_path / "out")
     assert sorted(finding.evidence["count"] for finding in report.findings) == [1, 1, 3, 3, 3]
     assert (report.unchecked, rows(report, "coverage")) == ((), [])
+    assert sorted(counts(scan(tmp_path / "sharded.weights.json")).values()) == [1, 3]
     keras("load")
     assert np.load(tmp_path / "kernels.npy").tobytes() == 3 * values(flushed=True).tobytes()

@@ -53,6 +53,8 @@ def test_damaged_files_are_read_or_refused(tmp_path, protocol):
     assert "truncated" in refusal(scan(path))
     path.write_bytes(original + b"more")
     assert "4 bytes from offset" in refusal(scan(path))
+    path.write_bytes(bytes(16) + values().tobytes())
+    assert "use_binary_format=True" in refusal(scan(path))
     draw, outcomes = random.Random(7), set()
     for _ in range(150):
         content = bytearray(original)

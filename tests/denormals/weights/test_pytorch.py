@@ -9,6 +9,7 @@ from fractions import Fraction
 from pathlib import Path
 from uuid import UUID
 
+import ml_dtypes
 import numpy as np
 import pytest
 from checkpoints import Marks, counts, refusal, rows, scan, values
@@ -35,7 +36,6 @@ def test_no_torch_or_an_unsafe_one(tmp_path, version, cause):
 
 
 def checkpoint(*, flushed):
-    import ml_dtypes
     import torch
 
     def tensor(dtype=np.float32):
@@ -119,6 +119,8 @@ def test_settings_and_numpy_values_beside_the_tensors(tmp_path):
             "rng": np.random.RandomState(0).get_state(),
             "average": np.asfortranarray(values(np.float64, flushed=flushed).reshape(3, 4)),
             "objects": np.array([None, values(flushed=flushed)], object),
+            "brain": values(ml_dtypes.bfloat16, flushed=flushed),
+            "kind": type(None),
             "empty": np.ones(0),
             "swapped": np.ones(2, ">f4"),
         }
@@ -129,8 +131,8 @@ def test_settings_and_numpy_values_beside_the_tensors(tmp_path):
         torch.save(state, folder / name, _use_new_zipfile_serialization=zipped)
     torch.save(Marks(tmp_path / "ran"), folder / "training_args.bin")
     report = scan(folder, flush_to=tmp_path / "out")
-    assert (len(report.findings), report.unchecked) == (6, ())
-    assert counts(report) == {"args.prior": 3, "average": 3, "objects.1": 3}
+    assert (len(report.findings), report.unchecked) == (8, ())
+    assert counts(report) == {"args.prior": 3, "average": 3, "objects.1": 3, "brain": 3}
     listed = {row["subject"].split()[-1].split("/")[-1] for row in rows(report, "coverage")}
     assert listed == {"swapped", "training_args.bin"}
     assert (tmp_path / "out/training_args.bin").exists()

@@ -16,6 +16,8 @@ import pytest
 from checkpoints import LFS_POINTER, counts, refusal, rows, safetensors_bytes, scan, values
 
 from harness import ROOT, check, opcheck
+from opcheck.denormals.weights.formats import READERS
+from opcheck.denormals.weights.tensors import BLOCK_BYTES
 from opcheck.errors import OpcheckError
 
 
@@ -52,6 +54,30 @@ def test_float16_alone_is_a_note_and_passes(tmp_path):
     np.save(tmp_path / "w.npy", values(np.float16))
     run = check("scan-weights", tmp_path / "w.npy")
     assert (run.status, [finding["severity"] for finding in run.findings()]) == (0, ["note"])
+
+
+def test_a_tensor_that_flushing_would_zero_is_named(tmp_path):
+    dead = np.zeros(BLOCK_BYTES, ">f4")
+    dead[:2] = 1e-40, -0.0
+    np.savez(tmp_path / "w.npz", dead=dead, late=np.append(dead, dead.dtype.type(2e-38)))
+    report = scan(tmp_path / "w.npz", flush_to=tmp_path / "out.npz")
+    dead, late = report.findings
+    assert (dead.evidence["only_subnormal"], late.evidence["only_subnormal"]) == (True, False)
+    assert "flushing sets the whole tensor to zero" in dead.details[0]
+    assert "the whole of dead to zero" in report.conclusion
+    assert dead.fix == f"use {tmp_path / 'out.npz'}, in which they are zero"
+
+
+@pytest.mark.parametrize("format_name", ["text", "markdown"])
+def test_the_fix_is_given_once(model, format_name):
+    run = opcheck("scan-weights", model, "--all", "--format", format_name)
+    assert run.stdout.count("add --flush-to OUT") == 1
+
+
+def test_help_and_output_know_every_format(model):
+    words = " ".join(opcheck("scan-weights", "--help").stdout.split())
+    assert all(reader.name in words for reader in READERS)
+    opcheck("scan-weights", model, "-o", "a.PDOPT").assert_refused("named like an input")
 
 
 def test_bad_files_are_named_and_the_others_scanned(model):

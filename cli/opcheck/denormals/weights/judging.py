@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 
+from opcheck.denormals.inputs import first_few
 from opcheck.denormals.weights.rules import SUBNORMAL_WEIGHTS
 from opcheck.denormals.weights.tensors import COUNTED, Count
 from opcheck.guest.scans import WIDENED
@@ -14,6 +15,7 @@ Counts = Mapping[str, Sequence[Count]]
 
 _TINY = "tiny: normal, but the product of two is subnormal in their own type."
 _WORST = 5
+_FLUSH = "add --flush-to OUT to set them to zero in a copy"
 
 
 def is_widened(count: Count) -> bool:
@@ -26,11 +28,13 @@ def _percent(part: int, whole: int) -> str:
     return f"{share:.3g}%" if share >= 0.001 else "under 0.001%"
 
 
-def _finding(file: str, count: Count, group: str) -> Finding:
+def _finding(file: str, count: Count, group: str, fix: str) -> Finding:
     widened = is_widened(count)
     details = []
     if widened:
         details.append("these cost no time: a CPU computes with float16 as float32")
+    elif count.only_subnormal:
+        details.append("it has no normal value, so flushing sets the whole tensor to zero")
     elif count.tiny:
         tiny = counted(count.tiny, "normal value")
         details.append(f"it also has {tiny} so small that a product of two would be subnormal")
@@ -45,8 +49,13 @@ def _finding(file: str, count: Count, group: str) -> Finding:
             f"({_percent(count.subnormal, count.size)})"
         ),
         details=tuple(details),
-        fix="none is needed" if widened else "add --flush-to OUT to set them to zero in a copy",
-        evidence={"file": file, **_numbers(count), "count": count.subnormal},
+        fix="none is needed" if widened else fix,
+        evidence={
+            "file": file,
+            **_numbers(count),
+            "count": count.subnormal,
+            "only_subnormal": count.only_subnormal,
+        },
         group=group,
         origin=Origin(Key(file=file)),
     )
@@ -69,7 +78,7 @@ def _short_names(files: Collection[str]) -> dict[str, str]:
     return {file: "/".join(file.split("/")[shared:]) for file in files}
 
 
-def findings(counts: Counts) -> tuple[Finding, ...]:
+def findings(counts: Counts, fix: str = _FLUSH) -> tuple[Finding, ...]:
     """Worst first, in two groups: the slow subnormals, and the float16 ones."""
     found, names = [], _short_names(counts)
     for widened, noun in ((False, "subnormal value"), (True, "subnormal float16 value")):
@@ -79,7 +88,7 @@ def findings(counts: Counts) -> tuple[Finding, ...]:
         owner = f"{files[0]} has" if len(files) == 1 else f"{len(files):,} files have"
         values = counted(sum(count.subnormal for _, count in alike), noun)
         group = f"{owner} {values}, in {counted(len(alike), 'tensor')}"
-        found += [(count.subnormal, _finding(file, count, group)) for file, count in alike]
+        found += [(count.subnormal, _finding(file, count, group, fix)) for file, count in alike]
     return tuple(finding for _, finding in sorted(found, key=lambda pair: -pair[0]))
 
 
@@ -130,6 +139,12 @@ def conclusion(counts: Counts, step: str) -> str:
     where = f"{counted(len(tensors), 'floating-point tensor')} in {counted(len(counts), 'file')}"
     if costly := [count for count in tensors if count.subnormal and not is_widened(count)]:
         values = counted(sum(count.subnormal for count in costly), "subnormal value")
-        return f"Found {values}, in {len(costly):,} of {where}. They slow some CPUs down. {step}."
+        found = f"Found {values}, in {len(costly):,} of {where}. They slow some CPUs down."
+        if zeroed := [count.name for count in costly if count.only_subnormal]:
+            return (
+                f"{found} {step}. Flushing sets the whole of {first_few(zeroed)} to zero: check "
+                f"that nothing divides by {'it' if len(zeroed) == 1 else 'them'}."
+            )
+        return f"{found} {step}."
     but = ", except harmless float16 ones" if any(count.subnormal for count in tensors) else ""
     return f"No subnormal values in {where}{but}."

@@ -50,6 +50,7 @@ def scan_weights(
     caution = ", once you have dealt with what is unchecked" if report.unchecked else ""
     return replace(
         report,
+        findings=judging.findings(_counts(scanned), f"use {target.path}, in which they are zero"),
         notices=tuple(_copy_notices(target.path, found, scanned, left_out)),
         conclusion=judging.conclusion(_counts(scanned), f"Use {target.path} instead{caution}"),
     )

@@ -31,6 +31,8 @@ class Count:
     """The number of values. A complex number counts as two."""
     subnormal: int = 0
     tiny: int = 0
+    only_subnormal: bool = False
+    """It has subnormals and its other values are zero, so flushing leaves nothing."""
 
 
 @dataclass(frozen=True)
@@ -110,20 +112,31 @@ def _uncounted(name: str, dtype: np.dtype[Any]) -> TensorResult:
     return not_judged(name, "untyped" if dtype.name.startswith("void") else dtype.name)
 
 
+def _has_normal(part: Array) -> bool:
+    """Tests the exponent's bits, since a comparison would depend on the flush mode."""
+    words = part.view(np.dtype(f"u{part.itemsize}").newbyteorder(part.dtype.byteorder))
+    return bool(np.bitwise_or.reduce(words, axis=None) & FLOATS[part.dtype.name].exponent_mask)
+
+
 def count(name: str, dtype: np.dtype[Any], blocks: Iterable[Array]) -> list[TensorResult]:
     """An entry for the tensor, or for each of its fields. Only a float tensor's blocks are read."""
-    empty = np.empty(0, dtype)
+    empty, with_normal = np.empty(0, dtype), set[str]()
     totals = {field: np.zeros(3, np.int64) for field, _ in _float_parts(name, empty)}
     for block in blocks if totals else ():
         for field, part in _float_parts(name, block):
             found = census(part)
             totals[field] += part.size, found.subnormal, found.tiny
-    return [
-        Count(field, values.dtype.name, *totals[field].tolist())
-        if field in totals
-        else _uncounted(field, values.dtype)
-        for field, values in _fields(name, empty)
-    ]
+            if field not in with_normal and _has_normal(part):
+                with_normal.add(field)
+
+    def result(field: str, dtype: np.dtype[Any]) -> TensorResult:
+        if field not in totals:
+            return _uncounted(field, dtype)
+        size, subnormal, tiny = totals[field].tolist()
+        only_subnormal = subnormal > 0 and field not in with_normal
+        return Count(field, dtype.name, size, subnormal, tiny, only_subnormal)
+
+    return [result(field, values.dtype) for field, values in _fields(name, empty)]
 
 
 def flush(block: Array) -> bool:

@@ -22,9 +22,9 @@ _BLOCK = 1 << 18
 _OVERLAP_LIMIT = 1 << 28
 """The most values allowed in an overlapping view that is larger than its storage."""
 _BY_TYPESTR = {
-    f"<{dtype.kind[0]}{dtype.bits // 8}": dtype.name
-    for dtype in DTYPES.values()
-    if dtype.is_inexact and dtype.is_in_numpy
+    f"<{dtype.kind[0]}{dtype.bits // 8}" if dtype.is_in_numpy else f"<{name}": name
+    for name, dtype in DTYPES.items()
+    if dtype.is_inexact
 }
 
 

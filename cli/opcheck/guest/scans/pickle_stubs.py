@@ -16,7 +16,7 @@ from typing import IO, Any, ClassVar
 _ARRAY = re.compile(r"numpy\._?core\.(multiarray\._reconstruct|numeric\._frombuffer)")
 _DATA_CONSTRUCTOR = re.compile(
     rf"{_ARRAY.pattern}|numpy\.(dtype|_?core\.multiarray\.scalar|random\..*)|_codecs\.encode"
-    r"|builtins\.(bytearray|bytes|complex|frozenset|getattr|range|set|slice|tuple)"
+    r"|builtins\.(bytearray|bytes|complex|frozenset|getattr|range|set|slice|tuple|type)"
     r"|(collections|datetime|decimal|fractions|pathlib|uuid)\..*|argparse\.Namespace"
     r"|types\.SimpleNamespace|functools\.partial|_?operator\.getitem|re\._compile"
 )
@@ -109,10 +109,11 @@ class ArrayStub(Stub):
 
     @property
     def typestr(self) -> str:
-        """Such as "<f4"."""
+        """Such as "<f4". For a dtype that is not numpy's own, such as "<bfloat16"."""
         dtype = self._dtype_and_data()[0]
         try:
-            return str(dtype.state[1] + dtype.arguments[0])
+            code = dtype.arguments[0]
+            return str(dtype.state[1] + getattr(code, "member", code))
         except (AttributeError, TypeError, LookupError):
             return "unknown"
 

@@ -152,10 +152,10 @@ class TorchLoader:
 
 def _load_failure(error: Exception, preview: StubUnpickler) -> str:
     text = re.sub(r"\x1b\[\d+m", "", str(error))
-    if "Unsupported operand" in text and preview.protocol > 2:
+    if "Unsupported operand" in text and preview.protocol != 2:
         return (
-            f"it was saved with pickle protocol {preview.protocol}, which torch cannot load as "
-            f"weights only. {_IF_TRUSTED}save it again with torch.save's default pickle_protocol=2"
+            f"it was saved with pickle protocol {preview.protocol or '0 or 1'}, which torch cannot "
+            f"load as weights only. {_IF_TRUSTED}save it again with pickle_protocol=2"
         )
     advice = f"{_IF_TRUSTED}save a state_dict of plain tensors"
     if found := re.search(r"GLOBAL (\S+)", text):

@@ -4,6 +4,7 @@ h5py runs in a worker, because the HDF5 library can crash or hang on a damaged f
 """
 
 import importlib.util
+import itertools
 import math
 import shutil
 from collections.abc import Iterator
@@ -96,26 +97,40 @@ def _dtype(dataset: Any) -> np.dtype[Any]:
     return dtype
 
 
+def _is_partly_written(dataset: Any) -> bool:
+    if not dataset.chunks:
+        return not dataset.id.get_storage_size()
+    across = (math.ceil(n / step) for n, step in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() < math.prod(across))
+
+
+def _tile(dataset: Any) -> list[int]:
+    """The shape of one read: as many whole chunks as fit in a block. Only filters force more."""
+    limit, tile = tensors.BLOCK_BYTES // dataset.dtype.itemsize, list(dataset.chunks or ())
+    if not tile or (math.prod(tile) > limit and not dataset.id.get_create_plist().get_nfilters()):
+        tile = [1] * dataset.ndim
+    for axis in reversed(range(dataset.ndim)):
+        tile[axis] = min(tile[axis] * max(limit // math.prod(tile), 1), dataset.shape[axis])
+    return tile
+
+
 def _regions(dataset: Any) -> Iterator[Region]:
     """Cover the stored values in bounded pieces. A dataset may declare far more than it stores."""
-    if dataset.chunks:
-        corners: list[tuple[int, ...]] = []
+    corners: list[tuple[int, ...]] = []
+    tile = dataset.chunks
+    if dataset.size and not _is_partly_written(dataset):
+        tile = _tile(dataset)
+        corners += itertools.product(*map(range, itertools.repeat(0), dataset.shape, tile))
+    elif tile:
         dataset.id.chunk_iter(lambda chunk: corners.append(chunk.chunk_offset))
-        for corner in corners:
-            yield tuple(slice(at, at + n) for at, n in zip(corner, dataset.chunks, strict=True))
-    elif dataset.id.get_storage_size():
-        yield from _slabs(dataset.shape, max(tensors.BLOCK_BYTES // dataset.dtype.itemsize, 1))
+    for corner in corners:
+        yield tuple(slice(at, at + length) for at, length in zip(corner, tile, strict=True))
 
 
-def _slabs(shape: tuple[int, ...], limit: int) -> Iterator[Region]:
-    """Split an array into contiguous regions of at most `limit` elements."""
-    if math.prod(shape) <= limit:
-        yield ()
-        return
-    rows = max(limit // math.prod(shape[1:]), 1)
-    for start in range(0, shape[0], rows):
-        for rest in _slabs(shape[1:], limit):
-            yield slice(start, start + rows), *rest
+def _fills_with_subnormals(dataset: Any) -> bool:
+    """Whether it has unwritten parts that read as a subnormal value."""
+    is_plain = dataset.size and dataset.dtype.kind in "fc"
+    return is_plain and _is_partly_written(dataset) and tensors.flush(np.array(dataset.fillvalue))
 
 
 def _read(dataset: Any, region: Region) -> Array:
@@ -132,6 +147,8 @@ def _count(name: str, dataset: Any) -> list[TensorResult]:
             return [Exempt(name)]
         if h5py.check_vlen_dtype(dataset.dtype) is not None:
             return [tensors.not_judged(name, "variable-length")]
+        if _fills_with_subnormals(dataset):
+            return [Unjudged(name, "its unwritten parts read as its fill value, a subnormal")]
         blocks = (_read(dataset, region) for region in _regions(dataset))
         return tensors.count(name, _dtype(dataset), blocks)
     except (OSError, TypeError) as error:

@@ -16,6 +16,9 @@ from opcheck.guest.scans import pickle_stubs
 from opcheck.guest.scans.pickle_stubs import ArrayStub, Stub, StubPickler, StubUnpickler
 from opcheck.kernels.arrays import Array
 
+_BINARY_VERSION = bytes(4)
+"""How Paddle's other format starts."""
+
 
 def _is_tensor_wrapper(stub: Stub) -> bool:
     """paddle.save writes a static graph's tensor as the call eval("data", {"data": array})."""
@@ -24,11 +27,18 @@ def _is_tensor_wrapper(stub: Stub) -> bool:
 
 def _load(file: IO[bytes]) -> tuple[Any, int]:
     """The saved object, and the pickle's protocol."""
+    if file.read(4) == _BINARY_VERSION:
+        raise OpcheckError(
+            "a damaged file, or one saved with use_binary_format=True, which is not read: load it "
+            "with paddle.load, and save it again without that option"
+        )
+    file.seek(0)
     unpickler = StubUnpickler(file)
     try:
         root = unpickler.load()
     except Exception as error:  # pickle documents that it may raise any kind of error.
-        cause = str(error) or "it ends early"
+        is_opcode = isinstance(error, KeyError)
+        cause = f"unknown opcode {error}" if is_opcode else str(error) or "it ends early"
         raise OpcheckError(f"a truncated or damaged pickle: {cause}") from error
     for call in unpickler.calls:
         if not pickle_stubs.builds_data(call.real_name) and not _is_tensor_wrapper(call):
@@ -53,7 +63,7 @@ def _arrays(root: Any) -> Iterator[tuple[str, ArrayStub]]:
 
 
 class PaddleReader(Reader):
-    name, suffixes = "Paddle", (".pdparams", ".pdopt", ".pdema")
+    name, suffixes = "Paddle", (".pdparams", ".pdopt", ".pdema", ".pdstates", ".pdtensor", ".pdz")
 
     def scan(self, path: Path) -> Iterator[TensorResult]:
         with path.open("rb") as file:

@@ -89,7 +89,8 @@ class TorchReader(zips.ZipReader):
 def _count(name: str, header: TensorHeader, blobs: Iterable[bytearray]) -> Count:
     real, times = COUNTED[header.dtype].real.to_numpy(), header.repeats
     once = cast(Count, tensors.count(name, real, (np.frombuffer(b, real) for b in blobs))[0])
-    return Count(name, header.dtype, times * once.size, times * once.subnormal, times * once.tiny)
+    totals = times * once.size, times * once.subnormal, times * once.tiny
+    return Count(name, header.dtype, *totals, once.only_subnormal)
 
 
 def _is_zip(path: Path) -> bool:

@@ -40,7 +40,7 @@ def test_a_damaged_output_is_found_with_its_right_value(op, shape, data):
         got.flat[where] = got.flat[where] * 1.05 + 0.01
         found = compare(op, x, axis, got)
     assert found.want == pytest.approx(want.flat[where], rel=1e-10)
-    assert found.index == np.unravel_index(where, x.shape if "cum" in op else got.shape)
+    assert found.place == np.unravel_index(where, x.shape if "cum" in op else got.shape)
 
 
 def samples(random, shape):
@@ -73,4 +73,4 @@ def test_a_sample_includes_the_output_that_overflowed():
     x[:, 4321] = 2000
     with np.errstate(over="ignore"):
         found = compare("sum", x, 0, x.sum(0), budget=400)
-    assert (found.index, found.got, found.want) == ((4321,), np.inf, 100_000)
+    assert (found.place, found.got, found.want) == ((4321,), np.inf, 100_000)

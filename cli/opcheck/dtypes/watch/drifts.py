@@ -3,8 +3,8 @@
 import math
 
 from opcheck.dtypes.watch.rules import REDUCTION_DRIFT
-from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import cast, how_often, number, spelt
+from opcheck.dtypes.watch.sources import Sighting
+from opcheck.dtypes.watch.wording import cast, number, spelt
 from opcheck.guest.dtypes import DTYPES
 from opcheck.guest.watch.records import Drift
 from opcheck.guest.watch.signatures import REDUCTIONS
@@ -15,39 +15,25 @@ _FLOAT32_TERMS = 1 << 15
 _SEQUENTIAL = ("numpy", "builtins", "pandas", "foreign")
 
 
-def finding(drift: Drift, count: int, excerpt: Excerpt) -> Finding:
+def finding(seen: Sighting[Drift]) -> Finding:
+    drift = seen.record
     along = "all axes" if drift.axis is None else f"axis {drift.axis}"
     over = "" if drift.terms is None else f" over {along}"
-    output = f"output {list(drift.worst.index)} of " if drift.worst.index else ""
-    return excerpt.finding(
+    output = f"output {list(drift.index)} of " if drift.index else ""
+    return seen.finding(
         REDUCTION_DRIFT,
         f"{drift.op} of {drift.dtype}, {along}",
-        message=(
-            f"{drift.op} of {drift.dtype} gives {number(drift.worst.got)}, "
-            f"where {number(drift.worst.want)} is right"
-        ),
-        details=(
-            f"{output}shape {drift.shape}{over}: {_damage(drift)}",
-            how_often(count),
-        ),
-        fix=cure(drift),
-        evidence={
-            "op": drift.op,
-            "dtype": drift.dtype,
-            "result": drift.result,
-            "library": drift.library,
-            "shape": drift.shape,
-            "axis": drift.axis,
-            "index": drift.worst.index,
-            "got": drift.worst.got,
-            "want": drift.worst.want,
-            "count": count,
-        },
+        f"{drift.op} of {drift.dtype} gives {number(drift.got)}, "
+        f"where {number(drift.want)} is right",
+        f"{output}shape {drift.shape}{over}: {_damage(drift)}",
+        seen.how_often,
+        fix=_cure(drift),
+        evidence={key: getattr(drift, key) for key in ("result", "shape", "axis", "index")},
     )
 
 
 def _damage(drift: Drift) -> str:
-    got, want = complex(drift.worst.got), complex(drift.worst.want)
+    got, want = complex(drift.got), complex(drift.want)
     if not DTYPES[drift.result].is_inexact:
         return f"{drift.result} wrapped"
     if not math.isfinite(abs(got)):
@@ -57,7 +43,7 @@ def _damage(drift: Drift) -> str:
     return f"{100 * abs(got - want) / abs(want):.3g}% off"
 
 
-def cure(drift: Drift) -> str:
+def _cure(drift: Drift) -> str:
     wide = _wider(drift)
     if wide is None:
         return "centre or rescale the data first; there is no wider dtype to turn to"
@@ -77,7 +63,7 @@ def cure(drift: Drift) -> str:
 
 
 def _wider(drift: Drift) -> str | None:
-    result, size = DTYPES[drift.result], abs(complex(drift.worst.want))
+    result, size = DTYPES[drift.result], abs(complex(drift.want))
     if not result.is_inexact:
         return "int64" if result.precision < 63 and size < 2**63 else "float64"
     if result.precision >= 53:
@@ -87,11 +73,8 @@ def _wider(drift: Drift) -> str | None:
     in_order = drift.library in _SEQUENTIAL and (drift.terms or 0) > _FLOAT32_TERMS
     # Squares and products of bfloat16 can leave float32's range too.
     in_range = drift.result == "float16" or 1e-15 < size < 1e15
-    return (
-        "float32"
-        if result.precision < 24 and in_range and size < 1e38 and not in_order
-        else "float64"
-    )
+    is_enough = result.precision < 24 and in_range and size < 1e38 and not in_order
+    return "float32" if is_enough else "float64"
 
 
 def _takes_dtype(drift: Drift) -> bool:

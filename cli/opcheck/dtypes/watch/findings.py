@@ -1,14 +1,17 @@
 """Chooses the findings of a watched run, with one for each fault."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from opcheck.dtypes.watch import drifts, layers, mixes, training, values
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.dtypes.watch.sources import SourceCache, step_at
+from opcheck.dtypes.watch.sources import Sighting, SourceCache, step_at
 from opcheck.guest.watch import records
 from opcheck.guest.watch.records import LineRecord, SourceSpan
 from opcheck.report import Finding, Key, Severity
+
+_Worded = Iterator[tuple[LineRecord, Finding]]
 
 
 def find_all(seen: Observations) -> list[Finding]:
@@ -30,36 +33,33 @@ def find_all(seen: Observations) -> list[Finding]:
     return in_layers + sorted(wrong, key=_source_order) + sorted(mixed, key=_source_order)
 
 
-def _candidates(seen: Observations, sources: SourceCache) -> Iterator[tuple[LineRecord, Finding]]:
+def _candidates(seen: Observations, sources: SourceCache) -> _Worded:
     """Where several checks fire on one operation, the first says it best."""
-    excerpt = sources.excerpt
-    for drift, count in seen.of(records.Drift).items():
-        yield drift, drifts.finding(drift, count, excerpt(drift.span))
-    for guard, count in seen.of(records.VanishedGuard).items():
-        yield guard, values.guard(guard, count, excerpt(guard.span))
+
+    def worded(word: Callable[[Any], Finding], counts: Iterable[tuple[Any, int]]) -> _Worded:
+        for record, count in counts:
+            yield record, word(Sighting(record, count, sources.excerpt(record.span)))
+
+    guards, every_overflow = seen.of(records.VanishedGuard), seen.of(records.LineOverflow)
+    yield from worded(drifts.finding, seen.of(records.Drift).items())
+    yield from worded(values.guard, guards.items())
     overflows = list(values.harmful_overflows(seen))
     # A scalar such as -1e9 is no loss if all that it does is to mask.
-    masks = {o.span for o in seen.of(records.LineOverflow) if o.fate in ("mask", "absorbed")}
+    masks = {each.span for each in every_overflow if each.fate in ("mask", "absorbed")}
     masks -= {overflow.span for overflow, _ in overflows}
     narrowed = {each.span for each in seen.events("narrowed")}
     for mix, count in seen.of(records.Mix).items():
         verdict = mixes.judge(mix, is_narrowed_again=mix.span in narrowed)
-        if verdict and not (mix.lost and mix.span in masks):
-            yield mix, mixes.finding(mix, count, verdict, excerpt(mix.span))
-    for overflow, count in overflows:
-        yield overflow, values.overflow(overflow, count, excerpt(overflow.span))
-    for merged, count in seen.of(records.MergedValues).items():
-        yield merged, values.merged(merged, count, excerpt(merged.span))
-    for update, count in seen.of(records.AbsorbedUpdate).items():
-        yield update, values.update(update, count, excerpt(update.span))
-    for steps in training.stalled_optimizers(seen):
-        yield steps, training.stalled(steps, excerpt(steps.span))
-    for gradient, count in training.harmful_gradients(seen):
-        yield gradient, training.gradient(gradient, count, excerpt(gradient.span))
-    # These say where a NaN has come from, when nothing else does.
-    for each, count in seen.of(records.LineOverflow).items():
-        if each.fate == "also-wide" and not overflows and not seen.of(records.VanishedGuard):
-            yield each, values.not_from_dtype(each, count, excerpt(each.span))
+        if verdict and (mix.lost_side is None or mix.span not in masks):
+            yield mix, mixes.finding(Sighting(mix, count, sources.excerpt(mix.span)), verdict)
+    yield from worded(values.overflow, overflows)
+    yield from worded(values.merged, seen.of(records.MergedValues).items())
+    yield from worded(values.update, seen.of(records.AbsorbedUpdate).items())
+    yield from worded(training.stalled, training.stalled_optimizers(seen))
+    yield from worded(training.gradient, training.harmful_gradients(seen))
+    if not (overflows or guards):  # These say where a NaN has come from, when nothing else does.
+        also_wide = (each for each in every_overflow.items() if each[0].fate == "also-wide")
+        yield from worded(values.not_from_dtype, also_wide)
 
 
 def _for_the_user(record: LineRecord, finding: Finding) -> Finding:
@@ -67,13 +67,10 @@ def _for_the_user(record: LineRecord, finding: Finding) -> Finding:
     if record.caller is None or finding.severity is Severity.NOTE:
         return finding
     step = step_at(record.caller, "your code calls the package here")
-    narrow = str(finding.evidence["dtype"]).endswith("16")
-    wide = (
-        "float32" if narrow else "float64" if "float" in str(finding.evidence["dtype"]) else "wider"
-    )
-    fix = (
-        f"pass {wide} values in your call at {step.location}. In the package itself: {finding.fix}"
-    )
+    dtype = str(finding.evidence["dtype"])
+    wide = "wider" if "float" not in dtype else "float32" if dtype.endswith("16") else "float64"
+    fix = f"pass {wide} values in your call at {step.location}. "
+    fix += f"In the package itself: {finding.fix}"
     return replace(finding, trace=(step, *finding.trace), fix=fix)
 
 

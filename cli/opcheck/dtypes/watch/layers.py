@@ -11,7 +11,7 @@ from opcheck.dtypes.watch.observations import Observations
 from opcheck.dtypes.watch.sources import SourceCache, step_at
 from opcheck.dtypes.watch.wording import number
 from opcheck.guest.dtypes import DTYPES
-from opcheck.guest.watch.records import LayerAftermath, LayerFault, LayerMeasure, LayerName
+from opcheck.guest.watch.layers.records import LayerAftermath, LayerFault, LayerMeasure, LayerName
 from opcheck.plurals import counted
 from opcheck.report import Finding, Key, Lines, Row, Table
 

@@ -4,11 +4,11 @@ import enum
 from dataclasses import dataclass
 
 from opcheck.dtypes.watch.rules import MIXED_DTYPES
-from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import cast, how_often, number
+from opcheck.dtypes.watch.sources import Sighting
+from opcheck.dtypes.watch.wording import cast, number
 from opcheck.guest.dtypes import DTYPES
 from opcheck.guest.watch.records import Mix
-from opcheck.report import Finding, Severity, Value
+from opcheck.report import Finding, Severity
 
 _SIDES = ("left", "right")
 _SCALARS = ("python", "scalar")
@@ -30,17 +30,15 @@ class MixVerdict:
 
 def judge(mix: Mix, *, is_narrowed_again: bool) -> MixVerdict | None:
     """None for a scalar that the array takes in without harm."""
-    if mix.lost:
-        side = mix.lost.side
-        return MixVerdict(
-            MixEffect.NARROWED if mix.forms[side] == "array" else MixEffect.LOST, side
-        )
-    result = DTYPES[mix.result]
+    if (side := mix.lost_side) is not None:
+        is_array = mix.forms[side] == "array"
+        return MixVerdict(MixEffect.NARROWED if is_array else MixEffect.LOST, side)
+    result = DTYPES[mix.dtype]
     # Beside an array, a single number gives way as a Python scalar does.
     leading = "array" if "array" in mix.forms else "0-d"
     floats = [s for s in (0, 1) if mix.forms[s] == leading and DTYPES[mix.dtypes[s]].is_inexact]
     # Adding into a wider array is how a total is kept precise.
-    accumulates = mix.operator.endswith("=") and mix.result == mix.dtypes[0]
+    accumulates = mix.op.endswith("=") and mix.dtype == mix.dtypes[0]
     if not mix.under_autocast:
         for side in floats:
             if not result.holds(DTYPES[mix.dtypes[side]]):
@@ -52,33 +50,28 @@ def judge(mix: Mix, *, is_narrowed_again: bool) -> MixVerdict | None:
     return None if set(mix.forms) & set(_SCALARS) else MixVerdict(MixEffect.HARMLESS)
 
 
-def finding(mix: Mix, count: int, verdict: MixVerdict, excerpt: Excerpt) -> Finding:
-    operation = f"{_operand(mix, 0)} {mix.operator} {_operand(mix, 1)}"
+def finding(seen: Sighting[Mix], verdict: MixVerdict) -> Finding:
+    mix, side = seen.record, verdict.side
+    operation = f"{_operand(mix, 0)} {mix.op} {_operand(mix, 1)}"
     message, details, fix = _words(mix, verdict)
+    if mix.lost_side is not None:
+        details = (f"{number(mix.want)} becomes {number(mix.got)}", *details)
     harmless = verdict.effect is MixEffect.HARMLESS
-    evidence: dict[str, Value] = {
-        "op": mix.operator,
-        "dtype": mix.dtypes[
-            1 - verdict.side if mix.forms[verdict.side] == "python" else verdict.side
-        ],
-        "left": mix.dtypes[0],
-        "right": mix.dtypes[1],
-        "result": mix.result,
-        "library": mix.library,
-        "effect": verdict.effect.value,
-        "count": count,
-    }
-    if mix.lost:
-        evidence |= {"got": mix.lost.becomes, "want": mix.lost.value}
-        details = (f"{number(mix.lost.value)} becomes {number(mix.lost.becomes)}", *details)
-    return excerpt.finding(
+    return seen.finding(
         MIXED_DTYPES,
         operation,
+        f"{operation} gives {mix.dtype}{message}",
+        *details,
+        seen.how_often,
         severity=Severity.NOTE if harmless else Severity.WARNING,
-        message=f"{operation} gives {mix.result}{message}",
-        details=(*details, how_often(count)),
         fix=fix,
-        evidence=evidence,
+        evidence={
+            "dtype": mix.dtypes[1 - side if mix.forms[side] == "python" else side],
+            "left": mix.dtypes[0],
+            "right": mix.dtypes[1],
+            "result": mix.dtype,
+            "effect": verdict.effect.value,
+        },
         group="different dtypes are combined, and no harm was seen" if harmless else None,
     )
 
@@ -99,16 +92,16 @@ def _words(mix: Mix, verdict: MixVerdict) -> tuple[str, tuple[str, ...], str]:
             fix = f"widen the {other} operand first, with {wide}, or use a value that fits"
             return ", which cannot hold the scalar", (), fix
         case MixEffect.NARROWED:
-            wide = _wide_enough(mix) if mix.lost else dtype
+            wide = dtype if mix.lost_side is None else _wide_enough(mix)
             keep = f"make the {other} operand {wide}"
             if mix.library == "jax" and wide.endswith("64"):
                 keep += " (with jax_enable_x64 set)"
-            fix = f"{keep}, or cast the {side} one with {cast(mix.library, mix.result)} if meant"
+            fix = f"{keep}, or cast the {side} one with {cast(mix.library, mix.dtype)} if meant"
             return f": the {dtype} operand is narrowed", (), fix
         case MixEffect.WIDENED:
             fix = (
-                f"cast the result back with {cast(mix.library, dtype)}; if {mix.result} is meant, "
-                f"show it with {cast(mix.library, mix.result)} on the {side} operand"
+                f"cast the result back with {cast(mix.library, dtype)}; if {mix.dtype} is meant, "
+                f"show it with {cast(mix.library, mix.dtype)} on the {side} operand"
             )
             return f": the {dtype} array is widened", (), fix
     details = ("autocast is on",) if mix.under_autocast else ()
@@ -116,11 +109,10 @@ def _words(mix: Mix, verdict: MixVerdict) -> tuple[str, tuple[str, ...], str]:
 
 
 def _wide_enough(mix: Mix) -> str:
-    assert mix.lost is not None
-    value = mix.lost.value
-    if not DTYPES[mix.result].is_inexact and isinstance(value, int):
+    value = mix.want
+    if not DTYPES[mix.dtype].is_inexact and isinstance(value, int):
         return "int64" if DTYPES["int64"].round(value) == value else "float64"
     single = DTYPES["float32"]
     fits = single.round(value) == value if isinstance(value, int) else not single.loses(value)
-    kinds = ("complex64", "complex128") if "complex" in mix.result else ("float32", "float64")
-    return kinds[0] if fits and mix.result != kinds[0] else kinds[1]
+    kinds = ("complex64", "complex128") if "complex" in mix.dtype else ("float32", "float64")
+    return kinds[0] if fits and mix.dtype != kinds[0] else kinds[1]

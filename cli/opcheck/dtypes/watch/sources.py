@@ -2,14 +2,17 @@
 
 import ast
 import importlib.util
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 from warnings import catch_warnings
 
-from opcheck.guest.watch.records import SourceSpan
-from opcheck.report import Finding, Key, Location, Rule, Step
+from opcheck.guest.watch.records import LineRecord, SourceSpan
+from opcheck.report import Finding, Key, Location, Rule, Step, Value
+
+R = TypeVar("R", bound=LineRecord, covariant=True)
 
 _LONGEST_CODE = 120
 
@@ -25,16 +28,43 @@ class Excerpt:
     code: str
     """The expression on one line, spelt so that reformatting does not change it."""
 
-    def finding(self, rule: Rule, variant: str, **fields: Any) -> Finding:
-        """A finding on this code. `variant` tells it from others of the same rule there."""
+
+@dataclass(frozen=True)
+class Sighting(Generic[R]):
+    """A record, how often it was seen, and the code that it is about."""
+
+    record: R
+    count: int
+    excerpt: Excerpt
+
+    def finding(
+        self,
+        rule: Rule,
+        variant: str,
+        message: str,
+        *details: str,
+        evidence: Mapping[str, Value] = {},
+        **fields: Any,
+    ) -> Finding:
+        """`variant` tells it from others of the same rule on this code."""
+        seen, where = self.record, self.excerpt
+        common: dict[str, Value] = {"op": seen.op, "dtype": seen.dtype, "library": seen.library}
+        values = {} if seen.got is None else {"got": seen.got, "want": seen.want}
         return Finding(
             rule=rule.name,
-            key=Key(file=self.location.path, code=self.code, variant=variant),
-            location=self.location,
-            snippet=self.line,
-            end=self.location.after(self.width),
+            key=Key(file=where.location.path, code=where.code, variant=variant),
+            message=message,
+            details=details,
+            location=where.location,
+            snippet=where.line,
+            end=where.location.after(where.width),
+            evidence={**common, **values, **evidence, "count": self.count},
             **{"severity": rule.severity, **fields},
         )
+
+    @property
+    def how_often(self) -> str:
+        return "seen at least " + {1: "once", 2: "twice"}.get(self.count, f"{self.count:,} times")
 
 
 def step_at(span: SourceSpan, text: str) -> Step:

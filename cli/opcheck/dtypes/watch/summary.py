@@ -12,7 +12,7 @@ from opcheck.dtypes.watch import layers
 from opcheck.dtypes.watch.findings import find_all
 from opcheck.dtypes.watch.observations import Observations
 from opcheck.guest.watch.records import (
-    LayerNotJudged,
+    NotJudged,
     ProcessStart,
     SiteEvent,
     SourceSpan,
@@ -158,8 +158,8 @@ def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]
         calls[display_path(each.span.path), each.span.line, each.reason] += count
     for (path, line, reason), count in sorted(calls.items()):
         yield f"{path}:{line} ({counted(count, 'call')})", reason
-    for layer, count in seen.of(LayerNotJudged).items():
-        yield f"{layer.model} ({counted(count, 'call')})", f"not judged: {layer.reason}"
+    for call, count in seen.of(NotJudged).items():
+        yield f"{call.subject} ({counted(count, 'call')})", f"not judged: {call.reason}"
     if idle := _lines(seen, "idle"):
         reason = f"no longer watched after {SCALAR_CALLS:,} runs with no arithmetic on arrays"
         yield counted(len(idle), "line"), reason

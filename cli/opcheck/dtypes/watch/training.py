@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from opcheck.dtypes.run_rules import ABSORBED_UPDATE, OVERFLOW
 from opcheck.dtypes.watch.layers import describe, title
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.dtypes.watch.sources import Excerpt
-from opcheck.dtypes.watch.wording import how_often, number
-from opcheck.guest.watch.records import AbsorbedSteps, GradientOverflow
+from opcheck.dtypes.watch.sources import Sighting
+from opcheck.dtypes.watch.wording import number
+from opcheck.guest.watch.layers.records import AbsorbedSteps, GradientOverflow
 from opcheck.report import Finding
 
 _FEWEST_STEPS = 4
@@ -15,31 +15,24 @@ _MOST_LOST = 0.5
 _MIXED_PRECISION = "keep the parameters in float32, and train under torch.autocast"
 
 
-def stalled_optimizers(seen: Observations) -> Iterator[AbsorbedSteps]:
+def stalled_optimizers(seen: Observations) -> Iterator[tuple[AbsorbedSteps, int]]:
     """Judged at the end, since the first steps of a warm-up may well be lost."""
     in_order = sorted(seen.of(AbsorbedSteps), key=lambda each: each.steps)
     for last in {(each.span, each.op, each.dtype): each for each in in_order}.values():
         if last.steps >= _FEWEST_STEPS and last.lost > _MOST_LOST:
-            yield last
+            yield last, 1
 
 
-def stalled(seen: AbsorbedSteps, excerpt: Excerpt) -> Finding:
-    return excerpt.finding(
+def stalled(sighting: Sighting[AbsorbedSteps]) -> Finding:
+    seen = sighting.record
+    return sighting.finding(
         ABSORBED_UPDATE,
         f"{seen.op} in {seen.dtype}",
-        message=f"{seen.op} loses {seen.lost:.0%} of its updates in {seen.dtype}",
-        details=(
-            "they are below half of their weights' last place, and so change nothing",
-            f"measured on a sample of the weights, over {seen.steps:,} steps",
-        ),
+        f"{seen.op} loses {seen.lost:.0%} of its updates in {seen.dtype}",
+        "they are below half of their weights' last place, and so change nothing",
+        f"measured on a sample of the weights, over {seen.steps:,} steps",
         fix=_MIXED_PRECISION,
-        evidence={
-            "op": seen.op,
-            "dtype": seen.dtype,
-            "library": seen.library,
-            "lost": seen.lost,
-            "steps": seen.steps,
-        },
+        evidence={"lost": seen.lost, "steps": seen.steps},
     )
 
 
@@ -53,26 +46,17 @@ def harmful_gradients(seen: Observations) -> Iterator[tuple[GradientOverflow, in
             yield own[0], sum(counts[each] for each in own if each.fate == "seen")
 
 
-def gradient(seen: GradientOverflow, count: int, excerpt: Excerpt) -> Finding:
+def gradient(sighting: Sighting[GradientOverflow]) -> Finding:
+    seen = sighting.record
     what = f"the backward pass of {describe(seen.layer)}" if seen.layer else "this backward pass"
     step = title(seen.layer) if seen.layer else f"the {seen.op.partition('Backward')[0].lower()}"
-    return excerpt.finding(
+    return sighting.finding(
         OVERFLOW,
         "gradient in float16",
-        message=f"a float16 gradient overflows in {what}",
-        details=(
-            f"{seen.op} gives {number(seen.got)}, where {number(seen.want, 5)} is right",
-            how_often(count),
-        ),
+        f"a float16 gradient overflows in {what}",
+        f"{seen.op} gives {number(seen.got)}, where {number(seen.want, 5)} is right",
+        sighting.how_often,
         fix=f"compute {step} in float32, or scale the loss down. "
         f"To train in float16, {_MIXED_PRECISION} with a torch.amp.GradScaler",
-        evidence={
-            **({"layer": title(seen.layer)} if seen.layer else {}),
-            "op": seen.op,
-            "dtype": "float16",
-            "library": seen.library,
-            "got": seen.got,
-            "want": seen.want,
-            "count": count,
-        },
+        evidence={"layer": title(seen.layer)} if seen.layer else {},
     )

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from opcheck.dtypes.run_rules import ABSORBED_UPDATE, LOSSY_CAST, OVERFLOW
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.dtypes.watch.sources import Excerpt, step_at
-from opcheck.dtypes.watch.wording import cast, how_often, number, spelt
+from opcheck.dtypes.watch.sources import Sighting, step_at
+from opcheck.dtypes.watch.wording import cast, number, spelt
 from opcheck.guest.dtypes import DTYPES
 from opcheck.guest.watch.records import AbsorbedUpdate, LineOverflow, MergedValues, VanishedGuard
 from opcheck.report import Finding, Severity
@@ -23,7 +23,8 @@ def harmful_overflows(seen: Observations) -> Iterator[tuple[LineOverflow, int]]:
             yield harmful.get(each, each), count
 
 
-def overflow(seen: LineOverflow, count: int, excerpt: Excerpt) -> Finding:
+def overflow(sighting: Sighting[LineOverflow]) -> Finding:
+    seen = sighting.record
     dtype, largest = seen.dtype, number(DTYPES[seen.dtype].largest)
     got, wide = number(seen.got), cast(seen.library, "float32")
     right = "from finite values" if seen.want is None else f"where {number(seen.want)} is right"
@@ -42,39 +43,27 @@ def overflow(seen: LineOverflow, count: int, excerpt: Excerpt) -> Finding:
         details.append(f"its eps of {number(seen.guard)} is 0 in {dtype}")
         fix += f", or pass eps={_safe_guard(dtype)}"
     if seen.cause:
-        trace.append(
-            step_at(seen.cause, f"its input is rounded to {dtype} here, to a value it cannot take")
-        )
+        rounded = f"its input is rounded to {dtype} here, to a value it cannot take"
+        trace.append(step_at(seen.cause, rounded))
         fix = f"compute both steps in float32, with {wide} before the first"
     if seen.harm:
         trace.append(step_at(seen.harm, f"the {got} becomes a finite, wrong number here"))
-    return excerpt.finding(
-        LOSSY_CAST if seen.is_cast else OVERFLOW,
-        f"{seen.op} in {dtype}",
-        message=message,
-        details=(*details, how_often(count)),
-        fix=fix,
-        trace=tuple(trace),
-        evidence={
-            "op": seen.op,
-            "dtype": dtype,
-            "library": seen.library,
-            "got": seen.got,
-            "want": seen.want,
-            "count": count,
-        },
+    rule, variant = LOSSY_CAST if seen.is_cast else OVERFLOW, f"{seen.op} in {dtype}"
+    return sighting.finding(
+        rule, variant, message, *details, sighting.how_often, fix=fix, trace=tuple(trace)
     )
 
 
-def not_from_dtype(seen: LineOverflow, count: int, excerpt: Excerpt) -> Finding:
-    return excerpt.finding(
+def not_from_dtype(sighting: Sighting[LineOverflow]) -> Finding:
+    seen = sighting.record
+    return sighting.finding(
         OVERFLOW,
         f"{seen.op} in any dtype",
+        f"{seen.op} in {seen.dtype} gives {number(seen.got)} from finite values",
+        "float32 does so too, on the same values",
+        sighting.how_often,
         severity=Severity.NOTE,
-        message=f"{seen.op} in {seen.dtype} gives {number(seen.got)} from finite values",
-        details=("float32 does so too, on the same values", how_often(count)),
         fix="if it is not meant, guard or rescale the input; a wider dtype here will not help",
-        evidence={"op": seen.op, "dtype": seen.dtype, "got": seen.got, "count": count},
     )
 
 
@@ -82,74 +71,48 @@ def _safe_guard(dtype: str) -> str:
     return "1e-4" if dtype == "float16" else f"{2 * DTYPES[dtype].smallest_normal:.0e}"
 
 
-def guard(seen: VanishedGuard, count: int, excerpt: Excerpt) -> Finding:
-    value, safe = number(seen.value), _safe_guard(seen.dtype)
+def guard(sighting: Sighting[VanishedGuard]) -> Finding:
+    seen = sighting.record
+    safe = _safe_guard(seen.dtype)
     if seen.op.endswith(".step"):
         detail = "the step divides by 0 wherever a squared gradient underflows"
         fix = f"keep the parameters in float32 and train under torch.autocast, or pass eps={safe}"
     else:
         detail = "the result still has zeros, which the guard was meant to prevent"
         fix = f"widen the input first, with {cast(seen.library, 'float32')}, or use {safe}"
-    return excerpt.finding(
-        OVERFLOW,
-        f"guard of {seen.op} in {seen.dtype}",
-        message=f"the guard constant {value} of {seen.op} becomes 0 in {seen.dtype}",
-        details=(detail, how_often(count)),
-        fix=fix,
-        evidence={
-            "op": seen.op,
-            "dtype": seen.dtype,
-            "library": seen.library,
-            "got": 0.0,
-            "want": seen.value,
-            "count": count,
-        },
-    )
+    variant = f"guard of {seen.op} in {seen.dtype}"
+    message = f"the guard constant {number(seen.want)} of {seen.op} becomes 0 in {seen.dtype}"
+    return sighting.finding(OVERFLOW, variant, message, detail, sighting.how_often, fix=fix)
 
 
-def merged(seen: MergedValues, count: int, excerpt: Excerpt) -> Finding:
+def merged(sighting: Sighting[MergedValues]) -> Finding:
+    seen = sighting.record
     wide = "float32" if seen.largest <= 2**24 else "float64"
     first, second = (number(value, 15) for value in seen.pair)
-    where = f"in the buffer {seen.buffer}, " if seen.buffer else ""
-    return excerpt.finding(
+    where = f"in {seen.part}, " if seen.part else ""
+    return sighting.finding(
         LOSSY_CAST,
         f"merged in {seen.dtype}",
-        message=f"{seen.dtype} keeps only {seen.left:,} of {seen.distinct:,} distinct values",
-        details=(
-            f"{where}{first} and {second} both become {number(seen.becomes)}",
-            f"{seen.dtype} has every whole number only up to {2 ** DTYPES[seen.dtype].precision:,}",
-        ),
+        f"{seen.dtype} keeps only {seen.got:,} of {seen.want:,} distinct values",
+        f"{where}{first} and {second} both become {number(seen.becomes)}",
+        f"{seen.dtype} has every whole number only up to {2 ** DTYPES[seen.dtype].precision:,}",
         fix=f"keep them as {spelt(seen.library, wide)} or as integers, "
         "and cast only what is computed from them",
-        evidence={
-            "dtype": seen.dtype,
-            "library": seen.library,
-            "got": seen.left,
-            "want": seen.distinct,
-            "merged": seen.pair,
-            "count": count,
-        },
+        evidence={"merged": seen.pair},
     )
 
 
-def update(seen: AbsorbedUpdate, count: int, excerpt: Excerpt) -> Finding:
+def update(sighting: Sighting[AbsorbedUpdate]) -> Finding:
+    seen = sighting.record
     wide = spelt(seen.library, "float32" if DTYPES[seen.dtype].bits < 32 else "float64")
     # A time stamp needs all its digits to show that it has stood still.
     is_close = abs(seen.got - seen.want) < 1e-3 * abs(seen.want)
     start, got, want = (number(v, 12 if is_close else 5) for v in (seen.start, seen.got, seen.want))
-    return excerpt.finding(
+    return sighting.finding(
         ABSORBED_UPDATE,
         f"update of {seen.dtype}",
-        message=f"a running {seen.dtype} value is {got}, where its steps add up to {want}",
-        details=(
-            f"that is after {seen.steps:,} steps from {start}, too small for {seen.dtype} to add",
-        ),
+        f"a running {seen.dtype} value is {got}, where its steps add up to {want}",
+        f"that is after {seen.steps:,} steps from {start}, too small for {seen.dtype} to add",
         fix=f"create the running value as {wide}, and cast a copy where {seen.dtype} is needed",
-        evidence={
-            "dtype": seen.dtype,
-            "library": seen.library,
-            "got": seen.got,
-            "want": seen.want,
-            "steps": seen.steps,
-        },
+        evidence={"steps": seen.steps},
     )

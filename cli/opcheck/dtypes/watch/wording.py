@@ -1,13 +1,7 @@
-"""How numbers, counts and casts are written in findings."""
+"""How numbers and casts are written in findings."""
 
-_MODULES = {
-    "numpy": "np",
-    "pandas": "np",
-    "foreign": "np",
-    "jax": "jnp",
-    "mlx": "mx",
-    "tensorflow": "tf",
-}
+_MODULES = {"jax": "jnp", "mlx": "mx", "tensorflow": "tf"}
+_MODULES |= dict.fromkeys(("numpy", "pandas", "foreign"), "np")
 
 
 def number(value: int | float | str, digits: int = 7) -> str:
@@ -15,10 +9,6 @@ def number(value: int | float | str, digits: int = 7) -> str:
         is_whole = value.is_integer() or abs(value) >= 10**digits
         return f"{value:.0f}" if is_whole and abs(value) < 1e15 else f"{value:.{digits}g}"
     return str(value)
-
-
-def how_often(count: int) -> str:
-    return "seen at least " + {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def spelt(library: str, dtype: str) -> str:
@@ -30,6 +20,5 @@ def spelt(library: str, dtype: str) -> str:
 
 def cast(library: str, dtype: str) -> str:
     name = spelt(library, dtype)
-    return {"torch": f".to({name})", "tensorflow": f"tf.cast(x, {name})"}.get(
-        library, f".astype({name})"
-    )
+    spellings = {"torch": f".to({name})", "tensorflow": f"tf.cast(x, {name})"}
+    return spellings.get(library, f".astype({name})")

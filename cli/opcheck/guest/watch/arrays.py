@@ -55,7 +55,7 @@ def allows_fast_path(value: Any) -> bool:
 
 
 def shape_of(array: Any) -> tuple[int, ...]:
-    return _library(array).shape(array)
+    return library_for(array).shape(array)
 
 
 def size_of(array: Any) -> int:
@@ -63,15 +63,11 @@ def size_of(array: Any) -> int:
 
 
 def floats(array: Any) -> Any:
-    return _library(array).floats(array)
+    return library_for(array).floats(array)
 
 
 def extremes(array: Any) -> tuple[float, float]:
-    return _library(array).extremes(array)
-
-
-def library_name(array: Any) -> str:
-    return _library(array).name
+    return library_for(array).extremes(array)
 
 
 def is_finite(array: Any) -> bool:
@@ -81,7 +77,8 @@ def is_finite(array: Any) -> bool:
     return all(map(math.isfinite, extremes(array)))
 
 
-def _library(array: Any) -> ArrayLibrary:
+def library_for(array: Any) -> ArrayLibrary:
+    """Like `library_of`, for what should be an array."""
     if library := library_of(array):
         return library
     raise NotJudgedError(f"a {type(array).__name__} is not an array")

@@ -7,9 +7,11 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
+import numpy
+
 from ..dtypes import DTYPES, DType
-from . import layers, stacks
-from .arrays import dtype_of, extremes, library_name, library_of, size_of
+from . import layers
+from .arrays import dtype_of, extremes, library_for, library_of, size_of
 from .computations import CASTS, Computation, dtype_named
 from .journal import journal
 from .libraries import NotJudgedError
@@ -29,11 +31,11 @@ _stored_numbers: dict[HookSite, list[float]] = {}
 
 def before(site: HookSite, run: Computation, callee: Any) -> After | None:
     if run.name in CASTS and type(callee) is MethodType and layers.is_module(callee.__self__):
-        return _before_module_cast(run, callee.__self__)
+        return _before_module_cast(site, run, callee.__self__)
     if run.name in STORES and len(run.arguments) > 1:
         before_store(site, *run.arguments[:2])
     if run.name in (*_RANGES, "full") or (run.name in CASTS and run.arguments):
-        return partial(_after, run)
+        return partial(_after, site, run)
     return None
 
 
@@ -50,21 +52,20 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
         site.saw_scalars()
     elif not site.turn("store", (size_of(value),)):
         return
-    library = library_name(array)
-    with site.judging("assignment"):
-        bounds = (value, value) if is_number else extremes(value)
-        for bound in set(bounds):
-            _report_too_large(site, "assignment", library, target, bound)
-        if not 2**target.precision <= max(map(abs, bounds)) <= target.largest:
-            return
-        if is_number or size_of(value) == 1:
-            stored = _stored_numbers.setdefault(site, [])
-            if len(stored) <= _NUMBERS_COMPARED[-1]:
-                stored.append(bounds[0])
-            if len(stored) in _NUMBERS_COMPARED:
-                _find_merged(site, library, _flat(stored), target)
-        elif _is_merge_due(site, target, bounds):
-            _find_merged(site, library, _flat(value), target)
+    library = library_for(array).name
+    bounds = (value, value) if is_number else extremes(value)
+    for bound in set(bounds):
+        _report_too_large(site, library, target, bound)
+    if not 2**target.precision <= max(map(abs, bounds)) <= target.largest:
+        return
+    if is_number or size_of(value) == 1:
+        stored = _stored_numbers.setdefault(site, [])
+        if len(stored) <= _NUMBERS_COMPARED[-1]:
+            stored.append(bounds[0])
+        if len(stored) in _NUMBERS_COMPARED:
+            _find_merged(site, library, _flat(stored), target)
+    elif _is_merge_due(site, target, bounds):
+        _find_merged(site, library, _flat(value), target)
 
 
 def _may_lose(target: DType, source: DType | None) -> bool:
@@ -80,7 +81,7 @@ def _is_merge_due(site: HookSite, target: DType, bounds: Sequence[float], part: 
     return is_in_reach and bool(site.turn(("merge", part), (min(int(peak), 2**64),)))
 
 
-def _before_module_cast(run: Computation, module: Any) -> After:
+def _before_module_cast(site: HookSite, run: Computation, module: Any) -> After:
     """`model.half()` casts every weight, and buffers too, which may hold positions."""
     old, largest = dict(module.named_buffers()), {}
     if "float16" in map(dtype_named, (run.name, *run.arguments, *run.keywords.values())):
@@ -89,35 +90,27 @@ def _before_module_cast(run: Computation, module: Any) -> After:
                 with suppress(NotJudgedError):
                     largest[key] = max(extremes(weight), key=abs)
 
-    def after(site: HookSite, result: Any) -> None:
+    def after(result: Any) -> None:
         for value in largest.values():
-            _report_too_large(site, run.name, "torch", DTYPES["float16"], value)
+            _report_too_large(site, "torch", DTYPES["float16"], value)
         for key, new in module.named_buffers():
             if key in old and dtype_of(new) != dtype_of(old[key]):
-                _after(Computation(run.name, [old[key]], {}, None), site, new, part=key)
+                _after(site, Computation(run.name, [old[key]], {}, None), new, f"the buffer {key}")
 
     return after
 
 
-def _report_too_large(site: HookSite, op: str, library: str, target: DType, value: float) -> None:
+def _report_too_large(site: HookSite, library: str, target: DType, value: float) -> None:
     """For a value that is in no array argument, where the overflow check would have seen it."""
     is_mask = value <= -1e9 or value in (-1e5, -1e6, -1e7, -1e8)
     if math.isfinite(value) and math.isinf(stored := target.round(value)) and not is_mask:
-        record = LineOverflow(
-            span=site.span,
-            library=library,
-            op=op,
-            dtype=target.name,
-            is_cast=True,
-            got=stored,
-            want=float(value),
-            guard=None,
-            caller=stacks.caller_of(site.span),
+        record = site.record(
+            LineOverflow, library=library, dtype=target.name, got=stored, want=value, is_cast=True
         )
         journal.add(record)
 
 
-def _after(run: Computation, site: HookSite, result: Any, part: str = "") -> None:
+def _after(site: HookSite, run: Computation, result: Any, part: str = "") -> None:
     target = DTYPES.get(dtype_of(result))
     source = DTYPES.get(dtype_of(run.arguments[0])) if run.name in CASTS else None
     if not (target and _may_lose(target, source)):
@@ -126,20 +119,17 @@ def _after(run: Computation, site: HookSite, result: Any, part: str = "") -> Non
         site.saw_arrays()
     elif size_of(result) < 2 or not site.turn(("cast", part), (size_of(result),)):
         return
-    with site.judging(run.name):
-        bounds, library = extremes(result), library_name(result)
-        if _is_merge_due(site, target, bounds, part):
-            _find_merged(site, library, _exact_values(run, size_of(result)), target, part)
-        elif math.inf in map(abs, bounds) and target.bits < 32 and (part or not run.arrays):
-            exact = _exact_values(run, size_of(result))
-            for value in () if exact is None else (exact.max(), exact.min()):
-                _report_too_large(site, run.name, library, target, float(value))
+    bounds, library = extremes(result), library_for(result).name
+    if _is_merge_due(site, target, bounds, part):
+        _find_merged(site, library, _exact_values(run, size_of(result)), target, part)
+    elif math.inf in map(abs, bounds) and target.bits < 32 and (part or not run.arrays):
+        exact = _exact_values(run, size_of(result))
+        for value in () if exact is None else (exact.max(), exact.min()):
+            _report_too_large(site, library, target, float(value))
 
 
 def _exact_values(run: Computation, size: int) -> Any:
     """As a flat numpy array, or None if they cannot be known."""
-    import numpy
-
     if run.name == "full":
         return _flat(run.keywords.get("fill_value", run.arguments[1:2]))
     if run.name not in _RANGES:
@@ -157,8 +147,6 @@ def _exact_values(run: Computation, size: int) -> Any:
 
 def _flat(source: Any) -> Any:
     """The last values of an array or a list, or None if they are not plain real numbers."""
-    import numpy
-
     if library := library_of(source):
         values = library.values(source)
     elif _is_plain_numbers(source):
@@ -176,8 +164,6 @@ def _is_plain_numbers(value: Any) -> bool:
 
 
 def _find_merged(site: HookSite, library: str, exact: Any, target: DType, part: str = "") -> None:
-    import numpy
-
     if exact is None or not numpy.isfinite(exact).all():
         return
     is_sorted = exact.size > 8 and bool((exact[1:] >= exact[:-1]).all())
@@ -193,16 +179,15 @@ def _find_merged(site: HookSite, library: str, exact: Any, target: DType, part: 
     stored = numpy.ldexp((fractions * 2**target.precision).round(), exponents - target.precision)
     merged = numpy.flatnonzero(stored[1:] == stored[:-1])
     if merged.size and (is_sorted or merged.size >= _LEAST_SHARE * distinct.size):
-        record = MergedValues(
-            span=site.span,
+        record = site.record(
+            MergedValues,
             library=library,
             dtype=target.name,
-            buffer=part,
-            distinct=distinct.size,
-            left=distinct.size - merged.size,
+            got=distinct.size - merged.size,
+            want=distinct.size,
+            part=part,
             pair=(distinct[merged[0]].item(), distinct[merged[0] + 1].item()),
             becomes=float(stored[merged[0]]),
             largest=float(abs(distinct).max()),
-            caller=stacks.caller_of(site.span),
         )
         journal.add(record)

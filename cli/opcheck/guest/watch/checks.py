@@ -3,6 +3,7 @@
 Each check looks at the operands, and may return a function that then looks at the result.
 """
 
+from functools import partial
 from types import BuiltinMethodType
 from typing import Any
 
@@ -40,9 +41,9 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
     else:
         site.saw_arrays()
     site.is_calm = not has_narrow and allows_fast_path(left) and allows_fast_path(right)
-    afters = [follow_widened(run), updates.before(site, run)]
+    afters = [follow_widened(site, run), updates.before(site, run)]
     if has_narrow and site.operator in ("+", "+="):
-        afters.append(guards.before(run))
+        afters.append(guards.before(site, run))
     if not site.operator.startswith("**"):
         afters.append(mixing.before(site, site.operator, left, right))
     # Holding on to numpy's operands stops it from reusing a temporary, so only these are held.
@@ -53,20 +54,16 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
     return list(filter(None, afters))
 
 
-def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]) -> list[After]:
-    callee = values[0]
+def before_call(site: HookSite, run: Computation | None, callee: Any) -> list[After]:
     site.is_calm = False
-    if (
-        site.operator == "resize"
-        and type(callee) is BuiltinMethodType
-        and library_of(callee.__self__) is NUMPY
-    ):
+    is_method = type(callee) is BuiltinMethodType
+    if site.operator == "resize" and is_method and library_of(callee.__self__) is NUMPY:
         site.saw_arrays()
         _let_go_of_arrays()
-    run = computations.of_call(callee, site.operator, layout, values[1:])
     if run is None:
         site.saw_scalars()
         return []
+    site.op = run.name
     reduction = reductions.recognise(run, callee)
     afters = [drift.before(site, reduction) if reduction else casts.before(site, run, callee)]
     if run.name in CASTS:
@@ -75,7 +72,7 @@ def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]
         if not reduction:
             site.saw_scalars()
         if callee is sum and run.arguments and has_attribute(run.arguments[0], "__next__"):
-            afters.append(drift.after_lazy_sum)
+            afters.append(partial(drift.after_lazy_sum, site))
         return list(filter(None, afters))
     options = (run.name, *run.arguments, *run.keywords.values())
     may_narrow = (
@@ -89,17 +86,18 @@ def before_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]
     elif not may_narrow and not reduction:
         site.saw_scalars()
     site.is_calm = not may_narrow and all(map(allows_fast_path, run.arrays))
-    afters.append(follow_widened(run))
+    afters.append(follow_widened(site, run))
     if run.name not in casts.STORES:
         afters.append(overflow.before(site, run, may_narrow))
     if run.is_pure:
-        afters += [updates.before(site, run), guards.before(run), _as_operator(site, run)]
+        afters += [updates.before(site, run), guards.before(site, run), _as_operator(site, run)]
         if not reduction and run.name not in CASTS:
             afters.append(sums.before(site, run, may_narrow))
     return list(filter(None, afters))
 
 
 def before_store(site: HookSite, array: Any, value: Any) -> None:
+    site.op = "assignment"
     casts.before_store(site, array, value)
     if library_of(array) is library_of(value) or library_of(value) is NUMPY_SCALAR:
         updates.before_store(site, array, value)

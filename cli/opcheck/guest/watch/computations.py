@@ -8,10 +8,10 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Metho
 from typing import Any
 
 from ..dtypes import DTYPES
-from .arrays import has_attribute, is_narrow, library_of, package_of
+from .arrays import floats, has_attribute, is_narrow, library_for, library_of, package_of
 from .compiling import no_warnings, watched_files
 from .libraries import NotJudgedError
-from .shield import is_from_signal_handler
+from .shield import repeating
 
 CASTS = frozenset(
     {
@@ -104,10 +104,9 @@ class Computation:
         return replace(self, arguments=list(map(apply, self.arguments)), keywords=keywords)
 
     def with_target_copied(self) -> "Computation":
-        target, library = self.target, library_of(self.target)
-        if library is None:
+        if (target := self.target) is None:
             return self
-        return self.mapped(lambda array: library.copy(array) if array is target else array)
+        return self.mapped(lambda each: library_for(each).copy(each) if each is target else each)
 
     def replay(self, dtype: str, stand_ins: Mapping[int, Any]) -> Any:
         """Its result as float64 values, with `dtype` for every narrower float.
@@ -119,8 +118,7 @@ class Computation:
             raise NotJudgedError(f"it cannot be run again in {dtype}")
 
         def widened(array: Any) -> Any:
-            own = library_of(array)
-            assert own is not None
+            own = library_for(array)
             facts = DTYPES.get(own.dtype(array))
             if facts is None or not facts.is_float or facts.bits > DTYPES[dtype].bits:
                 return own.copy(array)
@@ -130,22 +128,12 @@ class Computation:
         def option(value: Any) -> Any:
             return library.named_dtype(dtype) if is_narrow(dtype_named(value)) else value
 
-        try:
-            with no_warnings(), library.replaying():
-                wide = self.mapped(widened)
-                if self.name in CASTS:
-                    result = wide.arrays[0]
-                else:
-                    keywords = {key: option(value) for key, value in wide.keywords.items()}
-                    result = wide.outcome(self.function(*map(option, wide.arguments), **keywords))
-                if own := library_of(result):
-                    return own.floats(result)
-        except NotJudgedError:
-            raise
-        except Exception as error:
-            if is_from_signal_handler(error):
-                raise
-        raise NotJudgedError(f"it cannot be run again in {dtype}")
+        with repeating(dtype), no_warnings(), library.replaying():
+            wide = self.mapped(widened)
+            if self.name in CASTS:
+                return floats(wide.arrays[0])
+            keywords = {key: option(value) for key, value in wide.keywords.items()}
+            return floats(wide.outcome(self.function(*map(option, wide.arguments), **keywords)))
 
 
 def dtype_named(value: Any) -> str:

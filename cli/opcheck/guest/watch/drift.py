@@ -7,13 +7,15 @@ from functools import partial
 from math import inf, prod
 from typing import Any
 
+import numpy
+
 from ..dtypes import DTYPES
-from . import frames, stacks
-from .arrays import NUMPY_SCALAR, is_finite, library_of
+from . import frames, reference
+from .arrays import NUMPY_SCALAR, is_finite, library_for, library_of
 from .computations import dtype_named
 from .journal import journal
 from .libraries import ArrayLibrary, NotJudgedError
-from .records import Drift, WorstOutput
+from .records import Drift
 from .reductions import FOREIGN, HIDDEN, Reduction, ReductionCall, interpret, may_drift
 from .sites import After, HookSite
 
@@ -37,38 +39,35 @@ def before(site: HookSite, call: ReductionCall) -> After | None:
     options = tuple(map(_option, (*call.positional, *call.keywords.values())))
     turn = site.turn((call.name, dtype, options), shape)
     if turn:
-        return partial(_after, call, _FIRST_BUDGET if turn == 1 else _LATER_BUDGET)
-    return partial(_after_overflow, call) if dtype == "float16" else None
+        return partial(_judge, site, call, _FIRST_BUDGET if turn == 1 else _LATER_BUDGET)
+    return partial(_after_overflow, site, call) if dtype == "float16" else None
 
 
-def _after_overflow(call: ReductionCall, site: HookSite, result: Any) -> None:
+def _after_overflow(site: HookSite, call: ReductionCall, result: Any) -> None:
     """A run that is not sampled is judged all the same if its result is not finite."""
     with suppress(NotJudgedError):
         if not is_finite(result) and site.turn("overflow", ()):
-            _after(call, _LATER_BUDGET, site, result)
+            _judge(site, call, _LATER_BUDGET, result)
 
 
 def _before_table(site: HookSite, call: ReductionCall) -> After | None:
     if call.owner != "pandas" or type(call.array).__name__ not in ("Series", "DataFrame"):
         foreign = f"a {type(call.array).__name__} may have rules of its own"
-        _count_not_judged(site, call.name, HIDDEN if call.array is None else foreign)
+        site.not_judged(HIDDEN if call.array is None else foreign)
         return None
     turn = site.turn((call.name, getattr(call.array, "ndim", 0)), call.array.shape)
-    return partial(_after_table, call) if turn else None
+    return partial(_after_table, site, call) if turn else None
 
 
-def _after_table(call: ReductionCall, site: HookSite, result: Any) -> None:
-    try:
-        for values, got in frames.as_arrays(call, result):
-            _judge(replace(call, array=values), _FIRST_BUDGET, site, got)
-    except NotJudgedError as limit:
-        _count_not_judged(site, call.name, str(limit))
+def _after_table(site: HookSite, call: ReductionCall, result: Any) -> None:
+    for values, got in frames.as_arrays(call, result):
+        _judge(site, replace(call, array=values), _FIRST_BUDGET, got)
 
 
 def after_lazy_sum(site: HookSite, result: Any) -> None:
     if may_drift(result):
         site.saw_arrays()
-        _count_not_judged(site, "sum", HIDDEN)
+        site.not_judged(HIDDEN)
 
 
 def _option(value: Any) -> object:
@@ -81,21 +80,8 @@ def _option(value: Any) -> object:
     return dtype_named(value)
 
 
-def _after(call: ReductionCall, budget: int, site: HookSite, result: Any) -> None:
-    try:
-        _judge(call, budget, site, result)
-    except NotJudgedError as limit:
-        _count_not_judged(site, call.name, str(limit))
-
-
-def _count_not_judged(site: HookSite, op: str, reason: str) -> None:
-    site.report("not-judged", f"{op} not judged: {reason}")
-
-
 def _stacked(library: ArrayLibrary, items: Sequence[Any]) -> tuple[Any, str]:
     """For a list of another library's arrays, such as the losses of an epoch."""
-    import numpy
-
     if any(type(item) is not type(items[0]) for item in items):
         raise NotJudgedError("its list holds several kinds of value")
     if len(items) * max(prod(library.shape(items[0])), _COST_OF_AN_ITEM) > _MOST_STACKED:
@@ -108,8 +94,6 @@ def _stacked(library: ArrayLibrary, items: Sequence[Any]) -> tuple[Any, str]:
 
 def _read(array: Any) -> tuple[Any, str]:
     """Its values as a numpy array, and its dtype."""
-    import numpy
-
     if type(array) in (list, tuple):
         first = library_of(array[0]) if array else None
         if first and first.name != "numpy":
@@ -120,20 +104,14 @@ def _read(array: Any) -> tuple[Any, str]:
         if len({numpy.shape(item) for item in array}) > 1:
             raise NotJudgedError("its list holds arrays of several shapes")
         array = numpy.asarray(array)
-    library = library_of(array)
-    if library is None:
-        raise NotJudgedError(f"a {type(array).__name__} is not an array")
+    library = library_for(array)
     dtype = library.dtype(array)
     if dtype not in DTYPES:
         raise NotJudgedError(f"{dtype} is not a dtype that is judged")
     return library.values(array), dtype
 
 
-def _judge(call: ReductionCall, budget: int, site: HookSite, result: Any) -> None:
-    import numpy
-
-    from . import reference
-
+def _judge(site: HookSite, call: ReductionCall, budget: int, result: Any) -> None:
     if call.name.endswith("_mean") and type(result) is tuple:
         result = result[0]
     values, dtype = _read(call.array)
@@ -158,23 +136,23 @@ def _judge(call: ReductionCall, budget: int, site: HookSite, result: Any) -> Non
         raise NotJudgedError("it does not compute what its name suggests")
     site.report("judged")
     if worst is not None:
-        drift = Drift(
-            span=site.span,
+        drift = site.record(
+            Drift,
             library=call.owner,
-            op=call.name,
             dtype=dtype,
+            got=worst.got,
+            want=worst.want,
             result=result_dtype,
             shape=values.shape,
+            index=worst.place,
             axis=request.axis,
             terms=terms,
             has_dtype=request.has_dtype,
-            worst=worst,
-            caller=stacks.caller_of(site.span),
         )
         journal.add(drift)
 
 
-def _rounding_explains(worst: WorstOutput, terms: int, dtype: str) -> bool:
+def _rounding_explains(worst: reference.WorstOutput, terms: int, dtype: str) -> bool:
     """Whether adding the terms one by one in `dtype` could be this far off."""
     got, want = complex(worst.got), complex(worst.want)
     bound = terms * DTYPES[dtype].roundoff * max(abs(want), abs(got))
@@ -182,8 +160,6 @@ def _rounding_explains(worst: WorstOutput, terms: int, dtype: str) -> bool:
 
 
 def _weights(request: Reduction, shape: tuple[int, ...]) -> tuple[Any, str]:
-    import numpy
-
     weights, dtype = _read(request.weights)
     if weights.shape != shape:
         if request.op == "dot" or len(request.axes) != 1 or weights.ndim != 1:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy
+
 from ..dtypes import DTYPES
 from .libraries import NotJudgedError
 from .reductions import ReductionCall
@@ -10,8 +12,6 @@ from .reductions import ReductionCall
 
 def as_arrays(call: ReductionCall, result: Any) -> Iterator[tuple[Any, Any]]:
     """Pairs of an input and its result: one for each dtype among the columns."""
-    import numpy
-
     table = call.array
     axis = call.positional[0] if call.positional else call.keywords.get("axis", 0)
     if type(axis) is str:
@@ -22,18 +22,16 @@ def as_arrays(call: ReductionCall, result: Any) -> Iterator[tuple[Any, Any]]:
     if len(set(map(str, dtypes))) == len(plain) == 1:
         parts = [(table, result)]
     elif plain and axis == 0 and table.ndim == 2 and table.columns.is_unique:
-        groups = [
-            [c for c, d in zip(table, dtypes, strict=True) if str(d) == name] for name in plain
-        ]
+        names = table.dtypes.astype(str)
+        groups = (table.columns[names == name] for name in plain)
         parts = [(table[columns], result[columns]) for columns in groups]
     else:
         raise NotJudgedError("its columns are not plain numbers of one dtype")
     for part, outcome in parts:
         values, got = numpy.asarray(part), numpy.asarray(outcome)
-        if values.dtype.kind == "f" and got.dtype.kind in "fO":
-            # Beside a wider column, a result is stored wider than it was computed.
+        # Beside a wider column, a result is stored wider than it was computed.
+        is_widened = got.dtype == object or (len(parts) > 1 and got.dtype.kind == "f")
+        if values.dtype.kind == "f" and is_widened:
             with numpy.errstate(over="ignore"):
-                got = got.astype(
-                    values.dtype if len(parts) > 1 or got.dtype == object else got.dtype
-                )
+                got = got.astype(values.dtype)
         yield values, outcome if type(outcome) is float and values.dtype.kind == "f" else got

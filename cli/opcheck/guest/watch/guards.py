@@ -5,8 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from ..dtypes import DTYPES
-from . import stacks
-from .arrays import dtype_of, floats, is_narrow, library_name
+from .arrays import dtype_of, floats, is_narrow, library_for
 from .computations import Computation
 from .journal import journal
 from .marks import ArrayMarks
@@ -28,10 +27,10 @@ def vanishes(value: Any, dtype: str) -> bool:
 def before_cast(run: Computation) -> After | None:
     if not run.arguments or not vanishes(value := run.arguments[0], "float16"):
         return None
-    return lambda _, array: _vanished.put(array, value) if dtype_of(array) == "float16" else None
+    return lambda array: _vanished.put(array, value) if dtype_of(array) == "float16" else None
 
 
-def before(run: Computation) -> After | None:
+def before(site: HookSite, run: Computation) -> After | None:
     """A vanished guard counts once a zero gets past it."""
     if run.name.rstrip("_=") not in _GUARDING:
         return None
@@ -43,18 +42,10 @@ def before(run: Computation) -> After | None:
     if guard is None:
         return None
 
-    def after(site: HookSite, result: Any) -> None:
-        with site.judging(run.name):
-            if dtype_of(result) == dtype and not floats(result).all():
-                record = VanishedGuard(
-                    span=site.span,
-                    library=library_name(result),
-                    op=run.name,
-                    dtype=dtype,
-                    value=guard,
-                    caller=stacks.caller_of(site.span),
-                )
-                journal.add(record)
+    def after(result: Any) -> None:
+        if dtype_of(result) == dtype and not floats(result).all():
+            name = library_for(result).name
+            journal.add(site.record(VanishedGuard, library=name, dtype=dtype, got=0.0, want=guard))
 
     return after
 

@@ -1,17 +1,18 @@
 """What rewritten code calls. A hook returns what it was given, and no fault of ours leaves it."""
 
 import operator
+import sys
 from _thread import _local
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
-from . import checks
 from .arrays import NUMPY, allows_fast_path, library_of
+from .computations import of_call
 from .marks import ArrayMarks
 from .shield import shielded
-from .sites import After, HookSite, new_site, sites
+from .sites import After, HookSite, site_of, sites
 from .switch import HOOKS, PickledByName
 from .tensors import TORCH, is_intercepted
 
@@ -31,18 +32,33 @@ def _unchanged(result: Any) -> Any:
 
 def _finish(afters: list[After], site: HookSite, result: Any) -> Any:
     for after in afters:
-        shielded(after, site, result)
+        shielded(site, after, result)
     return result
 
 
+@cache
+def _checks() -> Any:
+    """They import numpy, so they load only once the program has, or has made an array."""
+    from . import checks
+
+    return checks
+
+
+def _check_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    run = of_call(values[0], site.operator, layout, values[1:])
+    if "numpy" in sys.modules or (run and run.arrays):
+        return _checks().before_call(site, run, values[0])
+    return site.saw_scalars()
+
+
 def _operands(key: str, left: Any, right: Any) -> Finish:
-    site = sites.get(key) or new_site(key)
+    site = site_of(key)
     afters = None
     if library_of(left) is None and library_of(right) is None:
         site.saw_scalars()
     else:
         site.count_run()
-        afters = shielded(checks.before_operator, site, left, right)
+        afters = shielded(site, lambda: _checks().before_operator(site, left, right))
         if site.may_skip():
             dtypes = [getattr(value, "dtype", None) for value in (left, right)]
             has_tensor = TORCH in (library_of(left), library_of(right))
@@ -69,20 +85,20 @@ def _target(*parts: Any) -> Callable[[str, Any, Any], Finish]:
 
 
 def _store(key: str, value: Any, whole: Any, index: Any) -> Any:
-    site = sites.get(key) or new_site(key)
+    site = site_of(key)
     if library_of(whole) is None:
         site.saw_scalars()
     else:
         site.count_run()
-        shielded(checks.before_store, site, whole, value)
+        shielded(site, lambda: _checks().before_store(site, whole, value))
     hooks.set_aside((index, whole))
     return value
 
 
 def _call(key: str, layout: tuple[str, ...], *values: Any) -> Finish:
-    site = sites.get(key) or new_site(key)
+    site = site_of(key)
     site.count_run()
-    afters = shielded(checks.before_call, site, layout, values)
+    afters = shielded(site, _check_call, site, layout, values)
     if site.may_skip():
         _note_array_types(values)
         site.skip_runs(_signature(values))

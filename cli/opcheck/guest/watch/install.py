@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from types import ModuleType
 
-from . import compilers, launches, layers, loaders
+from . import compilers, launches, loaders
 from .compiling import no_warnings
 from .hooks import hooks
 from .invocations import FOLDER_VARIABLE, INCLUDE
@@ -53,11 +53,12 @@ def install(loaded_before: set[str]) -> None:
 
 def _watch_torch(torch: ModuleType) -> None:
     from .layers.gradients import watch_gradients
+    from .layers.passes import watch_modules
     from .optimizers import watch_optimizers
 
     watch_gradients(torch)
     watch_optimizers(torch)
-    layers.watch_modules(torch)
+    watch_modules(torch)
 
 
 def _unshadow(modules: set[str]) -> None:

@@ -14,7 +14,7 @@ from sys import platform
 
 from ..codec import encode
 from .invocations import INTACT, JOURNAL
-from .records import JournalLine, Record
+from .records import JournalLine
 
 
 class Journal:
@@ -27,9 +27,9 @@ class Journal:
 
     def forget(self) -> None:
         """Start new counts, as a forked child must."""
-        self._lines: dict[Record, JournalLine] = {}
+        self._lines: dict[object, JournalLine] = {}
 
-    def add(self, record: Record, *, supersedes: bool = False) -> None:
+    def add(self, record: object, *, supersedes: bool = False) -> None:
         """Count `record`. It is written the first time, and whenever its count doubles.
 
         Of equal records the first is kept, or else the last one that `supersedes`.

@@ -6,6 +6,7 @@ from operator import add, sub
 from typing import Any
 
 from ..dtypes import DType
+from .reference import tolerance
 from .sites import HookSite
 
 _FEWEST_STEPS = 32
@@ -78,14 +79,10 @@ class Ledger:
 
     def is_suspect(self, values: list[float], dtype: DType) -> bool:
         """Whether it is off by more than the tolerance of the way that it should have come."""
-        from .reference import tolerance
-
         return sum(self.gaps(values)) > tolerance(dtype) * sum(self.gaps(self.start))
 
     def blames(self, site: HookSite, values: list[float], dtype: DType) -> bool:
         """Whether the value has drifted or stalled, mostly through the rounding at `site`."""
-        from .reference import tolerance
-
         if self.reported is not None:
             # Steps that depend on the stalled value no longer add up to the right one.
             return self.reported is site and not self.has_feedback

@@ -88,9 +88,7 @@ class ArrayLibrary:
         values = self.values(array)
         if not values.size:
             return 0.0, 0.0
-        if (
-            values.dtype.itemsize == 2 and values.dtype.isnative
-        ):  # Comparing their bits is many times faster.
+        if values.itemsize == 2 and values.dtype.isnative:  # Bits compare many times faster.
             bits = values.view(numpy.uint16)
             signed = bits.view(numpy.int16)
             ends = [bits.min(), bits.max(), max(signed.max(), 0)]

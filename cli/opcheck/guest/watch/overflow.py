@@ -11,9 +11,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy
+
 from ..dtypes import DTYPES, DType
-from . import layers, stacks
-from .arrays import dtype_of, floats, is_finite, is_narrow, library_of, size_of
+from . import layers
+from .arrays import dtype_of, floats, is_finite, is_narrow, library_for, size_of
 from .computations import CASTS, Computation
 from .guards import vanishing_eps
 from .journal import journal
@@ -51,21 +53,19 @@ _history: deque[_Earlier] = deque(maxlen=6)
 
 def before(site: HookSite, run: Computation, may_narrow: bool) -> After | None:
     spills = _spills.find(run.arrays)
-    if not (may_narrow or spills) or layers.is_shadowed():
-        return None
-    if layers.is_module(run.function):
+    if not (may_narrow or spills) or layers.is_shadowed() or layers.is_module(run.function):
         return None
     target, intact = run.target, run
     if target is not None:
         with suppress(NotJudgedError):
             if size_of(target) > _MOST_ELEMENTS_KEPT:
                 was_finite = all(map(is_finite, run.arrays))
-                return partial(_after_overwriting, run) if was_finite else None
+                return partial(_after_overwriting, site, run) if was_finite else None
             intact = run.with_target_copied()
     pairs = zip(run.arrays, intact.arrays, strict=False)
     spills = {id(copy): spills[id(array)] for array, copy in pairs if id(array) in spills}
 
-    def after(site: HookSite, result: Any) -> None:
+    def after(result: Any) -> None:
         array = run.outcome(result)
         dtype = DTYPES.get(dtype_of(array))
         if dtype is None or not dtype.is_float:
@@ -77,9 +77,9 @@ def before(site: HookSite, run: Computation, may_narrow: bool) -> After | None:
                 _remember(site, intact, array)
             elif is_narrow(dtype.name):
                 _explain(site, intact, array, dtype)
-        except NotJudgedError as limit:
+        except NotJudgedError:
             if run.is_pure:
-                site.report("not-judged", f"{run.name} not judged: {limit}")
+                raise
 
     return after
 
@@ -88,15 +88,10 @@ def forget_history() -> None:
     _history.clear()
 
 
-def _after_overwriting(run: Computation, site: HookSite, result: Any) -> None:
+def _after_overwriting(site: HookSite, run: Computation, result: Any) -> None:
     """For a finite array that was too large to copy."""
-    with suppress(NotJudgedError):
-        if (
-            is_narrow(dtype_of(run.target))
-            and not is_finite(run.target)
-            and _has_finite_numbers(run)
-        ):
-            _report_unconfirmed(site, run, run.target)
+    if is_narrow(dtype_of(run.target)) and not is_finite(run.target) and _has_finite_numbers(run):
+        _report_unconfirmed(site, run, run.target)
 
 
 def _has_finite_numbers(run: Computation) -> bool:
@@ -105,8 +100,7 @@ def _has_finite_numbers(run: Computation) -> bool:
 
 
 def _detached(array: Any) -> Any:
-    library = library_of(array)
-    return library.detached(array) if library else array
+    return library_for(array).detached(array)
 
 
 def _remember(site: HookSite, run: Computation, array: Any) -> None:
@@ -124,9 +118,9 @@ def _replay_from_earlier(
     """Its float32 result if the recent steps had been float32 too, and the last of those steps."""
     stand_ins, span = {}, None
     for array in run.arrays:
-        library = library_of(array)
+        library = library_for(array)
         for age, earlier in reversed(list(enumerate(history))):
-            if library and library.is_same(array, earlier.result):
+            if library.is_same(array, earlier.result):
                 with suppress(NotJudgedError):
                     values = _replay_from_earlier(earlier.run, history[:age])[0]
                     # The program may have written to the array since, as in `p[mask] = 0`.
@@ -138,8 +132,6 @@ def _replay_from_earlier(
 
 
 def _explain(site: HookSite, run: Computation, array: Any, dtype: DType) -> None:
-    import numpy
-
     has_finite_input = all(map(is_finite, run.arrays)) and _has_finite_numbers(run)
     if not run.is_pure:
         if has_finite_input and dtype.name in map(dtype_of, run.arrays):
@@ -158,17 +150,23 @@ def _explain(site: HookSite, run: Computation, array: Any, dtype: DType) -> None
     if not lost.any():
         spoilt = got[~(got < math.inf)]
         if has_finite_input and spoilt.size and not layers.is_inside():
-            journal.add(replace(_record(site, run, array, spoilt[0]), fate="also-wide"))
+            journal.add(_record(site, run, array, spoilt[0], fate="also-wide"))
         return
     worst = int(numpy.where(lost, numpy.abs(want), -1).argmax())
-    record = replace(
-        _record(site, run, array, got.flat[worst]), want=float(want.flat[worst]), cause=cause
-    )
+    record = _record(site, run, array, got.flat[worst], want=float(want.flat[worst]), cause=cause)
     if _is_mask(run, got, want, lost, dtype):
         journal.add(replace(record, fate="mask"))
-    elif not layers.adopt_overflow(array, numpy.where(lost, want, got), record):
+    elif not _is_left_to_layer(array, numpy.where(lost, want, got), record):
         journal.add(record)
         _spills.put(array, (_Spill(record), want))
+
+
+def _is_left_to_layer(array: Any, values: Any, record: LineOverflow) -> bool:
+    if layers.running.call is None:
+        return False
+    from .layers.passes import adopt_overflow
+
+    return adopt_overflow(array, values, record)
 
 
 def _is_mask(run: Computation, got: Any, want: Any, lost: Any, dtype: DType) -> bool:
@@ -181,18 +179,15 @@ def _is_mask(run: Computation, got: Any, want: Any, lost: Any, dtype: DType) -> 
     return bool(is_constant or any((floats(array) == dtype.lowest).any() for array in run.arrays))
 
 
-def _record(site: HookSite, run: Computation, array: Any, got: float) -> LineOverflow:
-    library = library_of(array)
-    assert library is not None
-    return LineOverflow(
-        span=site.span,
-        library=library.name,
-        op=run.name,
-        dtype=library.dtype(array),
-        is_cast=run.name in CASTS,
+def _record(site: HookSite, run: Computation, array: Any, got: float, **more: Any) -> LineOverflow:
+    return site.record(
+        LineOverflow,
+        library=library_for(array).name,
+        dtype=dtype_of(array),
         got=float(got),
-        guard=vanishing_eps(run, library.dtype(array)),
-        caller=stacks.caller_of(site.span),
+        is_cast=run.name in CASTS,
+        guard=vanishing_eps(run, dtype_of(array)),
+        **more,
     )
 
 
@@ -205,8 +200,6 @@ def _report_unconfirmed(site: HookSite, run: Computation, array: Any) -> None:
 
 
 def _agrees(got: Any, want: Any) -> bool:
-    import numpy
-
     with numpy.errstate(invalid="ignore"):
         return not (abs(got - want) > _AGREEMENT * abs(want) + _NEGLIGIBLE).any()
 
@@ -214,8 +207,6 @@ def _agrees(got: Any, want: Any) -> bool:
 def _follow(
     site: HookSite, run: Computation, spills: dict[int, tuple[_Spill, Any]], array: Any
 ) -> None:
-    import numpy
-
     if not run.is_pure:
         return
     stand_ins, spoilt = {}, []

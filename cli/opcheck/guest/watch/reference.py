@@ -6,13 +6,12 @@ it reads the input in blocks, so it needs a few megabytes whatever the array's s
 
 from collections.abc import Callable, Iterator
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dtypes import DTYPES, DType
 from .libraries import NotJudgedError, widen
-from .records import WorstOutput
 from .reductions import Reduction
 
 Typed = tuple[Any, str]
@@ -20,6 +19,14 @@ Typed = tuple[Any, str]
 
 _BLOCK = 1 << 17
 _FEWEST_OUTPUTS = 4
+
+
+class WorstOutput(NamedTuple):
+    place: tuple[int, ...]
+    """Along the axes that are kept; for a scan, along all of the input's."""
+    got: float | str
+    """A complex number is text."""
+    want: float | str
 
 
 def tolerance(result: DType) -> float:
@@ -83,9 +90,8 @@ def compare(
     last = result[0]
     if is_scan:
         result = result[0].reshape(values.shape), result[1]
-        last = result[0][
-            tuple(-1 if a in request.axes else slice(None) for a in range(values.ndim))
-        ]
+        ends = tuple(-1 if axis in request.axes else slice(None) for axis in range(values.ndim))
+        last = result[0][ends]
     # Raw bfloat16 bits order as their sizes do within one sign, which is enough to choose by.
     chosen = _choose(outputs, most, last)
     lanes = _Lanes(values.shape, request.axes, chosen)
@@ -241,16 +247,12 @@ def _compare_scan(
         allowed = tolerance(target) * scale + _underflow(target, terms)
         if (worst := _worst(got, want, allowed)) is not None:
             row, column = divmod(worst, block.shape[1])
-            excess = float(
-                np.nan_to_num(abs(got - want)[row, column] / allowed[row, column], nan=np.inf)
-            )
+            excess = np.nan_to_num(abs(got - want)[row, column] / allowed[row, column], nan=np.inf)
             if excess > furthest:
                 along = np.unravel_index(start + column, lanes.reduced) if lanes.reduced else ()
                 place = [*(kept[row] for kept in lanes.index), *along]
                 index = tuple(int(place[lanes.order.index(axis)]) for axis in range(len(place)))
-                found, furthest = (
-                    WorstOutput(index, _plain(got[row, column]), _plain(want[row, column])),
-                    excess,
-                )
+                found = WorstOutput(index, _plain(got[row, column]), _plain(want[row, column]))
+                furthest = excess
         start += block.shape[1]
     return found

@@ -2,12 +2,14 @@
 
 import signal
 from _thread import _local
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-
-class Reporter(Protocol):
-    def report(self, event: str, reason: str = "") -> None: ...
+from .journal import journal
+from .libraries import NotJudgedError
+from .records import NotJudged, Unwatched
+from .sites import HookSite
 
 
 class _Busy(_local):
@@ -17,27 +19,46 @@ class _Busy(_local):
 _busy = _Busy()
 
 
-def shielded(look: Callable[..., Any], subject: Reporter, *values: Any) -> Any:
-    """`look(subject, *values)`, or None if it fails. The failure is reported on `subject`."""
+def shielded(subject: HookSite | str, look: Callable[..., Any], *values: Any) -> Any:
+    """`look(*values)`, or None if it fails. That is reported on a line, or on a part of torch."""
     # With --include numpy, our own use of numpy runs into hooks.
     if _busy.looking:
         return None
     _busy.looking = True
     try:
-        return look(subject, *values)
+        return look(*values)
     except RecursionError:
-        # The program is at its limit, and there is no room to say so.
-        return None
+        pass  # The program is at its limit, and there is no room to say so.
+    except NotJudgedError as limit:
+        if isinstance(subject, str):
+            journal.add(NotJudged(subject, str(limit)))
+        else:
+            subject.not_judged(str(limit))
     except Exception as error:
-        if is_from_signal_handler(error):
+        if _is_from_signal_handler(error):
             raise
-        subject.report("error", f"looking at its values raised {type(error).__name__}: {error}")
-        return None
+        reason = f"looking at its values raised {type(error).__name__}: {error}"
+        if isinstance(subject, str):
+            journal.add(Unwatched(subject, reason))
+        else:
+            subject.report("error", reason)
     finally:
         _busy.looking = False
+    return None
 
 
-def is_from_signal_handler(error: BaseException) -> bool:
+@contextmanager
+def repeating(dtype: str) -> Iterator[None]:
+    """A library may refuse in any way to run an operation again. That is a limit, and no fault."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, NotJudgedError) or _is_from_signal_handler(error):
+            raise
+        raise NotJudgedError(f"it cannot be run again in {dtype}") from None
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
     """A timeout that the program raises from a signal is its own, wherever it lands."""
     handlers = [getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()]
     traceback = error.__traceback__

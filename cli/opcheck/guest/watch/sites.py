@@ -4,16 +4,17 @@ Rewritten code names a site by a string that says all about it. The code therefo
 process that never read its file, such as a worker that got it by cloudpickle.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from importlib.util import source_hash
 from math import log2, prod
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from . import stacks
 from .journal import journal
-from .libraries import NotJudgedError
-from .records import SiteEvent, SourceSpan
+from .records import LineRecord, SiteEvent, SourceSpan
+
+R = TypeVar("R", bound=LineRecord)
 
 SCALAR_CALLS = 1000
 """An expression that sees no array in this many runs is no longer watched."""
@@ -62,6 +63,8 @@ class HookSite:
         line, column, end_line, end_column = map(int, position)
         self.span = SourceSpan(path, line, column, end_line, end_column, self.operator)
         self.carry = Carry(int(carried[0]), *(c == "1" for c in carried[1:])) if carried else None
+        self.op = self.operator
+        """The operator, or the name of the function that it last called."""
         self.has_arrays = self.is_narrowed_again = False
         self.runs = 0
         self.largest_step = 0.0
@@ -81,16 +84,13 @@ class HookSite:
     def report(self, event: str, reason: str = "") -> None:
         journal.add(SiteEvent(self.span, event, reason))
 
-    @contextmanager
-    def judging(self, op: str) -> Iterator[None]:
-        """Within this, a known limit ends the check and is counted."""
-        try:
-            yield
-        except NotJudgedError as limit:
-            self.not_judged(op, str(limit))
+    def not_judged(self, reason: str) -> None:
+        self.report("not-judged", f"{self.op} not judged: {reason}")
 
-    def not_judged(self, op: str, reason: str) -> None:
-        self.report("not-judged", f"{op} not judged: {reason}")
+    def record(self, kind: type[R], **fields: Any) -> R:
+        """A record of this line, and of the user's line that has led to it."""
+        caller = stacks.caller_of(self.span)
+        return kind(span=self.span, caller=caller, **{"op": self.op, **fields})
 
     def count_run(self) -> None:
         self._stride = 1 + self._granted - self.skips
@@ -138,12 +138,12 @@ class HookSite:
         return calls if calls >= due else 0
 
 
-After = Callable[[HookSite, Any], None]
+After = Callable[[Any], None]
 """What a check does with the result of an operation."""
 
 
 sites: dict[str, HookSite] = {}
 
 
-def new_site(key: str) -> HookSite:
-    return sites.setdefault(key, HookSite(key))
+def site_of(key: str) -> HookSite:
+    return sites.get(key) or sites.setdefault(key, HookSite(key))

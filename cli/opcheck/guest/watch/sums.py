@@ -3,13 +3,16 @@
 import re
 from typing import Any
 
+import numpy
+
 from ..dtypes import DTYPES
-from . import layers, stacks
-from .arrays import dtype_of, floats, is_narrow, library_of, size_of
+from . import layers
+from .arrays import dtype_of, floats, is_narrow, library_for, size_of
 from .computations import Computation
 from .journal import journal
 from .libraries import NotJudgedError
-from .records import Drift, WorstOutput
+from .records import Drift
+from .reference import tolerance
 from .sites import After, HookSite
 
 _SCATTERS = re.compile(r"add\.at|index_(add|put|reduce)_?|scatter_(add|reduce)_?|segment_sum")
@@ -33,29 +36,21 @@ def before(site: HookSite, run: Computation, may_narrow: bool) -> After | None:
     except NotJudgedError:
         intact = run
 
-    def after(site: HookSite, result: Any) -> None:
+    def after(result: Any) -> None:
         array = run.outcome(result)
         if not (is_narrow(dtype_of(array)) or (is_scatter and dtype_of(array) == "float32")):
             return
         if not (is_scatter or size_of(array) < largest or _SAME_SIZE_SUMS.search(run.name)):
             return
-        try:
-            if largest > _MOST_ELEMENTS:
-                raise NotJudgedError("its input is too large to copy")
-            _compare(site, intact, array, is_scatter)
-        except NotJudgedError as limit:
-            site.report("not-judged", f"{run.name} not judged: {limit}")
+        if largest > _MOST_ELEMENTS:
+            raise NotJudgedError("its input is too large to copy")
+        _compare(site, intact, array, is_scatter)
 
     return after
 
 
 def _compare(site: HookSite, run: Computation, array: Any, is_scatter: bool) -> None:
-    import numpy
-
-    from .reference import tolerance
-
-    library, dtype = library_of(array), DTYPES[dtype_of(array)]
-    assert library is not None
+    dtype = DTYPES[dtype_of(array)]
     got, want = floats(array), run.replay("float64", {})
     if got.shape != want.shape or not got.size:
         return
@@ -70,19 +65,15 @@ def _compare(site: HookSite, run: Computation, array: Any, is_scatter: bool) -> 
     excess = abs(got - want) / (2 * tolerance(dtype) * scale + noise + 2 * dtype.smallest)
     worst = int(excess.argmax())
     if excess.flat[worst] > 1:
-        index = tuple(map(int, numpy.unravel_index(worst, got.shape)))
-        drift = Drift(
-            span=site.span,
-            library=library.name,
-            op=run.name,
+        drift = site.record(
+            Drift,
+            library=library_for(array).name,
             dtype=dtype.name,
+            got=float(got.flat[worst]),
+            want=float(want.flat[worst]),
             result=dtype.name,
-            axis=None,
             shape=got.shape,
-            terms=None,
-            has_dtype=False,
+            index=tuple(map(int, numpy.unravel_index(worst, got.shape))),
             is_scatter=is_scatter,
-            worst=WorstOutput(index, float(got.flat[worst]), float(want.flat[worst])),
-            caller=stacks.caller_of(site.span),
         )
         journal.add(drift)

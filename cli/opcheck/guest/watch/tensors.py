@@ -81,9 +81,7 @@ def quiet_mode() -> Any:
 @cache
 def _no_random_numbers() -> Any:
     class NoRandomNumbers(quiet_mode()):  # type: ignore[misc]
-        def __torch_dispatch__(
-            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             if draws_random_numbers(op, args, kwargs or {}):
                 raise NotJudgedError("it draws random numbers")
             return op(*args, **kwargs or {})

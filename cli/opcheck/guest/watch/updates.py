@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dtypes import DTYPES
-from . import layers, stacks
-from .arrays import dtype_of, is_narrow, library_name, library_of, shape_of
+from . import layers
+from .arrays import dtype_of, is_narrow, library_for, library_of, shape_of
 from .computations import CASTS, Computation
 from .journal import journal
 from .ledgers import Ledger
@@ -85,8 +85,8 @@ class _Probe:
     @classmethod
     def of(cls, array: Any, *, by_value: str) -> "_Probe":
         """An item is a new object each time, so it goes `by_value` within that expression."""
-        library, shape = library_of(array), shape_of(array)
-        if library is None or not (size := math.prod(shape)):
+        library, shape = library_for(array), shape_of(array)
+        if not (size := math.prod(shape)):
             raise NotJudgedError("it is empty")
         places = sorted({(size - 1) * n // (_PROBES - 1) for n in range(_PROBES)})
         values = library.probe(array, shape, places)
@@ -138,7 +138,7 @@ def before(site: HookSite, run: Computation) -> After | None:
         if not by_value:
             schedule.note_ledger(ledger)
 
-    def after(site: HookSite, result: Any) -> None:
+    def after(result: Any) -> None:
         result = run.outcome(result)
         dtype = DTYPES.get(dtype_of(result))
         if not (dtype and dtype.is_float and shape_of(result) == old.shape):
@@ -159,14 +159,10 @@ def before(site: HookSite, run: Computation) -> After | None:
 
 def before_store(site: HookSite, array: Any, value: Any) -> None:
     """In `a[i] = 0.9 * a[i] + wide`, it is the assignment that rounds."""
-    library, dtype = library_of(value), dtype_of(array)
-    is_cast = site.carry and library and is_narrow(dtype) and dtype != library.dtype(value)
-    if (
-        library
-        and is_cast
-        and (after := before(site, Computation("copy", [array, value], {}, None)))
-    ):
-        after(site, library.cast(value, dtype))
+    dtype = dtype_of(array)
+    is_cast = site.carry and is_narrow(dtype) and dtype_of(value) not in (dtype, "")
+    if is_cast and (after := before(site, Computation("copy", [array, value], {}, None))):
+        after(library_for(value).cast(value, dtype))
 
 
 def forget_ledgers() -> None:
@@ -223,14 +219,13 @@ def _judge(
         schedule.is_done, schedule.awake_until = True, 0
     gaps = ledger.gaps(values)
     worst = gaps.index(max(gaps))
-    record = AbsorbedUpdate(
-        span=site.span,
-        library=library_name(result),
+    record = site.record(
+        AbsorbedUpdate,
+        library=library_for(result).name,
         dtype=dtype.name,
         steps=runs,
         start=ledger.start[worst],
         got=values[worst],
         want=ledger.exact[worst],
-        caller=stacks.caller_of(site.span),
     )
     journal.add(record, supersedes=True)

@@ -33,12 +33,12 @@ def note_widened(site: HookSite, result: Any, bits: int) -> None:
         layers.on_narrow_output(site.saw_narrowing)
 
 
-def follow_widened(run: Computation) -> After | None:
+def follow_widened(site: HookSite, run: Computation) -> After | None:
     found = {each.site: each for notes in _marks.find(run.arrays).values() for each in notes}
     if not found:
         return None
 
-    def after(site: HookSite, result: Any) -> None:
+    def after(result: Any) -> None:
         dtype = DTYPES.get(dtype_of(result))
         if dtype is None or not dtype.is_inexact:
             return

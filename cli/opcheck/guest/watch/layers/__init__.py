@@ -5,20 +5,34 @@ float32 copies, so caches, running statistics, hooks and the random state are ne
 `passes` decides which calls are sampled, `verdicts` judges them, and `incidents` follows a fault.
 """
 
-from .passes import (
-    adopt_overflow,
-    is_inside,
-    is_module,
-    is_shadowed,
-    on_narrow_output,
-    watch_modules,
-)
+import sys
+from _thread import _local
+from collections.abc import Callable
+from typing import Any
 
-__all__ = [
-    "adopt_overflow",
-    "is_inside",
-    "is_module",
-    "is_shadowed",
-    "on_narrow_output",
-    "watch_modules",
-]
+
+class _Running(_local):
+    call: Any = None
+    """The innermost `LayerCall`. The rest of this package loads only with torch."""
+
+
+running = _Running()
+
+
+def is_module(value: Any) -> bool:
+    return "torch" in sys.modules and issubclass(type(value), sys.modules["torch"].nn.Module)
+
+
+def is_inside() -> bool:
+    """Whether this code runs in a layer that is being watched."""
+    return running.call is not None and bool(running.call.dtype)
+
+
+def is_shadowed() -> bool:
+    return running.call is not None and running.call.lane is not None
+
+
+def on_narrow_output(action: Callable[[], None]) -> None:
+    """Call `action` if the innermost running layer returns a 16-bit tensor."""
+    if running.call is not None:
+        running.call.on_narrow_output.append(action)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..journal import journal
-from ..records import LayerName, LayerNotJudged
+from ..records import NotJudged
 from .histories import LayerHistory, history_of, whole_model
 from .lanes import Lane
+from .records import LayerName
 
 
 @dataclass(eq=False)
@@ -52,4 +53,4 @@ class LayerCall:
         return self.history.name
 
     def count_not_judged(self, reason: str) -> None:
-        journal.add(LayerNotJudged(type(self.root.module).__name__, reason))
+        journal.add(NotJudged(type(self.root.module).__name__, reason))

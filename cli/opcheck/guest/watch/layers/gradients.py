@@ -17,12 +17,14 @@ from ..arrays import dtype_of, is_finite
 from ..journal import journal
 from ..libraries import dtypes_met
 from ..loaders import follow
-from ..records import GradientOverflow, LayerName, LayerNotJudged, Unwatched
-from ..shield import drop_own_frame, is_from_signal_handler, shielded
+from ..shield import drop_own_frame, repeating, shielded
 from ..tensors import Unseen, quiet_mode
 from .distance import distance
 from .lanes import is_shadowable, tensors_in
+from .records import GradientOverflow, LayerName
 from .shadows import widened
+
+_SUBJECT = "torch.autograd"
 
 layer_nodes: deque[tuple[range, LayerName]] = deque(maxlen=1 << 14)
 """The sequence numbers of the nodes that each recent layer call made, inner layers first."""
@@ -38,9 +40,7 @@ def _are_finite(values: Any) -> bool:
 @cache
 def _in_float32() -> Any:
     class InFloat32(quiet_mode()):  # type: ignore[misc]
-        def __torch_dispatch__(
-            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             keywords = {key: widened(value, {}) for key, value in (kwargs or {}).items()}
             return op(*widened(args, {}), **keywords)
 
@@ -56,9 +56,6 @@ class _BackwardPass:
         self._leaves: list[Any] = []
         self._is_spoilt = False
         self._found: Any = None
-
-    def report(self, event: str, reason: str = "") -> None:
-        journal.add(Unwatched("torch.autograd", reason))
 
     def begin(self, outputs: Any, gradients: Any) -> None:
         with Unseen():
@@ -79,7 +76,7 @@ class _BackwardPass:
 
     def _hook(self, node: Any, produced: Any, received: Any) -> None:
         if not self._is_spoilt:
-            shielded(_BackwardPass._look, self, node, produced, received)
+            shielded(_SUBJECT, self._look, node, produced, received)
 
     def _look(self, node: Any, produced: Any, received: Any) -> None:
         for index, gradient in enumerate(produced):
@@ -93,17 +90,12 @@ class _BackwardPass:
         torch = sys.modules["torch"]
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             return  # Python code may not be run twice. If it is the user's, its lines are watched.
-        try:
+        with repeating("float32"):
             with torch.no_grad(), torch._C.DisableTorchFunction(), _in_float32()():
                 wide = node(*received)
             with Unseen():
                 wide = wide[index] if type(wide) is tuple else wide
                 off = distance(gradient, wide.float().sum_to_size(gradient.shape), masked=-math.inf)
-        except Exception as error:
-            if is_from_signal_handler(error):
-                raise
-            journal.add(LayerNotJudged(node.name(), "it could not be repeated in float32"))
-            return
         if off.worst == math.inf:
             number = node._sequence_nr()
             layer = next((name for nodes, name in list(layer_nodes) if number in nodes), None)
@@ -118,7 +110,7 @@ class _BackwardPass:
             with Unseen():
                 spoilt = [leaf for leaf in self._leaves if not _are_finite(leaf.grad)]
             if spoilt or not _are_finite(result):
-                journal.add(record := self._found(span=span, library="torch"))
+                journal.add(record := self._found(span=span, library="torch", dtype="float16"))
                 _unresolved[record] = spoilt[0] if spoilt else None
 
 
@@ -127,9 +119,8 @@ def note_optimizer_step(optimizer: Any) -> None:
         if any(leaf is each for group in optimizer.param_groups for each in group["params"]):
             _unresolved.pop(record, None)
             with Unseen():
-                journal.add(
-                    replace(record, fate="skipped" if _are_finite(leaf.grad) else "applied")
-                )
+                fate = "skipped" if _are_finite(leaf.grad) else "applied"
+            journal.add(replace(record, fate=fate))
 
 
 def watch_gradients(torch: ModuleType) -> None:
@@ -141,10 +132,9 @@ def watch_gradients(torch: ModuleType) -> None:
     @wraps(plain)
     def run_backward(*arguments: Any, **keywords: Any) -> Any:
         watched = result = None
-        if "float16" in dtypes_met and not (
-            _BackwardPass.is_scaled or torch.compiler.is_compiling()
-        ):
-            shielded(_BackwardPass.begin, watched := _BackwardPass(), *arguments[:2])
+        is_spared = _BackwardPass.is_scaled or torch.compiler.is_compiling()
+        if "float16" in dtypes_met and not is_spared:
+            shielded(_SUBJECT, (watched := _BackwardPass()).begin, *arguments[:2])
         try:
             return (result := plain(*arguments, **keywords))
         except BaseException as error:
@@ -152,7 +142,7 @@ def watch_gradients(torch: ModuleType) -> None:
             raise
         finally:
             if watched is not None:
-                shielded(_BackwardPass.end, watched, result)
+                shielded(_SUBJECT, watched.end, result)
 
     def note_scaler(scaled: Any, scaler: Any, *_: Any) -> Any:
         _BackwardPass.is_scaled |= scaler.is_enabled()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..records import LayerName
+from .records import LayerName
 
 _GAP = 8
 """A module's calls are sampled at the powers of this."""

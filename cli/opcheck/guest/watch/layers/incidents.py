@@ -9,11 +9,11 @@ from typing import Any
 
 from ...dtypes import DTYPES
 from ..journal import journal
-from ..records import LayerAftermath, LayerFault, LayerName
 from .distance import MASKED, distance, peak
 from .frames import LayerCall
 from .histories import whole_model
 from .lanes import Lane, is_shadowable
+from .records import LayerAftermath, LayerFault, LayerName
 from .verdicts import is_far
 
 

@@ -25,7 +25,7 @@ class Deviation:
     op: str
     position: stacks.CodePosition | None
     got: float
-    want: float
+    want: float | None
     maker: object
     """The innermost layer call at that time."""
     overflows: bool = False
@@ -103,9 +103,8 @@ class Lane:
         else:
             _region(shadow.real, tensor).copy_(tensor)
         _region(shadow.wide, tensor).copy_(wide)
-        shadow.deviation = first_cause(
-            deviation, shadow.deviation if shadow.real.numel() > wide.numel() else None
-        )
+        is_partial = shadow.real.numel() > wide.numel()
+        shadow.deviation = first_cause(deviation, shadow.deviation if is_partial else None)
 
     def forget(self, maker: object, kept: set[int]) -> None:
         """Drop what the layer call `maker` has computed, but for the storages in `kept`."""

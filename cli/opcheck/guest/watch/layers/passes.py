@@ -4,7 +4,6 @@ import math
 import sys
 import weakref
 from _thread import _local
-from collections.abc import Callable
 from functools import wraps
 from itertools import chain
 from types import ModuleType
@@ -14,16 +13,17 @@ from ...dtypes import DTYPES
 from .. import stacks
 from ..journal import journal
 from ..libraries import dtype_name, dtypes_met
-from ..records import LayerFault, LineOverflow, Unwatched
+from ..records import LineOverflow
 from ..shield import drop_own_frame, shielded
 from ..tensors import TORCH, Unseen, is_intercepted, why_unreadable
-from . import verdicts
+from . import running, verdicts
 from .frames import LayerCall
 from .gradients import layer_nodes
 from .histories import history_of, note_owner
 from .incidents import Incident
 from .lanes import Deviation, Lane, is_shadowable, storage_key, tensors_in
-from .shadows import hide_from_compiler, new_mode
+from .records import LayerFault
+from .shadows import SUBJECT, hide_from_compiler, mode_class
 
 _HALVES = ("float16", "bfloat16")
 _MOST_INCIDENTS = 4
@@ -34,19 +34,15 @@ class _ForwardPass(_local):
     """The module calls that are running in this thread."""
 
     def __init__(self) -> None:
-        self.call: LayerCall | None = None
         self._incidents: list[Incident] = []
         self._is_spoilt = False
         """A layer has given infinity or NaN, so later ones that do are not to blame."""
         self._mode: Any = None
 
-    def report(self, event: str, reason: str = "") -> None:
-        journal.add(Unwatched("torch modules", reason))
-
     def enter(self, module: Any, arguments: Any, keywords: Any) -> LayerCall | None:
-        if self.call is None and _stays_wide(module, arguments, keywords):
+        if running.call is None and _stays_wide(module, arguments, keywords):
             return None
-        parent, inputs = self.call, list(tensors_in((arguments, keywords), depth=4))
+        parent, inputs = running.call, list(tensors_in((arguments, keywords), depth=4))
         call = LayerCall(module, parent, history_of(module), inputs)
         _find_dtype(call)
         if call.dtype:
@@ -66,7 +62,7 @@ class _ForwardPass(_local):
                 if call.dtype == "float16":
                     call.statistics = verdicts.finite_statistics(module)
         call.first_node = sys.modules["torch"].autograd._get_sequence_nr()
-        self.call = call
+        running.call = call
         self._update_mode()
         return call
 
@@ -143,7 +139,7 @@ class _ForwardPass(_local):
 
     def end(self, call: LayerCall) -> None:
         """After `leave`, or after an exception."""
-        self.call = call.parent
+        running.call = call.parent
         if call.lane:
             call.lane.clear()
         call.inputs, call.measured, call.lane = [], (None, 0.0), None
@@ -156,7 +152,7 @@ class _ForwardPass(_local):
 
     def _update_mode(self) -> None:
         """Keep our dispatch mode on while any lane is active, and only then."""
-        call, lanes = self.call, [incident.lane for incident in self._incidents]
+        call, lanes = running.call, [incident.lane for incident in self._incidents]
         if call is not None:
             above = call.parent.lane if call.parent and call.is_leaf else None
             lanes += filter(None, (call.lane, above))
@@ -166,7 +162,7 @@ class _ForwardPass(_local):
         depth = core._len_torch_dispatch_stack()
         # Modes must be left in the reverse order of entering, so ours goes only at the bottom.
         if self._mode is None and depth == 0:
-            self._mode = new_mode(self).__enter__()
+            self._mode = mode_class()().__enter__()
         if self._mode is not None:
             self._mode.lanes, self._mode.maker = lanes, call
             if not lanes and depth == 1 and core._get_dispatch_stack_at(0) is self._mode:
@@ -243,56 +239,35 @@ def watch_modules(torch: ModuleType) -> None:
             return plain(self, *args, **kwargs)
         call = None
         if compiler_hook() is None and not core._get_tracing_state():
-            call = shielded(_ForwardPass.enter, _pass, self, args, kwargs)
+            call = shielded(SUBJECT, _pass.enter, self, args, kwargs)
         try:
             result = plain(self, *args, **kwargs)
             if call is not None:
-                shielded(_ForwardPass.leave, _pass, call, result)
+                shielded(SUBJECT, _pass.leave, call, result)
             return result
         except BaseException as error:
             drop_own_frame(error)
             raise
         finally:
             if call is not None:
-                shielded(_ForwardPass.end, _pass, call)
+                shielded(SUBJECT, _pass.end, call)
 
     hide_from_compiler(call_module, with_callees=False)
     module_class._call_impl = call_module
     torch.nn.modules.module.register_module_module_registration_hook(note_owner)
 
 
-def is_module(value: Any) -> bool:
-    return "torch" in sys.modules and issubclass(type(value), sys.modules["torch"].nn.Module)
-
-
-def is_inside() -> bool:
-    """Whether this code runs in a layer that is being watched."""
-    return _pass.call is not None and bool(_pass.call.dtype)
-
-
-def is_shadowed() -> bool:
-    return _pass.call is not None and _pass.call.lane is not None
-
-
-def on_narrow_output(action: Callable[[], None]) -> None:
-    """Call `action` if the innermost running layer returns a 16-bit tensor."""
-    if _pass.call is not None:
-        _pass.call.on_narrow_output.append(action)
-
-
 def adopt_overflow(tensor: Any, values: Any, overflow: LineOverflow) -> bool:
     """Let the running layer's result decide whether an overflow on one of its lines matters."""
-    call = _pass.call
+    call = running.call
     if call is None or overflow.library != "torch" or overflow.dtype not in _HALVES:
         return False
     call.dtype = call.dtype or overflow.dtype
     with Unseen():
         if not _pass.shadow(call) or call.lane is None or overflow.want is None:
             return False
-        position = stacks.outside_torch()
-        deviation = Deviation(
-            overflow.op, position, overflow.got, overflow.want, call, overflows=True
-        )
+        position, got, want = stacks.outside_torch(), overflow.got, overflow.want
+        deviation = Deviation(overflow.op, position, got, want, call, overflows=True)
         call.lane.put(tensor, TORCH.from_values(values, tensor).float(), deviation, call)
     _pass._update_mode()
     return True

@@ -2,28 +2,20 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from .. import stacks
-from ..shield import Reporter, drop_own_frame, is_from_signal_handler, shielded
+from ..libraries import NotJudgedError
+from ..shield import drop_own_frame, repeating, shielded
 from ..tensors import Unseen, draws_random_numbers, quiet_mode, why_unreadable
 from .distance import distance
 from .lanes import Deviation, Lane, first_cause, is_shadowable, storage_key, tensors_in
 
-_MOVES_DATA = frozenset(
-    {
-        "embedding",
-        "index",
-        "index_select",
-        "gather",
-        "cat",
-        "stack",
-        "clone",
-        "repeat",
-        "lift_fresh",
-    }
-)
+SUBJECT = "torch modules"
+
+_MOVES_DATA = ("embedding", "index", "index_select", "gather", "cat", "stack", "clone", "repeat")
 _IGNORES_VALUES = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "resize", "set_")
 _SATURATES = ("tanh", "sigmoid", "softmax", "_softmax", "_safe_softmax", "erf", "exp")
 _WHOLE_NUMBERS = ("arange", "_to_copy", "to", "type_as")
@@ -52,7 +44,6 @@ class _TorchOperation:
         self._maker = mode.maker
         self._inputs = list(tensors_in((arguments, keywords)))
         self._twins: list[tuple[Lane, list[Any], Deviation | None]] = []
-        self.report = mode.reporter.report
 
     def _written(self, arguments: Any, keywords: Any) -> list[Any]:
         given = (
@@ -99,18 +90,16 @@ class _TorchOperation:
             if not found and (lane.follows_only or not is_narrow or self._name in _MOVES_DATA):
                 continue
             try:
-                if found:
-                    twins = self._twin({key: wide for key, (wide, _) in found.items()})
-                else:
-                    twins = as_given = as_given or self._twin({})
-            except Exception as error:
-                if is_from_signal_handler(error):
-                    raise
+                with repeating("float32"):
+                    if found:
+                        twins = self._twin({key: wide for key, (wide, _) in found.items()})
+                    else:
+                        twins = as_given = as_given or self._twin({})
+            except NotJudgedError:
                 lane.failed_op = self._name
             else:
-                self._twins.append(
-                    (lane, twins, first_cause(*(each[1] for each in found.values())))
-                )
+                inherited = first_cause(*(deviation for _, deviation in found.values()))
+                self._twins.append((lane, twins, inherited))
 
     def _twin(self, shadows: dict[int, Any]) -> list[Any]:
         torch = sys.modules["torch"]
@@ -164,19 +153,21 @@ class _TorchOperation:
 
 
 @cache
-def _mode_class() -> Any:
+def mode_class() -> Any:
     torch = sys.modules["torch"]
 
     class ShadowMode(quiet_mode()):  # type: ignore[misc]
-        def __torch_dispatch__(
-            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
+        lanes: Sequence[Lane] = ()
+        maker: object = None
+        """The innermost layer call."""
+
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             kwargs, twin = kwargs or {}, None
             # Other namespaces hold collectives and custom kernels, which must run only once.
             if self.lanes and op.namespace == "aten" and torch.Tag.inplace_view not in op.tags:
                 twin = _TorchOperation(op, args, kwargs, self)
                 if op._schema.is_mutable:
-                    shielded(_TorchOperation.before, twin)
+                    shielded(SUBJECT, twin.before)
             try:
                 with torch._C.DisableTorchFunction():
                     result = op(*args, **kwargs)
@@ -185,18 +176,11 @@ def _mode_class() -> Any:
                 drop_own_frame(error)  # That of `op.__call__`.
                 raise
             if twin is not None:
-                shielded(_TorchOperation.after, twin, result)
+                shielded(SUBJECT, twin.after, result)
             return result
 
     hide_from_compiler(ShadowMode.__torch_dispatch__, with_callees=True)
     return ShadowMode
-
-
-def new_mode(reporter: Reporter) -> Any:
-    """A dispatch mode. Set its `lanes`, and `maker` to the innermost layer call."""
-    mode = _mode_class()()
-    mode.lanes, mode.maker, mode.reporter = [], None, reporter
-    return mode
 
 
 def hide_from_compiler(function: Any, *, with_callees: bool) -> None:

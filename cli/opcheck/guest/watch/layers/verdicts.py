@@ -7,10 +7,10 @@ from ...dtypes import DTYPES
 from .. import stacks
 from ..arrays import dtype_of
 from ..journal import journal
-from ..records import LayerFault, LayerMeasure
 from .distance import MASKED, Distance, distance, peak
 from .frames import LayerCall
 from .lanes import Deviation, is_shadowable
+from .records import LayerFault, LayerMeasure
 
 _WORST_ROW, _TYPICAL_ROW = 32, 4
 """In units of the dtype's eps. A layer drifts if its errors pass both."""
@@ -50,19 +50,7 @@ def find_fault(call: LayerCall, tensors: list[Any]) -> LayerFault | None:
         if off.typical < math.inf:
             call.error = max(call.error, off.typical)
         if _is_fault(call, tensor, off, deviation):
-            span = deviation.position.span() if deviation.position else None
-            return LayerFault(
-                layer=call.name,
-                dtype=call.dtype,
-                overflows=deviation.overflows,
-                op=deviation.op,
-                span=span,
-                caller=stacks.caller_of(span) if span else None,
-                got=deviation.got,
-                want=deviation.want,
-                error=off.worst,
-                under_autocast=call.under_autocast,
-            )
+            return _fault(call, deviation, off.worst)
     return None
 
 
@@ -115,18 +103,22 @@ def _are_sound(tensors: list[Any]) -> bool:
 
 
 def _unconfirmed_overflow(call: LayerCall, got: float, buffer: str = "") -> LayerFault:
-    position = stacks.outside_torch()
-    span = position.span() if position else None
+    deviation = Deviation("", stacks.outside_torch(), got, None, call, overflows=True)
+    return _fault(call, deviation, math.inf, buffer)
+
+
+def _fault(call: LayerCall, deviation: Deviation, error: float, buffer: str = "") -> LayerFault:
+    span = deviation.position.span() if deviation.position else None
     return LayerFault(
         layer=call.name,
         dtype=call.dtype,
-        overflows=True,
-        op=None,
+        overflows=deviation.overflows,
+        op=deviation.op or None,
         span=span,
         caller=stacks.caller_of(span) if span else None,
-        got=got,
-        want=None,
-        error=math.inf,
+        got=deviation.got,
+        want=deviation.want,
+        error=error,
         buffer=buffer,
         under_autocast=call.under_autocast,
     )

@@ -243,7 +243,7 @@ def _compare_scan(
             scale = np.maximum(peak, np.maximum.accumulate(np.abs(want), axis=1))
         carry, peak = want[:, -1:], scale[:, -1:]
         if present is not None:  # pandas leaves NaN where it has skipped one.
-            got = np.where(present, got, want)
+            got = np.where(np.isnan(got) & ~present, want, got)
         allowed = tolerance(target) * scale + _underflow(target, terms)
         if (worst := _worst(got, want, allowed)) is not None:
             row, column = divmod(worst, block.shape[1])

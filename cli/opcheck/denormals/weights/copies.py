@@ -5,7 +5,7 @@ import shutil
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from opcheck import files
 from opcheck.denormals import inputs
 from opcheck.denormals.weights.formats.reader import WorkerPool
 from opcheck.denormals.weights.sources import WeightsFile
-from opcheck.denormals.weights.tensors import SideFile, TensorResult
+from opcheck.denormals.weights.tensors import SideFile
 from opcheck.errors import OpcheckError
 from opcheck.progress import Advance
 
@@ -48,21 +48,17 @@ def plan(
 
 
 def write(
-    target: CopyTarget,
-    found: Sequence[WeightsFile],
-    scanned: Mapping[WeightsFile, Sequence[TensorResult]],
-    workers: WorkerPool,
-    advance: Advance,
+    target: CopyTarget, found: Sequence[WeightsFile], workers: WorkerPool, advance: Advance
 ) -> list[Path]:
-    """Flush the scanned files and copy a folder's other files. Return the paths left out."""
-    left_out = [f.path for f in found if f not in scanned and (f.reader or not f.relative)]
-    flushed = _flushed_files(scanned)
+    """Flush the checkpoints and copy a folder's other files. Return the paths left out."""
+    left_out = [file.path for file in found if not file.relative]
+    flushed = _flushed_files(found)
     unchanged = dict(_other_files(found, left_out)) if target.is_folder else {}
-    originals: Collection[Path] = flushed.values()
+    originals = [*flushed.values()]
     if target.is_folder:
         originals = _in_the_way(target.path, flushed | unchanged)
-    with files.creating(target.path, force=target.force, inputs=list(originals)) as draft:
-        for file in scanned:
+    with files.creating(target.path, force=target.force, inputs=originals) as draft:
+        for file in (file for file in found if file.reader):
             assert file.reader and file.relative
             reader = file.reader(workers)
             copy = draft / file.relative if target.is_folder else draft
@@ -80,13 +76,13 @@ def write(
     return left_out
 
 
-def _flushed_files(scanned: Mapping[WeightsFile, Sequence[TensorResult]]) -> dict[Path, Path]:
+def _flushed_files(found: Iterable[WeightsFile]) -> dict[Path, Path]:
     """Map each checkpoint's and side file's place in the copy to its original."""
     origins: dict[Path, Path] = {}
-    for file, entries in scanned.items():
+    for file in (file for file in found if file.reader):
         assert file.relative
         origins[file.relative] = file.path
-        for side in (entry for entry in entries if isinstance(entry, SideFile)):
+        for side in file.all(SideFile):
             place = file.relative.parent / side.name
             if not origins.setdefault(place, side.path).samefile(side.path):
                 raise OpcheckError(f"--flush-to: two data files would be copied to {place}")

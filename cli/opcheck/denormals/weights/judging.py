@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
+from pathlib import Path
 
 from opcheck.denormals.inputs import first_few
 from opcheck.denormals.weights.rules import SUBNORMAL_WEIGHTS
@@ -15,12 +16,17 @@ Counts = Mapping[str, Sequence[Count]]
 
 _TINY = "tiny: normal, but the product of two is subnormal in their own type."
 _WORST = 5
-_FLUSH = "add --flush-to OUT to set them to zero in a copy"
 
 
 def is_widened(count: Count) -> bool:
     """Whether CPUs convert the tensor to float32 to compute, which makes its subnormals normal."""
     return COUNTED[count.dtype].real.name == WIDENED
+
+
+def _affected(counts: Counts, *, widened: bool = False) -> list[tuple[str, Count]]:
+    """The tensors with slow subnormals, or with float16 ones, and their files. The worst first."""
+    each = ((file, c) for file in counts for c in counts[file] if is_widened(c) == widened)
+    return sorted((pair for pair in each if pair[1].subnormal), key=lambda pair: -pair[1].subnormal)
 
 
 def _percent(part: int, whole: int) -> str:
@@ -51,8 +57,7 @@ def _finding(file: str, count: Count, group: str, fix: str) -> Finding:
         details=tuple(details),
         fix="none is needed" if widened else fix,
         evidence={
-            "file": file,
-            **_numbers(count),
+            **_numbers(file, count),
             "count": count.subnormal,
             "only_subnormal": count.only_subnormal,
         },
@@ -61,8 +66,9 @@ def _finding(file: str, count: Count, group: str, fix: str) -> Finding:
     )
 
 
-def _numbers(count: Count) -> Row:
+def _numbers(file: str, count: Count) -> Row:
     return {
+        "file": file,
         "tensor": count.name,
         "dtype": count.dtype,
         "values": count.size,
@@ -78,18 +84,19 @@ def _short_names(files: Collection[str]) -> dict[str, str]:
     return {file: "/".join(file.split("/")[shared:]) for file in files}
 
 
-def findings(counts: Counts, fix: str = _FLUSH) -> tuple[Finding, ...]:
+def findings(counts: Counts, copy: Path | None = None) -> tuple[Finding, ...]:
     """Worst first, in two groups: the slow subnormals, and the float16 ones."""
     found, names = [], _short_names(counts)
+    fix = "add --flush-to OUT to set them to zero in a copy"
+    fix = f"use {copy}, in which they are zero" if copy else fix
     for widened, noun in ((False, "subnormal value"), (True, "subnormal float16 value")):
-        alike = [(f, c) for f in counts for c in counts[f] if c.subnormal]
-        alike = [(file, count) for file, count in alike if is_widened(count) == widened]
-        files = [names[file] for file in dict.fromkeys(file for file, _ in alike)]
-        owner = f"{files[0]} has" if len(files) == 1 else f"{len(files):,} files have"
+        alike = _affected(counts, widened=widened)
+        files = {names[file] for file, _ in alike}
+        owner = f"{min(files)} has" if len(files) == 1 else f"{len(files):,} files have"
         values = counted(sum(count.subnormal for _, count in alike), noun)
         group = f"{owner} {values}, in {counted(len(alike), 'tensor')}"
-        found += [(count.subnormal, _finding(file, count, group, fix)) for file, count in alike]
-    return tuple(finding for _, finding in sorted(found, key=lambda pair: -pair[0]))
+        found += [_finding(file, count, group, fix) for file, count in alike]
+    return tuple(found)
 
 
 def _totals(file: str, tensors: Sequence[Count]) -> Iterator[Row]:
@@ -109,8 +116,6 @@ def tables(counts: Counts) -> tuple[Table, ...]:
     names = _short_names(counts)
     totals = [row for file, short in names.items() for row in _totals(short, counts[file])]
     totals.sort(key=lambda row: not row["subnormal"])
-    each = [(file, count) for file, tensors in counts.items() for count in tensors]
-    costly = [(file, c) for file, c in each if c.subnormal and not is_widened(c)]
     worst: list[Row] = [
         {
             "file": names[file],
@@ -118,33 +123,33 @@ def tables(counts: Counts) -> tuple[Table, ...]:
             "percent": 100 * c.subnormal / c.size,
             "subnormal": c.subnormal,
         }
-        for file, c in sorted(costly, key=lambda pair: -pair[1].subnormal)[:_WORST]
+        for file, c in _affected(counts)[:_WORST]
     ]
     labels = ("file", "tensor") if len({row["file"] for row in worst}) > 1 else ("tensor",)
     is_lone = len(worst) == 1  # Its finding says all that the table would.
     bars = Bars(labels=labels, value="percent", unit="%", after=("subnormal",))
-    rows = tuple({"file": file, **_numbers(c), "subnormal": c.subnormal} for file, c in each)
+    rows = [{**_numbers(file, c), "subnormal": c.subnormal} for file in counts for c in counts[file]]
     return (
         Table("files", "Floating-point weights", tuple(totals), caption=_TINY, detail=True),
         Table("worst", "The tensors with the most subnormals", tuple(worst), bars, detail=is_lone),
-        Table("tensors", "Each tensor", rows, detail=True),
+        Table("tensors", "Each tensor", tuple(rows), detail=True),
     )
 
 
-def conclusion(counts: Counts, step: str) -> str:
-    """`step` says what to do next if there are slow subnormals."""
+def conclusion(counts: Counts, copy: Path | None, *, is_complete: bool) -> str:
     tensors = [count for file in counts.values() for count in file]
     if not tensors:
         return "There are no floating-point tensors, and other types have no subnormals."
     where = f"{counted(len(tensors), 'floating-point tensor')} in {counted(len(counts), 'file')}"
-    if costly := [count for count in tensors if count.subnormal and not is_widened(count)]:
-        values = counted(sum(count.subnormal for count in costly), "subnormal value")
-        found = f"Found {values}, in {len(costly):,} of {where}. They slow some CPUs down."
-        if zeroed := [count.name for count in costly if count.only_subnormal]:
-            return (
-                f"{found} {step}. Flushing sets the whole of {first_few(zeroed)} to zero: check "
-                f"that nothing divides by {'it' if len(zeroed) == 1 else 'them'}."
-            )
-        return f"{found} {step}."
-    but = ", except harmless float16 ones" if any(count.subnormal for count in tensors) else ""
-    return f"No subnormal values in {where}{but}."
+    if not (slow := [count for _, count in _affected(counts)]):
+        but = ", except harmless float16 ones" if _affected(counts, widened=True) else ""
+        return f"No subnormal values in {where}{but}."
+    values = counted(sum(count.subnormal for count in slow), "subnormal value")
+    step = "Add --flush-to OUT to write a copy with them set to zero."
+    if copy:
+        caution = "" if is_complete else ", once you have dealt with what is unchecked"
+        step = f"Use {copy} instead{caution}."
+    if zeroed := [count.name for count in slow if count.only_subnormal]:
+        step += f" Flushing sets the whole of {first_few(zeroed)} to zero: check that nothing"
+        step += f" divides by {'it' if len(zeroed) == 1 else 'them'}."
+    return f"Found {values}, in {len(slow):,} of {where}. They slow some CPUs down. {step}"

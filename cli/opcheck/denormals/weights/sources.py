@@ -7,14 +7,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from opcheck.denormals import inputs
 from opcheck.denormals.weights.formats import BY_SUFFIX, READABLE, READERS, unsupported
 from opcheck.denormals.weights.formats.pytorch import SHARED_SUFFIXES
 from opcheck.denormals.weights.formats.reader import Reader
+from opcheck.denormals.weights.tensors import TensorResult
 from opcheck.errors import OpcheckError
 
 INDEX_LIMIT = 100_000_000
+T = TypeVar("T")
 
 _LIKELY_WEIGHTS = (*BY_SUFFIX, *SHARED_SUFFIXES)
 _INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$")
@@ -41,6 +44,11 @@ class WeightsFile:
     """Why it is unchecked."""
     limit: str | None = None
     """Why it is listed under coverage: it is not read, though it may hold weights."""
+    results: tuple[TensorResult, ...] = ()
+    """Empty until it has been scanned."""
+
+    def all(self, kind: type[T]) -> list[T]:
+        return [result for result in self.results if isinstance(result, kind)]
 
 
 def find(paths: Sequence[Path]) -> list[WeightsFile]:

@@ -34,7 +34,7 @@ def rms_norm(source, result, prefix="norm", two="two", eps="eps"):
 
 def audit(model, inputs=None, *, convert_to=None, dtype=None, dims=None):
     """The report, made in this process. `inputs` is a sample's arrays, or a list of samples."""
-    from opcheck.dtypes.graph.request import GraphRequest
+    from opcheck.dtypes.graph.audit import GraphRequest
     from opcheck.dtypes.graph.study import study
 
     sources = []

@@ -192,8 +192,7 @@ def command(
         return watch_program(program, include=include, timeout=timeout, python=python)
 
     if onnx:
-        from opcheck.dtypes.graph.audit import audit_model
-        from opcheck.dtypes.graph.request import GraphRequest
+        from opcheck.dtypes.graph.audit import GraphRequest, audit_model
 
         if force and convert_to is None:
             raise click.UsageError("--force needs --convert-to OUT")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.libs.image import Image
 from opcheck.errors import OpcheckError
 

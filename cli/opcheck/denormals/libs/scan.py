@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.libs import importing, packages, sources
 from opcheck.denormals.libs.dependencies import Libraries
 from opcheck.denormals.libs.elf import NotALibraryError

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.libs import packages
 from opcheck.denormals.libs.elf import NotCoveredError
 from opcheck.errors import OpcheckError

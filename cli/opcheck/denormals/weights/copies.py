@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opcheck import files
-from opcheck.denormals import inputs
+from opcheck import files, inputs
 from opcheck.denormals.weights.formats.reader import WorkerPool
 from opcheck.denormals.weights.sources import WeightsFile
 from opcheck.denormals.weights.tensors import SideFile

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from opcheck.denormals.inputs import first_few
 from opcheck.denormals.weights.rules import SUBNORMAL_WEIGHTS
 from opcheck.denormals.weights.tensors import COUNTED, Count
 from opcheck.guest.scans import WIDENED
+from opcheck.inputs import first_few
 from opcheck.plurals import counted
 from opcheck.report import Bars, Finding, Key, Origin, Row, Severity, Table
 
@@ -128,7 +128,7 @@ def tables(counts: Counts) -> tuple[Table, ...]:
     labels = ("file", "tensor") if len({row["file"] for row in worst}) > 1 else ("tensor",)
     is_lone = len(worst) == 1  # Its finding says all that the table would.
     bars = Bars(labels=labels, value="percent", unit="%", after=("subnormal",))
-    rows = [{**_numbers(file, c), "subnormal": c.subnormal} for file in counts for c in counts[file]]
+    rows = [{**_numbers(f, c), "subnormal": c.subnormal} for f in counts for c in counts[f]]
     return (
         Table("files", "Floating-point weights", tuple(totals), caption=_TINY, detail=True),
         Table("worst", "The tensors with the most subnormals", tuple(worst), bars, detail=is_lone),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights import copies, judging, sources, tensors
 from opcheck.denormals.weights.formats.reader import WorkerPool
 from opcheck.denormals.weights.sources import WeightsFile

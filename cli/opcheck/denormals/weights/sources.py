@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights.formats import BY_SUFFIX, READABLE, READERS, unsupported
 from opcheck.denormals.weights.formats.pytorch import SHARED_SUFFIXES
 from opcheck.denormals.weights.formats.reader import Reader

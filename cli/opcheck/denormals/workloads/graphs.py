@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.rules import FLUSH_CHANGES_RESULT
 from opcheck.denormals.weights import judging
 from opcheck.denormals.weights.formats import onnx as onnx_format
@@ -25,7 +25,6 @@ _CAPTION = "In graph order. Nodes that only take subnormals from an earlier node
 def read_model(path: Path) -> tuple[onnx.ModelProto, list[Count]]:
     """The model without its external data, and its stored tensors that hold costly subnormals."""
     try:
-        inputs.first_bytes(path)
         with inputs.reading():
             entries = list(onnx_format.scan(path))
             model = onnx.load(path, format="protobuf", load_external_data=False)

@@ -4,10 +4,10 @@ import importlib.util
 import os
 import time
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from opcheck import files
-from opcheck.dtypes.graph.request import GraphReply, GraphRequest
 from opcheck.errors import MissingExtraError, OpcheckError
 from opcheck.process import Worker, WorkerLostError
 from opcheck.progress import Progress
@@ -16,6 +16,30 @@ from opcheck.report import Report
 _NO_LIMIT = 1e6
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 """Each result is a new allocation, and with small pages large ones spend most time on faults."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphRequest:
+    model: Path
+    dtype: str | None = None
+    sources: tuple[tuple[str, Path], ...] = ()
+    """Each --input, as (name, path). The name is empty for whole samples."""
+    dims: dict[str, int] = field(default_factory=dict)
+    convert_to: Path | None = None
+    force: bool = False
+    draft: Path | None = None
+    """Where the worker writes the converted model. The command then moves it to `convert_to`."""
+
+
+@dataclass(frozen=True)
+class GraphReply:
+    """Until the report or a failure comes, each reply names the stage that has begun."""
+
+    stage: str = ""
+    failure: str = ""
+    report: Report | None = None
+    files_read: tuple[Path, ...] = ()
+    """External data and samples, which the converted model must not replace."""
 
 
 def audit_model(request: GraphRequest, *, timeout: float | None, progress: Progress) -> Report:

@@ -8,25 +8,22 @@ from opcheck.dtypes.graph.network import Kept
 from opcheck.dtypes.graph.sessions import plain_reason
 from opcheck.dtypes.graph.trials import Trials
 from opcheck.dtypes.graph.writing import data_path, write_model
+from opcheck.errors import OpcheckError
 from opcheck.guest.loading import LoadError
 from opcheck.guest.models import open_session, runtime
 
 _REASON_LENGTH = 200
 
 
-class NotVerifiedError(Exception):
-    """Nothing was written."""
-
-
 def convert(
     trials: Trials, kept: Kept | None, original: Path, path: Path, *, external: bool
 ) -> list[str]:
-    """Returns notices. If it raises, it leaves no file. No new trial can run afterwards."""
+    """Returns notices, or raises OpcheckError and leaves no file. No trial can run afterwards."""
     network = trials.network
     if trials.not_finite or not all(node.is_runnable for node in network.nodes):
-        raise NotVerifiedError("a part of the model could not be verified")
+        raise OpcheckError("a part of the model could not be verified")
     if kept is None:
-        raise NotVerifiedError("no choice of float32 nodes brings the outputs within tolerance")
+        raise OpcheckError("no choice of float32 nodes brings the outputs within tolerance")
     trials.emulator.forget_weights()
     try:
         write_model(network, kept, path, external=external)
@@ -36,11 +33,11 @@ def convert(
             return []
         # ONNX Runtime's own operators in the default domain, for one, never pass the checker.
         if not checker_objection(original):
-            raise NotVerifiedError(f"onnx's checker refuses it: {objection}")
-    except (NotVerifiedError, OSError) as error:
+            raise OpcheckError(f"onnx's checker refuses it: {objection}")
+    except (OpcheckError, OSError) as error:
         for file in (path, data_path(path)):
             file.unlink(missing_ok=True)
-        raise NotVerifiedError(getattr(error, "strerror", error)) from error
+        raise OpcheckError(getattr(error, "strerror", error)) from error
     return [f"onnx's checker refuses the written model, as it does the original: {objection}"]
 
 
@@ -49,7 +46,7 @@ def _load(path: Path) -> None:
     try:
         open_session(str(path), {"session.disable_prepacking": "1"}, graph_optimization_level=level)
     except LoadError as error:
-        raise NotVerifiedError(f"ONNX Runtime cannot load it: {plain_reason(error)}") from None
+        raise OpcheckError(f"ONNX Runtime cannot load it: {plain_reason(error)}") from None
 
 
 def checker_objection(path: Path) -> str:

@@ -39,8 +39,6 @@ class LoadedModel:
 
 
 def load(path: Path) -> LoadedModel:
-    if not path.is_file():
-        raise OpcheckError("not a regular file" if path.exists() else "no such file")
     whole = load_model(path)
     loaded = LoadedModel(onnx.ModelProto())
     bodies = [node for function in whole.functions for node in function.node]
@@ -113,13 +111,9 @@ def _decode(tensor: TensorProto) -> Data:
 
 
 def _read_external(tensor: TensorProto, model: Path, files: set[Path]) -> Data:
-    path, offset, length = external_data(tensor.name, tensor, model)
+    path, span = external_data(tensor.name, tensor, model)
     files.add(path)
-    dtype = _numpy_dtype(tensor)
-    length = math.prod(tensor.dims) * dtype.itemsize if dtype else length or -1
-    if offset < 0 or offset + length > path.stat().st_size:
-        raise OpcheckError(f"{path.name} is truncated: it ends before the data of {tensor.name}")
-    raw = np.fromfile(path, np.uint8, length, offset=offset)
-    if dtype:
+    raw = np.fromfile(path, np.uint8, len(span), offset=span.start)
+    if dtype := _numpy_dtype(tensor):
         return raw.view(dtype).reshape(tensor.dims)
     return TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw.tobytes())

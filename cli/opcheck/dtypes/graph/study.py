@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from opcheck.dtypes.graph import loading
+from opcheck.dtypes.graph.audit import GraphReply, GraphRequest
 from opcheck.dtypes.graph.building import build
 from opcheck.dtypes.graph.causes import causes
-from opcheck.dtypes.graph.conversion import NotVerifiedError, checker_objection, convert
+from opcheck.dtypes.graph.conversion import checker_objection, convert
 from opcheck.dtypes.graph.findings import GraphStudy, to_report
 from opcheck.dtypes.graph.measures import tolerance
 from opcheck.dtypes.graph.network import NONE_KEPT
-from opcheck.dtypes.graph.request import GraphReply, GraphRequest
 from opcheck.dtypes.graph.search import KeepSearch
 from opcheck.dtypes.graph.trials import Trials
 from opcheck.errors import OpcheckError
@@ -63,7 +63,7 @@ def study(request: GraphRequest, announce: Callable[[str], None] = lambda _: Non
         announce(f"Writing {draft.name}")
         try:
             notices += convert(trials, kept, request.model, draft, external=bool(loaded.data_files))
-        except NotVerifiedError as error:
+        except OpcheckError as error:
             refusal = str(error)
     result = GraphStudy(trials, found, kept, bool(inputs.notices), request.convert_to, refusal)
     read = (*loaded.data_files, *(path for s in inputs.samples for _, path in s.files))

@@ -69,16 +69,14 @@ class Space:
         base = address - place[1]
         return range(base + extent.start, base + extent.stop), exact
 
-    def initial(self, address: int, size: int, *, stale: bool) -> Bits:
-        """What memory holds after loading. `stale`: unseen code may have written variables."""
+    def initial(self, address: int, *, stale: bool) -> Bits:
+        """An aligned word after loading. `stale`: unseen code may have written variables."""
         place = self.locate(address)
         if place is None or place[0].segment(place[1]) is None:
-            return UNKNOWN.cut(8 * size)
+            return UNKNOWN.cut(64)
         image, offset = place
-        if pointer := image.pointer(offset - offset % 8):
+        if pointer := image.pointer(offset):
             target = self.bind(pointer, address - offset)
-            if target is None or offset % 8 + size > 8:
-                return UNKNOWN.cut(8 * size)
-            return exactly(target >> offset % 8 * 8).cut(8 * size)
+            return (UNKNOWN if target is None else exactly(target)).cut(64)
         known = 0 if stale and not image.is_constant(offset) else -1
-        return Bits(known, image.word(offset, size)).cut(8 * size)
+        return Bits(known, image.word(offset)).cut(64)

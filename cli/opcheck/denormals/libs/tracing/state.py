@@ -64,7 +64,7 @@ class State:
         self.registers[register] = value
 
     def _word(self, address: int) -> Bits:
-        return self.words.get(address) or self.space.initial(address, _WORD, stale=self.stale)
+        return self.words.get(address) or self.space.initial(address, stale=self.stale)
 
     def load(self, address: Bits, size: int) -> Bits:
         if (start := address.value) is None:
@@ -97,7 +97,7 @@ class State:
         for address, value in list(self.words.items()):
             if address < STACK - SPAN and value.known & _WORD_MASK:
                 # Only what may be a mask is worth keeping: start-up code writes thousands of words.
-                if 0 < value.ones < SPAN or self.space.initial(address, _WORD, stale=True).ones:
+                if 0 < value.ones < SPAN or self.space.initial(address, stale=True).ones:
                     self.words[address] = Bits(0, value.ones).cut(64)
                 else:
                     del self.words[address]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from copy import copy as clone
 from pathlib import Path
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights.formats import zips
 from opcheck.denormals.weights.formats.hdf5 import Hdf5Reader
 from opcheck.denormals.weights.formats.npz import NpzReader

@@ -17,8 +17,8 @@ MAGIC = b"\x93NUMPY"
 HEADER_LIMIT = 1 << 16
 
 
-def read_header(stream: IO[bytes], name: str, size: int) -> tuple[Stored | Unjudged, bytes]:
-    """The array that starts at the position of a stream of `size` bytes, and its raw header."""
+def read_header(stream: IO[bytes], name: str, size: int) -> Stored | Unjudged:
+    """The array that starts at the position of a stream of `size` bytes."""
     head = stream.read(8)
     if len(head) < 8 or not head.startswith(MAGIC) or head[6] not in (1, 2, 3):
         raise OpcheckError(f"{name} has no .npy header of a known version")
@@ -39,8 +39,7 @@ def read_header(stream: IO[bytes], name: str, size: int) -> tuple[Stored | Unjud
     except Exception as error:  # The header is Python source, and its parser raises all sorts.
         raise OpcheckError(f"the header of {name} is damaged: {str(error)[:200]}") from error
     if dtype.hasobject:
-        reason = "it holds pickled Python objects, which are never loaded"
-        return Unjudged(name, reason), head + field + text
+        return Unjudged(name, "it holds pickled Python objects, which are never loaded")
     if min(shape, default=0) < 0:
         raise OpcheckError(f"the header of {name} gives a negative size")
     tensor = Stored(name, dtype, stream.tell(), math.prod(shape))
@@ -49,7 +48,7 @@ def read_header(stream: IO[bytes], name: str, size: int) -> tuple[Stored | Unjud
             f"truncated, or its header is wrong: {name} has {size - tensor.offset:,} bytes, "
             f"too few for {dtype.name} of shape {shape}"
         )
-    return tensor, head + field + text
+    return tensor
 
 
 def surplus(tensor: Stored, size: int) -> Unjudged:
@@ -66,8 +65,7 @@ class NpyReader(FlatReader):
     def layout(self, file: IO[bytes], path: Path) -> Iterator[Stored | Unjudged]:
         size = path.stat().st_size
         while True:
-            tensor, _ = read_header(file, path.stem, size)
-            yield tensor
+            yield (tensor := read_header(file, path.stem, size))
             if isinstance(tensor, Unjudged) or file.seek(tensor.end) == size:
                 return
             if file.read(len(MAGIC)) != MAGIC:

@@ -7,18 +7,18 @@ from copy import copy as clone
 from pathlib import Path
 from typing import IO
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats import npy, zips
 from opcheck.denormals.weights.tensors import Stored, TensorResult, Unjudged
 
 
-def _header(stream: IO[bytes], member: zipfile.ZipInfo) -> tuple[Stored | Unjudged, bytes]:
+def _header(stream: IO[bytes], member: zipfile.ZipInfo) -> Stored | Unjudged:
     name = member.filename.removesuffix(".npy")
     is_array = stream.read(len(npy.MAGIC)) == npy.MAGIC
     stream.seek(0)
     if not is_array and name == member.filename:
-        return Unjudged(name, "this member is not a .npy array", known_limit=True), b""
+        return Unjudged(name, "this member is not a .npy array", known_limit=True)
     return npy.read_header(stream, name, member.file_size)
 
 
@@ -33,7 +33,7 @@ class NpzReader(zips.ZipReader):
         with inputs.open_archive(path) as archive:
             for member in (m for m in archive.infolist() if not m.filename.endswith("/")):
                 with archive.open(member) as stream:
-                    tensor, _ = _header(stream, member)
+                    tensor = _header(stream, member)
                     if isinstance(tensor, Unjudged):
                         yield tensor
                         continue
@@ -46,9 +46,10 @@ class NpzReader(zips.ZipReader):
             flushed.comment = archive.comment
             for member in archive.infolist():
                 with archive.open(member) as source, flushed.open(clone(member), "w") as sink:
-                    tensor, header = _header(source, member)
-                    sink.write(header)
+                    tensor = _header(source, member)
+                    source.seek(0)
                     if isinstance(tensor, Stored):
+                        sink.write(source.read(tensor.offset))
                         for block in tensors.blocks(source, tensor):
                             tensors.flush(block)
                             sink.write(block.tobytes())

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats.reader import Reader
 from opcheck.denormals.weights.tensors import Exempt, SideFile, Stored, TensorResult, Unjudged
@@ -87,39 +87,20 @@ def _flush_inline(name: str, holder: Any, dtype: DType) -> None:
     after = before.copy()
     if not tensors.flush(after):
         return
-    if _is_attribute(holder) and not holder.floats:
-        holder.f = after.item()
-    elif not _is_attribute(holder) and holder.raw_data:
+    key, carrier = ("floats", "<f4") if _is_attribute(holder) else _TYPED_FIELDS[dtype.real.bits]
+    if getattr(holder, "raw_data", None):
         holder.raw_data = after.tobytes()
+    elif not getattr(holder, key):
+        holder.f = after.item()
     else:
         # Assign only the changed values: a round trip through Python would alter a signalling NaN.
-        key, carrier = (
-            ("floats", "<f4") if _is_attribute(holder) else _TYPED_FIELDS[dtype.real.bits]
-        )
         word = f"u{np.dtype(carrier).itemsize}"
         for index in np.flatnonzero(before.view(word) != after.view(word)).tolist():
             getattr(holder, key)[index] = after.view(carrier)[index].item()
 
 
-def _external(name: str, tensor: Any, model: Path) -> tuple[SideFile, range, Stored | None]:
-    """A tensor's data file and its bytes there. The last item is None if it is not counted."""
-    path, offset, length = external_data(name, tensor, model)
-    file = SideFile(os.path.relpath(path, model.parent), path)
-    if size := path.stat().st_size:
-        try:
-            inputs.first_bytes(path)
-        except OpcheckError as error:
-            raise OpcheckError(f"its external data file {file.name}: {error}") from error
-    if not (dtype := _counted_dtype(tensor)):
-        return file, range(offset, offset + length if length else size), None
-    length = length or math.prod(tensor.dims[:64]) * dtype.bits // 8
-    if offset < 0 or offset + length > size:
-        raise OpcheckError(
-            f"{file.name} is truncated, or the model is wrong: {name} needs bytes {offset:,} to "
-            f"{offset + length:,}, and the file has {size:,}"
-        )
-    stored = Stored(name, dtype.to_numpy(), offset, _size(name, tensor, dtype, length))
-    return file, range(offset, offset + length), stored
+def _stored(name: str, tensor: Any, dtype: DType, span: range) -> Stored:
+    return Stored(name, dtype.to_numpy(), span.start, _size(name, tensor, dtype, len(span)))
 
 
 def _unused(path: Path, spans: list[range]) -> Iterator[Unjudged]:
@@ -136,61 +117,27 @@ def _unused(path: Path, spans: list[range]) -> Iterator[Unjudged]:
 
 
 def scan(path: Path) -> Iterator[TensorResult]:
-    spans: dict[SideFile, list[range]] = {}
+    spans: dict[Path, list[range]] = {}
     model = load_model(path)
     for name, holder in _holders(model):
-        stored = None
         if _is_external(holder):
-            side, span, stored = _external(name, holder, path)
-            spans.setdefault(side, []).append(span)
+            data, span = external_data(name, holder, path)
+            spans.setdefault(data, []).append(span)
         if not (dtype := _counted_dtype(holder)):
             yield _uncounted(name, holder)
-        elif stored:
-            with side.path.open("rb") as file:
-                yield from tensors.count_stored(file, stored)
+        elif _is_external(holder):
+            with data.open("rb") as file:
+                yield from tensors.count_stored(file, _stored(name, holder, dtype, span))
         else:
             yield from tensors.count(name, dtype.to_numpy(), [_values(name, holder, dtype)])
-    yield from spans
     for data, used in spans.items():
-        yield from _unused(data.path, used)
+        yield SideFile(os.path.relpath(data, path.parent), data)
+        yield from _unused(data, used)
     size = model.ByteSize()
     model.DiscardUnknownFields()  # Protobuf silently keeps the fields of newer ONNX versions.
     if unknown := size - model.ByteSize():
         reason = f"{unknown:,} bytes are in fields that this onnx does not know"
         yield Unjudged(path.stem, reason, known_limit=True)
-
-
-def _flush(path: Path, copy: Path, *, rename_data: bool) -> None:
-    """External data goes beside `copy`: under its old names, or under names made from `copy`."""
-    model = load_model(path)
-    copies: dict[str, str] = {}
-    checksums: dict[Path, list[Any]] = {}
-    for name, holder in _holders(model):
-        if not _is_external(holder):
-            if dtype := _counted_dtype(holder):
-                _flush_inline(name, holder, dtype)
-            continue
-        side, _, stored = _external(name, holder, path)
-        new_name = f"{copy.name}.{len(copies)}.data" if copies else f"{copy.name}.data"
-        location = copies.setdefault(side.name, new_name if rename_data else side.name)
-        if not (data := copy.parent / location).exists():  # Models may share their data.
-            data.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(side.path, data)
-            inputs.keep_private(side.path, data)
-        if stored:
-            with data.open("r+b") as file:
-                tensors.flush_stored(file, stored)
-        for entry in holder.external_data:
-            if entry.key == "location" and rename_data:
-                entry.value = location
-            elif entry.key == "checksum":
-                checksums.setdefault(data, []).append(entry)
-    for data, entries in checksums.items():
-        with data.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha1").hexdigest()
-        for entry in entries:
-            entry.value = digest
-    copy.write_bytes(model.SerializeToString())
 
 
 class OnnxReader(Reader):
@@ -199,8 +146,39 @@ class OnnxReader(Reader):
     def scan(self, path: Path) -> Iterator[TensorResult]:
         return scan(path)
 
-    def flush(self, path: Path, copy: Path) -> None:
-        _flush(path, copy, rename_data=False)
-
     def flush_alone(self, path: Path, copy: Path) -> None:
-        _flush(path, copy, rename_data=True)
+        self.flush(path, copy, rename_data=True)
+
+    def flush(self, path: Path, copy: Path, *, rename_data: bool = False) -> None:
+        """External data goes beside `copy`: under its old names, or under names made from it."""
+        model = load_model(path)
+        locations: dict[Path, str] = {}
+        checksums: dict[Path, list[Any]] = {}
+        for name, holder in _holders(model):
+            dtype = _counted_dtype(holder)
+            if not _is_external(holder):
+                if dtype:
+                    _flush_inline(name, holder, dtype)
+                continue
+            original, span = external_data(name, holder, path)
+            new_name = f"{copy.name}.{len(locations)}.data" if locations else f"{copy.name}.data"
+            old_name = os.path.relpath(original, path.parent)
+            location = locations.setdefault(original, new_name if rename_data else old_name)
+            if not (data := copy.parent / location).exists():  # Models may share their data.
+                data.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(original, data)
+                inputs.keep_private(original, data)
+            if dtype:
+                with data.open("r+b") as file:
+                    tensors.flush_stored(file, _stored(name, holder, dtype, span))
+            for entry in holder.external_data:
+                if entry.key == "location" and rename_data:
+                    entry.value = location
+                elif entry.key == "checksum":
+                    checksums.setdefault(data, []).append(entry)
+        for data, entries in checksums.items():
+            with data.open("rb") as content:
+                digest = hashlib.file_digest(content, "sha1").hexdigest()
+            for entry in entries:
+                entry.value = digest
+        copy.write_bytes(model.SerializeToString())

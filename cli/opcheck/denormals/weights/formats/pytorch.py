@@ -11,7 +11,7 @@ from typing import cast
 
 import numpy as np
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats import zips
 from opcheck.denormals.weights.tensors import COUNTED, Count, Exempt, TensorResult, Unjudged

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
-from opcheck.denormals import inputs
+from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats.reader import Reader
 from opcheck.denormals.weights.tensors import TensorResult

@@ -1,4 +1,4 @@
-"""Finding and opening the files that scan-libs and scan-weights read."""
+"""Finds and opens the models, checkpoints and libraries that the user names."""
 
 import os
 import posixpath

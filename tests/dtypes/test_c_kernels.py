@@ -1,5 +1,6 @@
 """dtype-audit --call on C sources and shared libraries."""
 
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -31,7 +32,6 @@ def test_a_source_is_built_elsewhere_and_its_line_is_named(tmp_path, assert_repr
 @pytest.mark.parametrize(
     ("name", "flags", "rules"),
     [
-        ("sound_sum", "--op sum", ""),
         ("sound_cumprod", "--op cumprod", ""),
         ("sound_rms_norm", "--op rms_norm", ""),
         ("sound_sub", "--op sub", ""),
@@ -45,6 +45,13 @@ def test_a_source_is_built_elsewhere_and_its_line_is_named(tmp_path, assert_repr
         ("sound_unnormalised_softmax", "--op softmax", ""),
         ("sound_sum_of_96", "--op sum --size 96", ""),
         ("sound_sub_of_96", "--op sub --size 96", ""),
+        ("sound_half_dot", "--op dot", ""),
+        ("sound_cumsum_with_its_length_first", "--op cumsum", ""),
+        ("sound_rms_norm_of_a_batch", "--op rms_norm", ""),
+        ("sound_linear_layer", "--op matmul", ""),
+        ("sound_sum_of_aligned_memory", "--op sum", ""),
+        ("sum_returned_in_a_struct", "--op sum", "narrow-accumulator"),
+        ("sum_on_top_of_its_result", "--op sum", "wrong-value"),
         ("matmul_dropping_columns", "--op matmul", "wrong-value"),
         ("dot_of_doubles_in_single", "--op dot", "narrow-accumulator"),
         ("sum_folding_its_input", "--op sum", "wrong-value"),
@@ -150,3 +157,19 @@ def test_the_file_that_fills_a_kernels_table_is_linked_and_run_first(tmp_path, a
     assert [finding["evidence"]["bits"] for finding in run.findings()] == [24]
     assert "tables.c, and k_init() is called first" in run.report["notices"][0]
     assert_reproduced(run.findings())
+
+
+@pytest.mark.slow
+def test_a_cxx_function_is_named_with_its_namespace_and_its_template_arguments(tmp_path):
+    (tmp_path / "k.hpp").write_text(f"namespace la {{ template <class real> {DOT} }}")
+    (finding,) = audit("k.hpp", "la::dot<double>", "--op=dot", cwd=tmp_path).findings()
+    assert (finding["evidence"]["bits"], finding["location"]["line"]) == (24, 2)
+    opcheck("dtype-audit", "--call=k.hpp:dot", "--op=dot", cwd=tmp_path).assert_refused("la::dot")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the intrinsic is x86's")
+def test_intrinsics_are_built_for_this_cpu(tmp_path):
+    source = DOT.replace("real", "double").replace("= 0;", "= _mm_crc32_u8(0, 0);", 1)
+    (tmp_path / "k.c").write_text(f"#include <nmmintrin.h>{source}")
+    assert audit("k.c", "dot", "--op=dot", cwd=tmp_path).findings("narrow-accumulator")

@@ -95,3 +95,21 @@ def test_torchs_own_modules_have_no_errors(source, op):
 def test_a_class_that_needs_more_than_a_width_is_refused(source):
     with pytest.raises(OpcheckError, match="it needs config"):
         audit(runpy.run_path(str(source))["Configured"], "rms_norm")
+
+
+def test_a_weight_may_be_a_buffer_and_a_module_may_be_scripted():
+    import torch
+
+    buffered = torch.nn.RMSNorm(48, elementwise_affine=False)
+    del buffered.weight
+    buffered.register_buffer("weight", torch.full([48], 3.0))
+    for module in (buffered, torch.jit.script(torch.nn.RMSNorm(48, 1e-5))):
+        assert [f for f in audit(module, "rms_norm").findings() if f.severity != "note"] == []
+
+
+def test_a_function_that_refuses_numpys_arrays_gets_torchs():
+    import torch
+
+    scope = make_scope(["softmax"], ["float32"], None, None, 0)
+    result = audit_function(lambda x: torch.softmax(x, -1), None, scope, timeout=20)
+    assert list(result.checked()) and result.notices == ("It is given torch's arrays.",)

@@ -172,3 +172,58 @@ double sum_folding_its_input(double *x, size_t n) {
         x[i] += x[i - 1];
     return n ? x[n - 1] : 0;
 }
+
+my_bf16 sum_returned_in_a_struct(const my_bf16 *x, const my_bf16 *end) {
+    my_bf16 total = {0};
+    for (; x < end; x++) {
+        float sum = widen(total.bits) + widen(x->bits);
+        uint32_t bits;
+        memcpy(&bits, &sum, sizeof bits);
+        total.bits = (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+    return total;
+}
+
+#ifdef __FLT16_MAX__
+_Float16 sound_half_dot(const _Float16 *a, const _Float16 *b, size_t n) {
+    float total = 0;
+    while (n--)
+        total += (float)a[n] * (float)b[n];
+    return (_Float16)total;
+}
+#endif
+
+size_t sound_cumsum_with_its_length_first(double *totals, double *in, int n, int rows, int pitch) {
+    for (int row = 0; row < rows; row++) {
+        memcpy(totals + row * pitch, in + row * pitch, n * sizeof *in);
+        sound_cumsum_in_place(totals + row * pitch, n);
+    }
+    return (size_t)rows * n;
+}
+
+void sound_rms_norm_of_a_batch(float *out, float *rstd, float *w, float *in, int B, int T, int C) {
+    sound_rms_norm(out, in, w, B * T, C, 1e-5f);
+    memset(rstd, 0, B * T * sizeof *rstd);
+}
+
+void sound_linear_layer(int B, int T, int C, int D, const float x[T][C], const float w[D][C],
+                        const float *bias, float y[T][D]) {
+    for (int t = 0; t < B * T; t++)
+        for (int d = 0; d < D; d++) {
+            y[t][d] = bias[d];
+            for (int c = 0; c < C; c++)
+                y[t][d] += x[t][c] * w[d][c];
+        }
+}
+
+void sum_on_top_of_its_result(const double *x, size_t n, double *sum) {
+    while (n--)
+        *sum += x[n];
+}
+
+double sound_sum_of_aligned_memory(const double *x, size_t n) {
+    double total = (uintptr_t)x % 64;
+    while (n--)
+        total += x[n];
+    return total;
+}

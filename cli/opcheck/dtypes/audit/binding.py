@@ -8,6 +8,7 @@ from opcheck.dtypes.audit.calls import ProbeCall, Returned
 from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.recipes import Recipe
 from opcheck.dtypes.audit.runners import AuditRunner, CallRequest
+from opcheck.dtypes.audit.spec import OperationSpec
 from opcheck.errors import OpcheckError
 from opcheck.guest.audit.functions import FunctionInfo
 from opcheck.guest.audit.signatures import BIAS, EPS, WEIGHT, FormalParameter
@@ -15,13 +16,14 @@ from opcheck.guest.operations import OPERATIONS, Form
 
 _AXIS = r"axis|axes|ax|dims?|dimension|(?:reduce|reduction)_(?:axis|axes|dims?)"
 _KEEPDIMS = r"keep_?dims?"
-_GROUPS = r"(?:n|num)?_?groups?"
+_GROUPS = r"(?:n|num)?_?groups?|(?-i:G)"
 _WIDTH = r"(?:\w+_)?(?:dims?|size|shape|features|channels|width)|d_model|ndim|[cdn]"
 
 Roles = Mapping[str, str]
 """A pattern for a parameter's name -> the source of the argument to pass for it."""
 
 _NORM: Roles = {
+    _GROUPS: "groups",
     WEIGHT: "weight",
     BIAS: "bias",
     EPS: "{eps}",
@@ -29,17 +31,28 @@ _NORM: Roles = {
     "normalized_shape": "x.shape[-1:]",
 }
 _VARIANCE: Roles = {"ddof|correction": "{correction}", "unbiased": "{unbiased}"}
-_IF_REQUIRED: Roles = {
-    r"(?:sm_|softmax_)?scal(?:e|ing)": "q.shape[-1] ** -0.5",
-    r"(?:\w+_)?mask": "None",
+_IF_REQUIRED: Mapping[Form, Roles] = {
+    Form.NORMALISATION: {
+        r"\w+_(?:weight|w|gamma|scale)|alpha": "weight",
+        r"\w+_(?:bias|b|beta)": "bias",
+    },
+    Form.SOFTMAX: {r"temp\w*|t|tau|scale|beta": "1.0"},
+    Form.CONTRACTION: {
+        r"(?:sm_|softmax_)?scal(?:e|ing)": "q.shape[-1] ** -0.5",
+        r"(?:\w+_)?mask": "None",
+        "bias": "None",
+        "alpha": "1.0",
+        "beta": "0.0",
+    },
 }
+"""Parameters that keep their default if they have one."""
 _PLAIN: Roles = {
     r"(?:is_)?causal": "False",
     r"dropout(?:_p)?": "0.0",
     r"reduction": "'mean'",
 }
 """What makes an attention or a loss the plain one that opcheck defines."""
-_OUT = r"out|output|result|res|dst|y"
+_OUT = r"out|output|result|res|dst|y|c"
 
 _LOADED = '''\
 import copy
@@ -47,11 +60,11 @@ import copy
 
 def loaded(module, x, parameters={}):
     """A copy of the module in the dtype of x, with these values for its parameters."""
-    module = copy.deepcopy(module).eval().requires_grad_(False)
+    module = copy.deepcopy(module).eval()
     module = module.to(x.dtype) if x.is_floating_point() else module
+    tensors = dict([*module.named_parameters(), *module.named_buffers()])
     for name, values in parameters.items():
-        parameter = module.get_parameter(name)
-        parameter.data = values.reshape(parameter.shape)
+        tensors[name].data = values.reshape(tensors[name].shape)
     return module'''
 
 
@@ -60,8 +73,12 @@ def _named(pattern: str, parameters: Sequence[FormalParameter]) -> FormalParamet
 
 
 def _assign(roles: Roles, parameters: Sequence[FormalParameter]) -> dict[FormalParameter, str]:
-    found = ((_named(pattern, parameters), value) for pattern, value in roles.items())
-    return {parameter: value for parameter, value in found if parameter}
+    """Gives each role to the first parameter of its name that has none yet."""
+    given: dict[FormalParameter, str] = {}
+    for pattern, value in roles.items():
+        if parameter := _named(pattern, [each for each in parameters if each not in given]):
+            given[parameter] = value
+    return given
 
 
 def _spell(given: Mapping[FormalParameter, str], order: Sequence[FormalParameter]) -> list[str]:
@@ -132,6 +149,16 @@ def _axis_by_trial(operator: Operator, runner: AuditRunner, callee: str) -> str 
     return None
 
 
+def _arguments(
+    op: OperationSpec, parameters: Sequence[FormalParameter]
+) -> dict[FormalParameter, str]:
+    """What to pass for the parameters whose names tell, apart from the axis of a reduction."""
+    required = [each for each in parameters if each.is_required]
+    usual = {Form.NORMALISATION: _NORM, Form.CONTRACTION: _PLAIN}.get(op.form, {})
+    given = _assign({_OUT: "out", **_IF_REQUIRED.get(op.form, {})}, required)
+    return given | _assign(_VARIANCE if op.has_correction else usual, parameters)
+
+
 def bind(operator: Operator, function: FunctionInfo, runner: AuditRunner) -> Operator:
     """`operator`, with the template that calls `function`."""
     op, callee = operator.op, function.name
@@ -142,16 +169,12 @@ def bind(operator: Operator, function: FunctionInfo, runner: AuditRunner) -> Ope
     is_opaque = not parameters or parameters[0].is_variadic
     if "groups" in operands and (is_module or _named(_GROUPS, parameters)):
         operands.remove("groups")
+    # A result or a weight may come first, but only if that leaves room for the operands.
+    positional = [each for each in parameters if each.is_required and not each.is_keyword_only]
+    if len(positional) > len(operands):
+        operands[:0] = _arguments(op, positional[:1]).values()
     rest = parameters[len(operands) :]
-    required = [each for each in rest if each.is_required]
-
-    given = _assign({_OUT: "out"}, required)
-    if op.form is Form.NORMALISATION:
-        given |= _assign({**_NORM, _GROUPS: "groups"}, rest)
-    elif op.form is Form.CONTRACTION:
-        given |= _assign(_IF_REQUIRED, required) | _assign(_PLAIN, rest)
-    elif op.centres:
-        given |= _assign(_VARIANCE, rest)
+    given = {p: value for p, value in _arguments(op, rest).items() if value not in operands}
 
     axis = keepdims = None
     if op.form in (Form.REDUCTION, Form.SCAN, Form.SOFTMAX):
@@ -169,7 +192,7 @@ def bind(operator: Operator, function: FunctionInfo, runner: AuditRunner) -> Ope
     )
     return replace(
         operator,
-        template=f"({template}, out)[1]" if "out" in given.values() else template,
+        template=f"({template}, out)[1]" if "out" in (*operands, *given.values()) else template,
         takes_axis=axis is not None,
         keepdims_keyword=keepdims.name if keepdims else None,
         is_eps_given=operator.is_eps_given or "{eps}" in template,

@@ -59,6 +59,8 @@ def dtype_fault(operator: Operator, call: ProbeCall, result: Returned) -> Fault 
     got, wanted = NUMBERS.get(result.dtype or ""), NUMBERS[promised]
     if operator.may_widen and got and wanted.is_float and got.holds(wanted):
         return None
+    if operator.op.is_loss and result.dtype == "float32" and operator.is_users:
+        return Fault(faults.FLOAT32_LOSS, call, result.dtype, promised, result)
     contract, target = operator.contract.name, operator.framework.target
     usual = target.contract.result(operator.op, call, operator.framework.defaults)
     is_allowed = usual in (result.dtype, None) and operator.is_users and contract == ARRAY_API.name

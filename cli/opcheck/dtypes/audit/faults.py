@@ -91,6 +91,13 @@ class Observation:
 
 
 WRONG_DTYPE = FaultKind(rules.RESULT_DTYPE, "the result's dtype breaks the contract", Shows.DTYPE)
+FLOAT32_LOSS = FaultKind(
+    rules.RESULT_DTYPE,
+    "the loss is float32, whatever the logits are",
+    Shows.DTYPE,
+    fix="Nothing: that is usual for a loss.",
+    severity=Severity.NOTE,
+)
 WRONG_SHAPE = FaultKind(
     rules.WRONG_VALUE, "the result has the wrong shape", Shows.SHAPE, word="wrong shape"
 )

@@ -135,10 +135,14 @@ def _evidence(operator: Operator, dtype: str, fault: Fault) -> Mapping[str, Valu
 
 def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
     kind, definition = fault.kind, operator.definition
-    subject, details = (
-        _subject(operator, fault.call),
-        (_evidence_line(operator.op, fault), *fault.details),
-    )
+    subject = _subject(operator, fault.call)
+    details = (_evidence_line(operator.op, fault), *fault.details)
+    if (
+        isinstance(fault.got, float)
+        and isinstance(fault.want, float | int)
+        and operator.filler in (fault.got, fault.got - fault.want)
+    ):
+        details += (f"the result's memory held {operator.filler} before the call",)
     # A library's narrow sums share a cause. Its errors in different operations seldom do.
     owner = operator.name if fault.severity is Severity.ERROR else operator.framework.target.name
     title = kind.title if operator.is_users else f"{owner}: {kind.title}"

@@ -8,7 +8,7 @@ from opcheck.dtypes.audit.adapters import ADAPTERS
 from opcheck.dtypes.audit.adapters.adapter import Adapter
 from opcheck.dtypes.audit.binding import bind
 from opcheck.dtypes.audit.contracts import Contract, unspecified
-from opcheck.dtypes.audit.conventions import first_answer, settle
+from opcheck.dtypes.audit.conventions import settle
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import COMPILER, LIBRARY
 from opcheck.dtypes.audit.operations import SPECS
@@ -78,7 +78,7 @@ def _by_name(
     name = next(name for name in _spellings(op) if name in runner.offered)
     function = replace(runner.describe(f"{module}.{name}"), name=f"{module}.{name}")
     op = replace(op, skips_nan=name.startswith("nan"))
-    for arrays in runner.candidates(function):
+    for arrays in runner.candidates(function, function.name):
         runner.use(_as_module(arrays, module))
         operator = bind(
             replace(_operator(runner, op, scope, name), is_eps_given=False), function, runner
@@ -87,9 +87,8 @@ def _by_name(
         if arrays.name == "numpy" and not scope.dtypes:
             usual = operator.dtypes or tuple(each for each in NUMBERS if NUMBERS[each].is_in_numpy)
             operator = replace(operator, dtypes=usual)
-        if answer := first_answer(operator, runner, scope.dtypes_for(op)):
-            operator, notices = settle(operator, runner, answer)
-            return operator, [f"{operator.name}: {notice}" for notice in notices]
+        if settled := settle(operator, runner, scope.dtypes_for(op)):
+            return settled, [f"{settled.name}: {notice}" for notice in settled.notices]
     return operator, ()
 
 

@@ -71,7 +71,7 @@ class Operator:
     is_users: bool = False
     takes_axis: bool = True
     rank: int | None = None
-    """Known for a C kernel: 1 if it takes only vectors, and 2 if it works on rows."""
+    """1 if it is known to take only vectors, and 2 if it works on the rows of a matrix."""
     checks_axis: bool = True
     """False if opcheck's wrapper interprets the axis, so that the operator never sees it."""
     longest: int = 2**31
@@ -90,6 +90,13 @@ class Operator:
     preamble: str = ""
     """What a reproducer must run to get hold of the operator."""
     definition: Definition | None = None
+    filler: int | None = None
+    """What the result's memory holds before a call, so that an element left unwritten shows."""
+    notices: tuple[str, ...] = ()
+    """Sentences that tell the user how it is called."""
+
+    def noting(self, *notices: str) -> "Operator":
+        return replace(self, notices=(*self.notices, *filter(None, notices)))
 
     @property
     def name(self) -> str:
@@ -106,7 +113,7 @@ class Operator:
         passed = (
             name
             for name in ("weight", "bias")
-            if re.search(rf"[ =]{name}\b(?![=(])", self.template)
+            if re.search(rf"[ =(]{name}\b(?![=(])", self.template)
         )
         return replace(self.constants, affine=tuple(passed))
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -109,11 +110,11 @@ class AuditRunner:
         if target != self.framework.target:
             self._start(target)
 
-    def candidates(self, function: FunctionInfo) -> list[Adapter]:
-        """The frameworks whose arrays `function` may take, the likeliest first."""
+    def candidates(self, function: FunctionInfo, spec: str) -> list[Adapter]:
+        """The frameworks whose arrays the function may take, the likeliest first."""
         if function.layer is not None or function.constructor is not None:
             return [ADAPTERS["torch"]]
-        owners = [each for each in self._imported if self._subject.startswith(each.module)]
+        owners = [each for each in self._imported if re.match(rf"{each.module}[.:](?!py:)", spec)]
         others = [each for each in self._imported if each.name != "numpy" and not each.graph]
         return owners[:1] or [ADAPTERS["numpy"], *others]
 

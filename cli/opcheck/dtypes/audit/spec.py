@@ -3,8 +3,8 @@
 import decimal
 import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, ClassVar
 
@@ -51,6 +51,19 @@ class Rounding:
 
 
 @dataclass(frozen=True)
+class Convention:
+    """Another form in which people commonly take an operation's operands, or return its result."""
+
+    notice: str
+    operands: Mapping[str, str] = field(default_factory=dict)
+    """An operand's name -> the source to pass in its place."""
+    result: str = "{}"
+    """The source that turns what is returned, {}, into the usual result."""
+    rank: int | None = None
+    """Set if it leaves no room for a batch."""
+
+
+@dataclass(frozen=True)
 class OperationSpec:
     """The defaults suit an operation along one axis of one array, which need only define `solve`.
 
@@ -69,6 +82,11 @@ class OperationSpec:
     """It subtracts the mean."""
     selects: ClassVar[bool] = False
     """The result is one of the inputs, so it is exact and keeps their dtype."""
+    has_correction: ClassVar[bool] = False
+    """It divides by n − `Parameters.correction`."""
+    is_loss: ClassVar[bool] = False
+    """Its result may well be float32 for any input, as nothing is computed from it."""
+    conventions: ClassVar[Sequence[Convention]] = ()
     size_is_length: ClassVar[bool] = True
     """`Parameters.size` fixes `length`. Otherwise `layouts` puts it in another dimension."""
 

@@ -12,7 +12,7 @@ from opcheck.dtypes.audit.adapters import ADAPTERS
 from opcheck.dtypes.audit.adapters.adapter import Adapter
 from opcheck.dtypes.audit.binding import bind
 from opcheck.dtypes.audit.contracts import ARRAY_API
-from opcheck.dtypes.audit.conventions import first_answer, settle
+from opcheck.dtypes.audit.conventions import settle
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import ONE_COMPILED_OPERATOR, ONE_OPERATOR
 from opcheck.dtypes.audit.findings import unit_of
@@ -31,9 +31,6 @@ from opcheck.dtypes.audit.weighing import weigh
 from opcheck.errors import OpcheckError
 from opcheck.guest.operations import Form
 from opcheck.report import Key, Unchecked
-
-Prepared = tuple[Operator, Sequence[str]]
-"""An operator that is ready to be called, and notices of how it is."""
 
 
 def _operator(name: str, runner: AuditRunner, scope: AuditScope) -> Operator:
@@ -60,8 +57,8 @@ def _why_unchecked(known: Diagnosis) -> str:
     return reason
 
 
-def _result(prepared: Prepared, diagnoses: Sequence[Diagnosis], scope: AuditScope) -> AuditResult:
-    (operator, notices), diagnoses = prepared, weigh(diagnoses, scope)
+def _result(operator: Operator, diagnoses: Sequence[Diagnosis], scope: AuditScope) -> AuditResult:
+    diagnoses = weigh(diagnoses, scope)
     tried = {known.dtype.name: known for known in diagnoses}
     reasons = {
         name: _why_unchecked(tried[name]) if name in tried else operator.lacks(name) or ""
@@ -82,22 +79,22 @@ def _result(prepared: Prepared, diagnoses: Sequence[Diagnosis], scope: AuditScop
         unused = ", ".join(operator.defaults_kept)
         limits.insert(0, (operator.name, f"parameters that keep their defaults: {unused}"))
     title = f"{operator.name} as {operator.op.name}"
-    return AuditResult(title, tuple(diagnoses), tuple(limits), tuple(unchecked), tuple(notices))
+    return AuditResult(title, tuple(diagnoses), tuple(limits), tuple(unchecked), operator.notices)
 
 
 def _audit(
     start: Callable[[], AuditRunner],
-    prepare: Callable[[AuditRunner], Prepared],
+    prepare: Callable[[AuditRunner], Operator],
     scope: AuditScope,
     workers: int,
 ) -> AuditResult:
     hangs = Counter[str]()
 
-    def work(dtypes: Iterator[str]) -> tuple[Prepared, list[Diagnosis]]:
+    def work(dtypes: Iterator[str]) -> tuple[Operator, list[Diagnosis]]:
         with start() as runner:
-            prepared = prepare(runner)
+            operator = prepare(runner)
             effort = ONE_COMPILED_OPERATOR if runner.framework.target.compiles else ONE_OPERATOR
-            return prepared, try_operator(prepared[0], runner, scope, effort, dtypes, hangs)
+            return operator, try_operator(operator, runner, scope, effort, dtypes, hangs)
 
     # The longest job goes first, and bfloat16 may have to import ml_dtypes.
     dtypes = sorted(commonest_first(scope.dtypes_for(scope.ops[0])), key="bfloat16".__ne__)
@@ -107,8 +104,8 @@ def _audit(
 
 def _prepare_function(
     name: str, scope: AuditScope, may_switch: bool, runner: AuditRunner
-) -> Prepared:
-    function, notices = runner.function, list[str]()
+) -> Operator:
+    function = runner.function
     assert function is not None
     dtypes = scope.dtypes_for(scope.ops[0])
 
@@ -121,21 +118,21 @@ def _prepare_function(
         )
         return bind(operator, function, runner)
 
-    targets = runner.candidates(function) if may_switch else [runner.framework.target]
+    targets = runner.candidates(function, name) if may_switch else [runner.framework.target]
     for target in targets:
         runner.use(target)
-        if answer := first_answer(operator := bound(), runner, dtypes):
-            operator, notices = settle(operator, runner, answer)
+        if operator := settle(bound(), runner, dtypes):
             if may_switch and target.name != "numpy":
-                notices.insert(0, f"It is given {target.name}'s arrays.")
+                arrays = f"It is given {target.name}'s arrays."
+                operator = replace(operator, notices=(arrays, *operator.notices))
             break
     else:
         runner.use(targets[0])
         operator = bound()
     if function.layer and (size := operator.parameters.size):
         eps = f", with eps = {operator.parameters.eps:g}" * operator.is_eps_given
-        notices.append(f"It is audited at its own size, {size}{eps}.")
-    return operator, notices
+        return operator.noting(f"It is audited at its own size, {size}{eps}.")
+    return operator
 
 
 def audit_call(
@@ -157,10 +154,9 @@ def audit_call(
     with c_kernels.load(spec, scope) as kernel:
         scope = replace(scope, dtypes=(kernel.dtype,))
 
-        def prepare(runner: AuditRunner) -> Prepared:
+        def prepare(runner: AuditRunner) -> Operator:
             operator = replace(_operator(spec, runner, scope), may_widen=not scope.contract)
-            operator, notices = kernel.prepare(operator, runner)
-            return operator, [*kernel.notices, *notices]
+            return kernel.prepare(operator, runner)
 
         try:
             return _audit(partial(start, None, kernel.setup), prepare, scope, 1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from opcheck.dtypes import rules
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.faults import Fault
-from opcheck.dtypes.audit.probes.eps import EPS_KINDS
+from opcheck.dtypes.audit.probes.eps import EPS_KINDS, LOST_EPS
 from opcheck.dtypes.audit.results import commonest_first, in_order
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.report import Severity
@@ -38,8 +38,9 @@ def weigh(diagnoses: Sequence[Diagnosis], scope: AuditScope) -> list[Diagnosis]:
     single, double = by_dtype.get("float32"), by_dtype.get("float64")
     if single and single.answered and double and "float64" not in scope.dtypes:
         by_dtype["float64"] = _excusing_float32(double, single)
-    has_eps_fault = {name for name, known in by_dtype.items() if any(map(known.found, EPS_KINDS))}
-    for name in commonest_first(sorted(has_eps_fault))[1:]:
-        others = (fault for fault in by_dtype[name].faults if fault.kind not in EPS_KINDS)
-        by_dtype[name] = replace(by_dtype[name], faults=tuple(others))
+    for kinds in (EPS_KINDS, (LOST_EPS,)):
+        alike = [name for name, known in by_dtype.items() if any(map(known.found, kinds))]
+        for name in commonest_first(alike)[1:]:
+            others = (fault for fault in by_dtype[name].faults if fault.kind not in kinds)
+            by_dtype[name] = replace(by_dtype[name], faults=tuple(others))
     return in_order(by_dtype.values())

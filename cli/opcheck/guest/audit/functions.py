@@ -10,6 +10,7 @@ import sysconfig
 from dataclasses import dataclass
 from typing import Any
 
+from ..loading import LoadError
 from . import signatures
 from .signatures import FormalParameter, LayerInfo
 
@@ -50,6 +51,8 @@ def describe(function: Any, spec: str | None = None) -> FunctionInfo:
     if _TAKEN.fullmatch(name) or not name.isidentifier():
         name = "function"
     is_module, is_class = signatures.is_module(function), isinstance(function, type)
+    if is_class and not is_module:
+        raise LoadError(f"{path} is a class: make an instance in a file, and name that with --call")
     return FunctionInfo(
         name,
         signatures.call_parameters(function),

@@ -97,6 +97,8 @@ def loop_dtypes(function: Any) -> tuple[str, ...] | None:
 
 def describe_layer(module: Any) -> LayerInfo:
     sizes = {name: each.numel() for name, each in module.named_parameters()}
+    buffers = {name: each.numel() for name, each in module.named_buffers()}
+    sizes |= {name: n for name, n in buffers.items() if re.fullmatch(f"{WEIGHT}|{BIAS}", name)}
     shape = getattr(module, "normalized_shape", getattr(module, "num_channels", None))
     stated = shape[-1] if isinstance(shape, tuple | list) else shape
     width = stated if isinstance(stated, int) else max(sizes.values(), default=None)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from opcheck.dtypes.audit.c_kernels import building, project
 from opcheck.dtypes.audit.c_kernels.forms import KernelForm, forms, input_type
-from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype, read_prototype
-from opcheck.dtypes.audit.c_kernels.wrappers import loader_source, wrapper_source
-from opcheck.dtypes.audit.calls import ProbeCall, Returned
-from opcheck.dtypes.audit.conventions import first_answer, is_right, settle
+from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype, bare_name, read_prototype
+from opcheck.dtypes.audit.c_kernels.wrappers import FILLER, loader_source, wrapper_source
+from opcheck.dtypes.audit.calls import Crash, ProbeCall, Returned
+from opcheck.dtypes.audit.conventions import is_right, run_once, settle
 from opcheck.dtypes.audit.operators import Definition, Operator
 from opcheck.dtypes.audit.runners import AuditRunner
 from opcheck.dtypes.audit.scope import AuditScope
@@ -24,6 +24,8 @@ from opcheck.guest.dtypes import NUMBERS
 from opcheck.guest.operations import OPERATIONS, Form
 
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$", re.IGNORECASE)
+_FALLBACKS = 2
+"""If no reading is right, a fault is reported for the first of so many that gives a result."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class CKernel:
     notices: Sequence[str] = ()
     """Of how it was built."""
 
-    def prepare(self, blank: Operator, runner: AuditRunner) -> tuple[Operator, Sequence[str]]:
-        """The operator under the first reading that gives right answers, and notices of it."""
+    def prepare(self, blank: Operator, runner: AuditRunner) -> Operator:
+        """The operator under the first reading that gives right answers."""
         operators = [
             replace(
                 blank,
@@ -49,35 +51,49 @@ class CKernel:
                 takes_axis="inner" in form.arguments,
                 rank=1 + ("outer" in form.arguments),
                 longest=form.longest,
+                filler=FILLER if "y" in form.arguments else None,
                 checks_axis=False,
                 is_eps_given=blank.is_eps_given or "eps" in form.arguments,
                 preamble=self.preamble,
                 definition=self.definition,
+                notices=(*self.notices, *form.notices),
             )
             for form in self.readings
         ]
-        for call in self._distinct_calls(blank) if len(operators) > 1 else ():
-            for operator, form in zip(operators, self.readings, strict=True):
-                if is_right(operator, runner, call):
-                    return operator, form.notices
-        if answer := first_answer(operators[0], runner, [self.dtype]):
-            operator, notices = settle(operators[0], runner, answer)
-            if isinstance(answer.outcome, Returned) and not answer.outcome.values.any():
-                notices.append("It returns only zeros. Does its library need to be initialised?")
-            return operator, [*self.readings[0].notices, *notices]
-        return operators[0], self.readings[0].notices
+        # Whole tiles first, so that a dropped tail does not hide which reading is meant.
+        for n, sides in ((128, (64, 192)), (5, (3, 2))):
+            for operator in operators:
+                call = self._telling_call(operator, n, sides)
+                if is_right(operator, call, outcome := run_once(operator, runner, call)):
+                    return operator
+                if isinstance(outcome, Crash) and outcome.hung:
+                    return operators[0]
+        settled = (settle(operator, runner, [self.dtype]) for operator in operators[:_FALLBACKS])
+        operator = next(filter(None, settled), operators[0])
+        if isinstance(outcome, Returned) and not outcome.values.any():
+            return operator.noting(
+                "It returns only zeros. Does its library need to be initialised?"
+            )
+        return operator
 
-    def _distinct_calls(self, blank: Operator) -> Iterator[ProbeCall]:
-        """Whole tiles first, so that a dropped tail does not hide which reading is meant."""
-        layout = blank.op.layouts(4, blank.parameters)[0]
-        for n, sizes in ((128, (64, 192)), (5, (3, 2))):
-            distinct = replace(layout, sizes=sizes[: len(layout.sizes)])
-            yield blank.op.dense_in(NUMBERS[self.dtype], distinct, blank.parameters.size or n)
+    def _telling_call(self, operator: Operator, n: int, sides: tuple[int, int]) -> ProbeCall:
+        """A call in which no two sizes are alike, so that only one order of them is right."""
+        op, dtype, n = operator.op, NUMBERS[self.dtype], operator.parameters.size or n
+        if operator.rank == 2:
+            return op.dense(dtype, (3, n, 2) if operator.takes_axis else (3, n), 1)
+        layout = op.layouts(4, operator.parameters)[0]
+        return op.dense_in(dtype, replace(layout, sizes=sides[: len(layout.sizes)]), n)
 
 
 def is_kernel(spec: str) -> bool:
-    path = spec.rpartition(":")[0]
+    path, _ = _split(spec)
     return path.lower().endswith(building.SUFFIXES) or bool(_LIBRARY.search(path))
+
+
+def _split(spec: str) -> tuple[str, str]:
+    """The file and the name, at the last colon that is not half of a C++ `::`."""
+    found = re.fullmatch(r"(.*[^:]):(?!:)(.*)", spec, re.DOTALL)
+    return (found[1], found[2]) if found else ("", spec)
 
 
 def explain(error: Exception, python: str) -> str:
@@ -118,7 +134,7 @@ def _dtype(name: str, element: CType, op: OperationSpec, dtypes: Sequence[str]) 
 
 
 def _definition(source: Path, name: str, line: int | None) -> Definition | None:
-    lines = project.read_source(source).split("\n")
+    lines, name = project.read_source(source).split("\n"), bare_name(name)
     if line is None or line > len(lines) or name not in lines[line - 1]:
         return None
     return Definition.of(DefinitionLine(str(source), line, lines[line - 1], name))
@@ -129,7 +145,7 @@ def _kernel(
 ) -> CKernel:
     op = scope.ops[0]
     dtype = _dtype(name, input_type(name, prototype, op), op, scope.dtypes)
-    readings = forms(name, prototype, op, dtype, is_fixed=bool(scope.parameters.size))
+    readings = forms(name, prototype, op, dtype, scope.parameters)
     loader = loader_source(name, prototype, is_built=built is not None)
     setup = f"library = {str(library.absolute())!r}\n{loader}"
     if built is None:
@@ -141,9 +157,9 @@ def _kernel(
 @contextmanager
 def load(spec: str, scope: AuditScope) -> Iterator[CKernel]:
     """The kernel that `spec` names. A library built for it lasts until the block ends."""
-    file, _, name = spec.rpartition(":")
+    file, name = _split(spec)
     path, op = Path(file), scope.ops[0]
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+    if not re.fullmatch(r"[A-Za-z_]\w*(::\w+)*(<[\w:, ]*>)?", name, re.ASCII):
         raise OpcheckError(f"{name!r} is not the name of a C function")
     if not path.is_file():
         raise OpcheckError(f"{path}: no such file")
@@ -153,8 +169,6 @@ def load(spec: str, scope: AuditScope) -> Iterator[CKernel]:
         raise OpcheckError(f"{op.name} has no C signature: call the kernel from a Python function")
     if _LIBRARY.search(file):
         prototype = read_prototype(path, name) or _assumed(path, op, scope.dtypes)
-        if prototype.mangled:
-            raise OpcheckError(f'{name} in {path} has a C++ name: declare it extern "C"')
         yield _kernel(name, prototype, scope, path, None)
         return
     with tempfile.TemporaryDirectory(prefix="opcheck-", ignore_cleanup_errors=True) as folder:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opcheck.dtypes.audit.c_kernels import project, toolchain
 from opcheck.dtypes.audit.c_kernels.project import SOURCES
-from opcheck.dtypes.audit.c_kernels.prototypes import Prototype, is_elf, read_prototype
+from opcheck.dtypes.audit.c_kernels.prototypes import Prototype, bare_name, is_elf, read_prototype
 from opcheck.dtypes.audit.c_kernels.toolchain import CompiledFile, CompilerError
 from opcheck.errors import OpcheckError
 
@@ -31,7 +31,7 @@ __declspec(dllexport)
 #else
 __attribute__((visibility("default")))
 #endif
-void *opcheck_kernel(void) {{ return (void *){name}; }}
+void *opcheck_kernel(void) {{ return (void *)&{name}; }}
 """
 _INITIALISING = "__attribute__((constructor)) static void opcheck_start(void) {{ {name}(); }}\n"
 
@@ -82,7 +82,7 @@ def _link(kernel: CompiledFile, name: str, folder: Path) -> tuple[list[CompiledF
             toolchain.run(toolchain.link_command(files, _LIBRARY) + strict, source, folder)
             break
         except CompilerError as error:
-            if name in error.undefined:
+            if bare_name(name) in error.undefined:
                 raise
             found = filter(None, (project.provider(each, source) for each in error.undefined))
             new = [each for each in found if each.source not in (*providers, source.absolute())]
@@ -133,7 +133,7 @@ def _candidates(source: Path, name: str) -> Iterator[Path]:
     yield source
     if source.suffix.lower() not in SOURCES:
         yield from filter(Path.is_file, map(source.with_suffix, SOURCES))
-        if provider := project.provider(name, source):
+        if provider := project.provider(bare_name(name), source):
             yield provider.source
 
 
@@ -144,9 +144,12 @@ def build(source: Path, name: str, folder: Path) -> Built:
             kernel = _compile_kernel(file, name, folder / "shim")
             files, notices = _link(kernel, name, folder)
         except CompilerError as error:
-            if name in error.undefined or (name in error.undeclared and "shim:" in str(error)):
+            is_undeclared = name in error.undeclared and "shim:" in str(error)
+            if is_undeclared or bare_name(name) in error.undefined:
                 continue
             raise
         if prototype := read_prototype(_described(kernel, folder), name):
             return Built(file, folder / _LIBRARY, prototype, _script(files), tuple(notices))
-    raise OpcheckError(f"{source} defines no function {name}")
+    spaces = re.findall(r"\bnamespace\s+([\w:]+)\s*\{", project.read_source(source))
+    hint = f". One in a namespace is named like {spaces[0]}::{name}" if spaces else ""
+    raise OpcheckError(f"{source} defines no function {name}{hint}")

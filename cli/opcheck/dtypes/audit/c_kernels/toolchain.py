@@ -24,11 +24,8 @@ class CompilerError(OpcheckError):
     def __init__(self, source: Path, output: str) -> None:
         lines = output.strip().splitlines()
         first = next((line for line in lines if "error" in line), lines[-1])
-        hint = ""
-        if _MISSING_HEADER.search(first):
-            hint = ". Give its folder in CFLAGS, or CXXFLAGS for C++, with -I"
-        elif "always_inline" in first:
-            hint = ". Its intrinsics may need CFLAGS=-march=native, or CXXFLAGS for C++"
+        hint = ". Give its folder in CFLAGS, or CXXFLAGS for C++, with -I"
+        hint = hint if _MISSING_HEADER.search(first) else ""
         super().__init__(f"cannot compile {source}: {first}{hint}")
         self.undeclared = {a or b for a, b in _UNDECLARED.findall(output)}
         self.undefined = list(dict.fromkeys(_UNDEFINED.findall(output)))
@@ -90,10 +87,19 @@ def _options(is_c: bool) -> list[str]:
     return [*_words("CFLAGS" if is_c else "CXXFLAGS"), "-fPIC", "-fvisibility=hidden"]
 
 
+def _remedy(error: str, source: Path) -> str | None:
+    """The flag that the project's own build would have passed."""
+    if missing := _MISSING_HEADER.search(error):
+        folder = project.folder_with(missing[1], source)
+        return f"-I{folder}" if folder else None
+    # Intrinsics of an instruction set that is not enabled.
+    return "-march=native" if "always_inline" in error else None
+
+
 def compile_file(
     source: Path, is_c: bool, shim: str, flags: Sequence[str], path: Path
 ) -> CompiledFile:
-    """Compiles `source`, followed by `shim`, which it saves at `path`. Finds missing headers."""
+    """Compiles `source`, followed by `shim`, which it saves at `path`."""
     path.write_text(shim, encoding="utf-8")
     extra = [f"-I{opcheck.get_include()}"] * ("opcheck.h" in project.read_source(source))
     while True:
@@ -105,11 +111,10 @@ def compile_file(
             run(compiled.command, source, path.parent)
             return compiled
         except CompilerError as error:
-            missing = _MISSING_HEADER.search(str(error))
-            found = missing and project.folder_with(missing[1], source)
-            if not found or f"-I{found}" in extra:
+            remedy = _remedy(str(error), source)
+            if not remedy or remedy in extra:
                 raise
-            extra.append(f"-I{found}")
+            extra.append(remedy)
 
 
 def link_command(files: Sequence[CompiledFile], library: str) -> list[str]:

@@ -4,13 +4,15 @@ from opcheck.dtypes.audit.c_kernels.building import GETTER
 from opcheck.dtypes.audit.c_kernels.forms import KernelForm, SignatureError
 from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype
 from opcheck.dtypes.audit.spec import OperationSpec
-from opcheck.guest.dtypes import NUMBERS
+from opcheck.guest.dtypes import FLOATS, NUMBERS
 from opcheck.guest.operations import Form
 
-_HELPERS = '''\
+FILLER = 77
+_HELPERS = f'''\
 def padded(values, margin=256):
-    """A flat copy with a margin, so that an overrun has the same effect every time."""
-    flat = np.full(values.size + margin, 77, values.dtype)
+    """An aligned, flat copy with a margin, so that an overrun has the same effect every time."""
+    flat = np.full(values.size + margin + 64, {FILLER}, values.dtype)
+    flat = flat[-flat.ctypes.data % 64 // flat.itemsize :]
     flat[: values.size] = values.reshape(-1)
     return flat, ffi.cast("void *", flat.ctypes.data)
 
@@ -20,8 +22,8 @@ class Overrun(Exception):
 
 
 def unpadded(buffer, like):
-    if past := np.count_nonzero(buffer[0][like.size :] != 77):
-        raise Overrun(f"{past} too many written")
+    if past := np.count_nonzero(buffer[0][like.size :] != {FILLER}):
+        raise Overrun(f"{{past}} too many written")
     return buffer[0][: like.size].reshape(like.shape)
 '''
 _VECTOR = ["if {x}.ndim != 1:", '    raise ValueError("the kernel takes vectors")', "axis = 0"]
@@ -43,9 +45,15 @@ def kernel(a, b):
 def _c_name(name: str, ctype: CType) -> str:
     if ctype.pointer:
         return "void *"
-    if ctype.dtype not in NUMBERS or NUMBERS[ctype.dtype].is_half:
-        problem = "cffi passes only pointers, integers, float and double"
-        raise SignatureError(name, f"{problem}, so return a 16-bit float through a pointer")
+    if ctype.dtype == "bool8":
+        return "bool"
+    if ctype.dtype not in NUMBERS:
+        raise SignatureError(
+            name, "only pointers, integers and floats of up to 64 bits can be passed"
+        )
+    if NUMBERS[ctype.dtype].is_half:
+        # cffi lacks 16-bit floats. One is returned in the low bits of a double's register.
+        return "double"
     return {"float32": "float", "float64": "double"}.get(ctype.dtype, f"{ctype.dtype}_t")
 
 
@@ -57,7 +65,8 @@ def loader_source(name: str, prototype: Prototype, *, is_built: bool) -> str:
     """Defines `compiled`, given the path in `library`."""
     returns = "void" if prototype.returns == CType(None) else _c_name(name, prototype.returns)
     types = ", ".join(_c_name(name, ctype) for _, ctype in prototype.parameters)
-    declaration, function = f"{returns} {name}({types})", f'getattr(opened, "{name}")'
+    symbol = prototype.symbol or name
+    declaration, function = f"{returns} {symbol}({types})", f'getattr(opened, "{symbol}")'
     if is_built:
         declaration = f"void *{GETTER}(void)"
         function = f'ffi.cast("{returns} (*)({types})", opened.{GETTER}())'
@@ -95,11 +104,17 @@ def _call(form: KernelForm, op: OperationSpec, dtype: str) -> list[str]:
     if "y" in roles:
         element = _numpy_type(prototype.parameters[roles.index("y")][1].holds(dtype))
         # A product is often added to its result, which the caller has cleared.
-        lines.append(f"y = np.full(shape, {0 if op.form is Form.CONTRACTION else 77}, {element})")
-    # With its sizes in another order, a matrix kernel reaches this far.
-    margin = ", 256 + min(max(m, k, n), 192) ** 2" * (op.name == "matmul")
+        lines.append(
+            f"y = np.full(shape, {0 if op.form is Form.CONTRACTION else FILLER}, {element})"
+        )
+    # With its sizes in another order, a kernel reaches this far.
+    margin = ", 256 + 4 * min(n, 128) ** 2" * ("outer" in roles)
+    margin += ", 256 + min(max(m, k, n), 192) ** 2" * (op.name == "matmul")
     lines += [f"{role}_buffer = padded({role}{margin})" for role in arrays]
     values = ", ".join(f"{role}_buffer[1]" if role in arrays else role for role in roles)
+    if "zeros()" in roles:
+        size = "max(m, n)" if op.name == "matmul" else f"{x}.size"
+        lines.append(f"zeros = lambda: ffi.new('double[]', {size} + 256)")
     lines.append(f"returned = compiled({values})")
 
     is_returned = "y" not in roles and op.form in (Form.REDUCTION, Form.CONTRACTION)
@@ -109,9 +124,11 @@ def _call(form: KernelForm, op: OperationSpec, dtype: str) -> list[str]:
             lines.append(f"{role}[...] = unpadded({role}_buffer, {role})  # in case it was changed")
     if is_returned:
         stored, meant = _numpy_type(returns.dtype), _numpy_type(returns.holds(dtype))
+        if returns.dtype in FLOATS and FLOATS[returns.dtype].is_half:
+            return [*lines, f"return np.array([returned]).view({meant})[0]"]
         return [*lines, f"return np.array(returned, {stored}).view({meant})"]
-    if returns.is_integer:
-        lines += ["if returned:", '    raise ValueError(f"status {returned}")']
+    if form.failure:
+        lines += [f"if {form.failure}:", '    raise ValueError(f"status {returned}")']
     value = f"unpadded({result}_buffer, {result})"
     if form.finish:
         value = f"({value}.astype(float) {form.finish} returned).astype({result}.dtype)"

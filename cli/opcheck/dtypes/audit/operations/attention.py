@@ -21,7 +21,7 @@ from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, Recipe
 from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, Parameters, Rounding
+from opcheck.dtypes.audit.spec import Answer, Convention, Parameters, Rounding
 from opcheck.guest.dtypes import DType
 
 _ZEROS, _ONES = Line((0,)), Line((1,))
@@ -31,6 +31,11 @@ _KEYS = (0.5, 1, -1.5, 1, 0.5, -1, -0.5, 1.5, -1, 1, -0.5)
 _HEAD_SIZES = (1, 2, 3, 5, 7, 8, 9, 12, 17, 24, 33, 40, 64, 65, 80, 96, 128, 130)
 
 
+def _taking(shape: str, operand: str, result: str) -> Convention:
+    operands = {name: operand.format(name) for name in "qkv"}
+    return Convention(f"It takes arrays of shape {shape}.", operands, result)
+
+
 class Attention(Mean):
     """Where all scores are equal, it is a mean of the values.
 
@@ -38,6 +43,11 @@ class Attention(Mean):
     """
 
     floats_only = True
+    conventions = (
+        _taking("(batch, n, heads, d)", "{0}.swapaxes(1, 2)", "{}.swapaxes(1, 2)"),
+        _taking("(batch, n, d)", "{0}.reshape(-1, *{0}.shape[2:])", "{}.reshape(q.shape)"),
+        replace(_taking("(n, d)", "{0}[0, 0]", "{}[None, None]"), rank=2),
+    )
 
     def layouts(self, block: int, parameters: Parameters) -> Sequence[Layout]:
         # √d is a power of two, so that scaling is exact wherever it is done.
@@ -114,7 +124,8 @@ def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
     """Several heads, each head size, and a late peak, for which a running sum must be rescaled."""
     op, dtype, square = known.op, known.dtype, known.layouts[0]
     (n,) = known.fitted(square, 5 if known.small == 4 else 0)
-    yield op.dense_in(dtype, replace(square, sizes=(2, 3, *square.sizes[2:])), n)
+    if known.operator.rank != 2:
+        yield op.dense_in(dtype, replace(square, sizes=(2, 3, *square.sizes[2:])), n)
     if not known.tests_all_shapes:
         return
     for layout in known.layouts:
@@ -122,7 +133,9 @@ def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
             yield from (_peak(dtype, 6, where, layout, length) for where in (0.5, 1))
     sizes = _HEAD_SIZES if known.effort.exhaustive else (7, 40)
     for d in sizes if known.small == 4 else (128,):
-        q, k, v = op.dense_in(dtype, replace(square, sizes=(1, 2, 0, d)), n).arrays
+        q, k, v = op.dense_in(
+            dtype, replace(square, sizes=(1, 1 if known.operator.rank == 2 else 2, 0, d)), n
+        ).arrays
         yield ProbeCall((q, k, v))
         # Only the last dimension decides these scores.
         last = Line((0,), ((-1, round(math.sqrt(d))),)).array(dtype.name, q.shape, 3)

@@ -22,7 +22,7 @@ from opcheck.dtypes.audit.probes.specials import SpecialValue
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, Recipe
 from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, Parameters
+from opcheck.dtypes.audit.spec import Answer, Convention, Parameters
 from opcheck.guest.dtypes import DType
 
 TOTAL_OVERFLOWS = replace(
@@ -36,6 +36,18 @@ _ROWS = (1, 3, 5, 7, 8, 9, 17, 33, 65, 129, 257, 1031, 4099)
 
 class CrossEntropy(LogSoftmax):
     """A line is the logits of each row. A layout's `sizes` holds the number of rows."""
+
+    is_loss = True
+    conventions = (
+        Convention(
+            "It returns each row's loss, and their mean is audited.",
+            result="float(np.mean({}.tolist()))",
+        ),
+        Convention(
+            "It takes one-hot labels.",
+            {"labels": "(labels[:, None] == np.arange(logits.shape[1]))"},
+        ),
+    )
 
     def layouts(self, block: int, parameters: Parameters) -> Sequence[Layout]:
         return [Layout("classes", 2, None, "rows of logits", (2 if block == 4 else block,))]

@@ -15,14 +15,25 @@ from opcheck.dtypes.audit.probes.growth import Cancellation
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, PythonNumber, Recipe
 from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, OperationSpec, Parameters
+from opcheck.dtypes.audit.spec import Answer, Convention, OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
+
+_IMAGES = "It takes arrays of shape (n, channels, height, width)."
 
 
 class GroupNorm(LayerNorm):
     """A line is each channel's values. A layout's `sizes` are the batch, channels and groups."""
 
     size_is_length = False
+    conventions = (
+        Convention(_IMAGES, {"x": "x[..., None]"}, "{}[..., 0]"),
+        Convention(
+            f"{_IMAGES} Its weight and bias broadcast against them.",
+            {"x": "x[..., None]", "weight": "weight[:, None, None]", "bias": "bias[:, None, None]"},
+            "{}[..., 0]",
+        ),
+        Convention("It takes its channels last.", {"x": "x.swapaxes(1, 2)"}, "{}.swapaxes(1, 2)"),
+    )
 
     def layouts(self, block: int, parameters: Parameters) -> Sequence[Layout]:
         channels = parameters.size or block

@@ -25,6 +25,7 @@ LOG_OF_ZERO = FaultKind(
     "a tiny probability underflows or is clipped before its logarithm is taken",
     fix="Compute x − max − log Σ exp(x − max), without forming the probabilities.",
     word="underflows",
+    needs_right_values=True,
     spoils_small_terms=True,
 )
 

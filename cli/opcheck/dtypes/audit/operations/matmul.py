@@ -20,7 +20,7 @@ from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import VECTOR, Layout, Line, Recipe, Storage
 from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, Parameters, Rounding
+from opcheck.dtypes.audit.spec import Answer, Convention, Parameters, Rounding
 from opcheck.guest.dtypes import DType
 
 _ONES = Line((1,))
@@ -78,6 +78,8 @@ class Dot(Sum):
 class Matmul(Dot):
     """A layout's `sizes` are the rows and the columns of the result."""
 
+    conventions = (Convention("It takes b transposed, as a linear layer does.", {"b": "b.T"}),)
+
     def layouts(self, block: int, parameters: Parameters) -> Sequence[Layout]:
         if block > 4:
             return [Layout("tiles", 2, None, "whole tiles", (block, block), 2**18 // block)]
@@ -109,7 +111,9 @@ def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
         )
         sides = _SIDES if is_exhaustive else (7, 65)
         shapes = [shape for side in sides for shape in ((side, columns), (rows, side))]
-        for sizes in [*shapes, (67, 131)] if known.small == 4 else [(2 * rows, 3 * columns)]:
+        for sizes in (
+            [*shapes, (67, 131), (259, 263)] if known.small == 4 else [(2 * rows, 3 * columns)]
+        ):
             yield known.op.dense_in(known.dtype, replace(layout, sizes=sizes), n)
     a, b = known.op.dense_in(known.dtype, layout, known.small).arrays
     for storage in [Storage.COLUMN_MAJOR] * bool(layout.sizes) + [Storage.SLICED] * is_exhaustive:

@@ -1,8 +1,8 @@
 """layer_norm and rms_norm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.exact import Solution, Terms, total
@@ -14,7 +14,7 @@ from opcheck.dtypes.audit.probes.growth import Cancellation
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Operand, Recipe
 from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, OperationSpec, Parameters
+from opcheck.dtypes.audit.spec import Answer, Convention, OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
 # Both leave the first element as it is, which is the one that most probes read.
@@ -27,6 +27,13 @@ def with_affine(answer: Answer, weight: Any = 1, bias: Any = 0) -> Answer:
 
 class RmsNorm(OperationSpec):
     counts = True
+    conventions: ClassVar[Sequence[Convention]] = (
+        Convention(
+            "It takes arrays of shape (batch, n, width).",
+            {"x": "x.reshape(1, -1, x.shape[-1])"},
+            "{}.reshape(x.shape)",
+        ),
+    )
 
     def affine(self, call: ProbeCall, parameters: Parameters) -> dict[str, Recipe]:
         x = call.x

@@ -27,7 +27,7 @@ from opcheck.guest.dtypes import DType
 
 class Variance(OperationSpec):
     floats_only = False
-    counts = centres = True
+    counts = centres = has_correction = True
 
     def solve(self, terms: Terms, n: Decimal, parameters: Parameters) -> Solution:
         mean, freedom = total(terms) / n, n - Decimal(parameters.correction)

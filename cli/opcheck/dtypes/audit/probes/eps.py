@@ -22,9 +22,17 @@ OWN_EPS = replace(OTHER_EPS, fix="If you meant it, say so with --eps.", severity
 MISPLACED_EPS = replace(
     OTHER_EPS,
     title="the result is wrong only where eps matters",
-    fix="Add eps to the variance in float32, before the square root.",
+    fix="Add eps to the variance, before the square root.",
+    word="misplaced eps",
 )
-EPS_KINDS = (OTHER_EPS, OWN_EPS, MISPLACED_EPS)
+_CLAMPS = replace(OWN_EPS, title="it adds no eps, but does not divide by zero", fix="Nothing.")
+EPS_KINDS = (OTHER_EPS, OWN_EPS, MISPLACED_EPS, _CLAMPS)
+LOST_EPS = FaultKind(
+    rules.WRONG_VALUE,
+    "a row of zeros is divided by zero",
+    fix="Add eps to the variance, in a type that does not round it to 0.",
+    word="divides by 0",
+)
 
 
 def _explains(known: Diagnosis, eps: float, seen: Sequence[Observation]) -> bool:
@@ -91,20 +99,22 @@ class Eps(Probe[Observation | None]):
         yield session.sample(known.layouts[0], Line((0,)), known.small)
 
     def judge(self, known: Diagnosis, seen: Sequence[Observation | None]) -> Diagnosis:
-        for each in filter(None, seen):
+        for each in filter(None, reversed(seen)):
             size = each.call.x.cycle[0]
-            if each.is_off and not each.is_within(0.02) and size:
+            if not size and not math.isfinite(each.got):
+                hint = "eps is left out, or is rounded to 0 before it is added"
+                fault = each.fault(LOST_EPS, "", hint)
+            elif not size or not each.is_off or each.is_within(0.02):
+                continue
+            elif math.isclose(each.got, 1, rel_tol=0.002) and not known.operator.is_eps_given:
+                fault = each.fault(_CLAMPS)
+            else:
                 eps = known.parameters.eps
                 hint = f"the variance here is close to eps, which --eps sets: it is {eps:g}"
-            elif not size and not math.isfinite(each.got):
-                hint = "eps is left out, or is rounded to 0 before it is added"
-            else:
-                continue
+                fault = each.fault(MISPLACED_EPS, "", hint)
             # The small errors that earlier probes saw in ordinary values come from eps too.
             explained = (WRONG_VALUE,) if known.dtype.is_half else (WRONG_VALUE, NARROW)
-            kept = tuple(fault for fault in known.faults if fault.kind not in explained)
+            kept = tuple(each for each in known.faults if each.kind not in explained)
             # Later probes must allow for those errors, as they would for a narrow type.
-            return replace(known, faults=kept, kept_bits=8).adding(
-                each.fault(MISPLACED_EPS, "", hint)
-            )
+            return replace(known, faults=kept, kept_bits=8).adding(fault)
         return known

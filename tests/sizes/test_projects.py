@@ -292,6 +292,17 @@ def test_cmakes_precompiled_header_hides_no_finding(project):
 
 
 @pytest.mark.slow
+def test_a_header_that_needs_the_main_header_first_is_checked_after_it(project):
+    project.write("lib/lib.h", '#pragma once\n#include "types.h"\n')
+    project.write("lib/types.h", "#pragma once\ntypedef int64_t extent;\n")
+    project.write("lib/extra/cut.h", "static inline size_t f(extent n) { return n; }\n")
+    project.write("lib/extra/broken.h", "static inline size_t g(unknown n) { return n; }\n")
+    run = project.check()
+    assert [f["location"]["path"] for f in run.alarms()] == ["lib/extra/cut.h"]
+    assert list(reasons(run)) == ["lib/extra/broken.h"]
+
+
+@pytest.mark.slow
 def test_a_database_elsewhere_names_its_project(project, tmp_path):
     project.write("src/a.c", '#include "a.h"\n')
     project.write("src/unbuilt.c", "not C at all")

@@ -22,10 +22,10 @@ _REMEDIES = {
         "it belongs to Windows: use --arch x86-windows"
     ),
     r"emscripten(?:\.h|/.*)": (
-        "it needs both --arch emscripten and the SDK's headers: -I SDK/cache/sysroot/include"
+        "it is in Emscripten's SDK: use --arch emscripten -I SDK/cache/sysroot/include"
     ),
     r"android/.*|jni\.h": (
-        "it needs both --arch android-armv7 and the NDK's headers: -I NDK/…/sysroot/usr/include"
+        "it is in the NDK: use --arch android-armv7 -I NDK/…/sysroot/usr/include"
     ),
 }
 _GENERATED_NAME = re.compile(r"(?:\w+[_-])?(?:config|export|version)\.h(?:pp)?|.*\.pb\.h")

@@ -8,6 +8,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from opcheck.sizes.project import macros
 from opcheck.sizes.project.includes import IncludeGraph
@@ -21,12 +22,8 @@ from opcheck.sizes.templates import template_lines
 def run_plan(plan: BuildPlan, runner: UnitRunner) -> list[Result]:
     results = _sources(plan, runner)
     results += _remaining_headers(plan, runner, results)
-    # A file that fails alone may be a part of another, and is checked with that one.
-    parts = {
-        (p, r.target) for r in results if not r.outcome.failure for p in r.outcome.includes[1:]
-    }
-    results = [r for r in results if not (r.outcome.failure and (r.unit.path, r.target) in parts)]
-    results = _through_includers(plan, runner, results)
+    results = _through_includers(plan, runner, _without_parts(results))
+    results = _without_parts(_after_main_header(plan, runner, results))
     results += runner.run("Checking single-header libraries", _implementations(plan, results))
     results = _with_orphans(plan.includes, runner, results)
     return _with_templates(plan.includes, runner, results)
@@ -86,6 +83,13 @@ def _remaining_headers(plan: BuildPlan, runner: UnitRunner, done: Sequence[Resul
     return results[len(done) :]
 
 
+def _without_parts(results: Sequence[Result]) -> list[Result]:
+    """A file that fails alone may be a part of another, and is checked with that one."""
+    compiled = [result for result in results if not result.outcome.failure]
+    parts = {(path, r.target) for r in compiled for path in r.outcome.includes[1:]}
+    return [r for r in results if not (r.outcome.failure and (r.unit.path, r.target) in parts)]
+
+
 def _through_includers(plan: BuildPlan, runner: UnitRunner, results: list[Result]) -> list[Result]:
     """Check a named header that does not compile alone through a file that includes it."""
     done = {result.unit.path for result in results}
@@ -96,6 +100,32 @@ def _through_includers(plan: BuildPlan, runner: UnitRunner, results: list[Result
     more = [r for r in more if not r.outcome.failure and failed & set(r.outcome.includes)]
     mended = {(path, r.target) for r in more for path in failed & set(r.outcome.includes)}
     return [r for r in results if (r.unit.path, r.target) not in mended] + more
+
+
+def _after_main_header(plan: BuildPlan, runner: UnitRunner, results: list[Result]) -> list[Result]:
+    """Check a header that does not parse alone after its library's main one, as its users do.
+
+    The main header is the one with the most includes, in the same folder or above if any is.
+    """
+    compiled = {path for r in results if not r.outcome.failure for path in r.outcome.includes}
+    candidates, again = sorted(compiled & plan.headers.keys()), {}
+    for result in results:
+        unit, outcome = result.unit, result.outcome
+        does_not_parse = outcome.failure and outcome.includes and not outcome.missing_header
+        if candidates and does_not_parse and unit.is_header and not unit.is_optional:
+            folders = Path(unit.path).parents
+            main = max(
+                candidates, key=lambda p: (Path(p).parent in folders, len(plan.includes.names(p)))
+            )
+            flags = replace(unit.flags, forced=(*unit.flags.forced, main))
+            again[unit] = replace(unit, flags=flags, covered=tuple(candidates))
+    more = {(r.unit, r.target): r for r in runner.run("Checking headers", list(again.values()))}
+
+    def better(first: Result) -> Result:
+        second = more[again[first.unit], first.target]
+        return second if first.outcome.failure and not second.outcome.failure else first
+
+    return [better(result) if result.unit in again else result for result in results]
 
 
 def _implementations(plan: BuildPlan, results: Sequence[Result]) -> list[Unit]:

@@ -1,5 +1,6 @@
 """The words and numbers that every format shares."""
 
+import itertools
 import math
 import re
 import textwrap
@@ -9,9 +10,11 @@ from dataclasses import dataclass, replace
 
 from opcheck.plurals import counted
 from opcheck.report import Finding, Key, Location, Report, Severity, Step, Table, Value
+from opcheck.report.programs import HIDDEN
 from opcheck.report.verdict import Verdict, judge
 
 CODE_INDENT = "    "
+_MOST_INPUTS = 3
 _CODE = re.compile(rf"((?:^{CODE_INDENT}.*\n*)+)", re.MULTILINE)
 
 # Controls, the marks that reorder or break a line, lone surrogates, and what XML forbids.
@@ -81,7 +84,19 @@ def scientific(value: float) -> str:
 
 
 def place(finding: Finding) -> str:
-    return visible(str(finding.location or finding.key))
+    return visible(str(finding.location or _brief(finding.key)))
+
+
+def _brief(key: Key) -> Key:
+    """With the command line cut at its first hidden value, after which it is hard to read."""
+    shown = itertools.takewhile(lambda word: not word.endswith(HIDDEN), key.program)
+    return replace(key, program=tuple(shown))
+
+
+def inputs(report: Report) -> list[str]:
+    """The files, functions or program that the run was about, if they are few enough to name."""
+    owners = {replace(key, scope="", code="", variant="") for key in report.extent.checked}
+    return sorted(str(_brief(key)) for key in owners) if len(owners) <= _MOST_INPUTS else []
 
 
 def rooted(report: Report, name: Key | str) -> str:

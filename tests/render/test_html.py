@@ -10,7 +10,6 @@ import pytest
 from samples import EVERYTHING, HOSTILE, LINES, filled_with, rendered, report
 
 from harness import Run
-from opcheck.report import Extent, Key
 
 needs_extra = pytest.mark.needs("jinja2", "matplotlib")
 
@@ -45,17 +44,6 @@ def test_what_the_page_says(snapshot):
     body = re.sub(r"<(style|svg).*?</\1>", "", rendered(EVERYTHING, "html"), flags=re.DOTALL)
     words = html.unescape(re.sub("<[^>]*>", "", body))
     assert "\n".join(filter(None, words.splitlines())) == snapshot
-
-
-@needs_extra
-def test_the_page_names_its_input_unless_there_are_many():
-    def header(*keys):
-        page = rendered(replace(EVERYTHING, extent=Extent(checked=keys)), "html")
-        return re.findall('class="place">(.*)</p>', page.partition("</header>")[0])
-
-    sox = ("sox", "in.wav", "***", "***")
-    assert header(Key(program=sox, code="speed"), Key(program=sox, code="result")) == ["sox in.wav"]
-    assert header(*(Key(file=f"{name}.c") for name in "abcd")) == []
 
 
 @needs_extra

@@ -262,3 +262,9 @@ def test_a_failed_run_says_how_to_accept_its_findings():
     assert hint in text(report(finding()))
     assert hint not in text(report(finding(), gate=Gate(baselined=3)))
     assert hint not in text(report(finding(severity=Severity.NOTE)))
+
+
+def test_a_place_shows_a_command_line_up_to_its_first_hidden_value():
+    key = Key(program=("sox", "in.wav", "***", "***", "reverb"), scope="libsox.so")
+    output = text(report(replace(finding(), key=key, location=None)))
+    assert "--> sox in.wav: libsox.so\n" in output

@@ -14,7 +14,6 @@ from opcheck.report.programs import HIDDEN
 from opcheck.report.verdict import Verdict, judge
 
 CODE_INDENT = "    "
-_MOST_INPUTS = 3
 _CODE = re.compile(rf"((?:^{CODE_INDENT}.*\n*)+)", re.MULTILINE)
 
 # Controls, the marks that reorder or break a line, lone surrogates, and what XML forbids.
@@ -91,12 +90,6 @@ def _brief(key: Key) -> Key:
     """With the command line cut at its first hidden value, after which it is hard to read."""
     shown = itertools.takewhile(lambda word: not word.endswith(HIDDEN), key.program)
     return replace(key, program=tuple(shown))
-
-
-def inputs(report: Report) -> list[str]:
-    """The files, functions or program that the run was about, if they are few enough to name."""
-    owners = {replace(key, scope="", code="", variant="") for key in report.extent.checked}
-    return sorted(str(_brief(key)) for key in owners) if len(owners) <= _MOST_INPUTS else []
 
 
 def rooted(report: Report, name: Key | str) -> str:

@@ -52,9 +52,11 @@ system-packages:
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-# Editable, so only a change to native/ needs another install.
+# Editable, so only a change to native/ needs another install. pip compiles no editable code, and
+# under PYTHONDONTWRITEBYTECODE each of the tests' many processes would do so again.
 .venv/opcheck.done: pyproject.toml $(NATIVE) | .venv/pyvenv.cfg
 	$(BIN)/python $(PIP) --editable .
+	$(BIN)/python -m compileall -q cli
 	@touch $@
 
 .venv/extras.done: .venv/opcheck.done

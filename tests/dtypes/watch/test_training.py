@@ -67,7 +67,10 @@ PROGRAM = """
     table[0] = torch.arange(600)  # cast
     table[1].copy_(torch.arange(600))  # cast
     averages, live = [torch.ones(4).bfloat16()], [torch.full((4,), 2.0).bfloat16()]
+    slow, usual = (nn.BatchNorm1d(8, momentum=each).bfloat16() for each in (0.001, 0.1))
     for step in range(100):
+        slow((3 * x).bfloat16() / 2)  # absorbed
+        usual((5 + 3 * torch.randn(64, 8)).bfloat16())
         torch._foreach_lerp_(averages, live, 0.001)  # absorbed
 """
 

@@ -47,6 +47,9 @@ def test_overflows_in_numpy(tmp_path):
         np.maximum(x, 1e-9), np.maximum(x * 0, 1e-4)
         np.multiply(x, np.ones(3))  # mix
         x * 0 + np.float16(1e-8)  # overflow
+        np.where(x > 1, x, 1e-10)  # overflow
+        np.maximum(x * 0, np.full_like(x, 1e-9))  # overflow
+        np.where(x > 0, x, 1e-10), np.full(2, -1e9, "float32").astype("float16")
         x + np.float16(1e-8), x * 0 + np.float16(1e-4), x * 0 + np.float16(0)
         """,
     )
@@ -117,6 +120,13 @@ def test_casts_scatters_and_widening(tmp_path):
         np.arange(2049).astype("float16"), np.arange(0, 4096, 2).astype("float16")
         np.linspace(0, 1, 9000).astype("float16"), (3000 * random.normal(size=9000)).astype("f2")
         np.arange(9000, dtype="int16").astype("float16"), np.full(9, 5001).astype("float16")
+        ids = 10**8 + np.arange(200)
+        np.concatenate([ids, ids], dtype="f4")  # cast
+        np.stack([random.random(200), ids], axis=1).astype("float32")  # cast
+        np.append(ids, np.nan).astype("float32")  # cast
+        np.stack([random.random(200), ids * 1.1], 1)[::-1].astype("float32"), np.eye(3, dtype="f2")
+        np.memmap("mapped", "float16", "w+", shape=3).fill(3000)
+        assert len(open("mapped", "rb").read()) == 6
         half, single = np.zeros(3000, "float16"), np.zeros(20, "float32")
         half[:] = np.arange(3000)  # cast
         half[:2] = np.float32([1, 1e5])  # cast
@@ -170,24 +180,32 @@ def test_reducers_of_other_libraries(tmp_path):
         gappy.a.std(), gappy.a.cumsum(), gappy.a.sum(skipna=False), gappy.mean(numeric_only=True)
         gappy[["a"]].var(ddof=0), gappy[["b", "b"]].sum(axis="columns"), gappy.b.mean()
 
+        bottleneck.nanstd(x + 300)  # drift
+        table = pd.DataFrame({"id": 10**8 + np.arange(99), "share": np.linspace(0, 1, 99)})
+        table.astype("float32")  # cast
+        table.to_numpy(dtype="float16")  # cast
+        pd.Series(table.id.values, dtype="float32")  # cast
+        pd.Series([300, 1], dtype="float16").pow(2)  # overflow
+        table.astype({"share": "float16"}), table.astype(str), table.id.astype("category")
+
         @numba.njit
-        def total(values):
+        def fast_total(values):
             result = np.float32(0)
             for value in values:
                 result += value
             return result
-        total.__name__ = "nansum"
-        total(x)  # drift
+        fast_total(x)  # drift
         @numba.njit
-        def mean(values):
+        def last(values):
             return values[-1]
-        mean(np.float32([1, 2, 3]))
+        for last.__name__ in ("mean", "weighted_mean"):
+            last(np.linspace(1, 1.01, 1_000_000 if "_" in last.__name__ else 3, dtype="float32"))
         """,
     )
     run = watch(tmp_path, "program.py")
     assert_marks(run, program)
     assert list(limits(run).values()) == [
-        "mean not judged: it does not compute what its name suggests"
+        "weighted_mean not judged: it does not compute what its name suggests"
     ]
 
 
@@ -216,6 +234,11 @@ def test_torch_calls(tmp_path):
         torch.rand_like(x).sum(), x.to("meta") * 2
 
         torch.arange(600).bfloat16()  # cast
+        x.new_tensor(range(3000))  # cast
+        torch.ones(600).bfloat16().cumsum(0)  # cast
+        with torch.autocast("cpu", torch.bfloat16):
+            torch.arange(600.0)[:, None] @ torch.ones(1, 2)  # cast
+            torch.arange(200.0)[:, None] @ torch.rand(1, 2)
         table = torch.nn.Module()
         table.register_buffer("positions", torch.arange(600.0))
         table.bfloat16()  # cast
@@ -224,9 +247,10 @@ def test_torch_calls(tmp_path):
         layer.half()  # cast
 
         live = torch.full((8,), 2.0).bfloat16()
-        lerped, chained, copied = (torch.nn.Parameter(live / 2) for _ in range(3))
+        lerped, chained, copied, reverse = (torch.nn.Parameter(live / 2) for _ in range(4))
         for _ in range(150):
             lerped.data.lerp_(live, 0.001)  # absorbed
+            reverse.data.copy_(live.lerp(reverse.data, 0.999))  # absorbed
             chained.data.mul_(0.999).add_(live, alpha=0.001)  # absorbed
             copied.data.copy_(copied.data * 0.999 + live * 0.001)  # absorbed
 

@@ -56,6 +56,7 @@ def _candidates(seen: Observations, sources: SourceCache) -> _Worded:
     yield from worded(values.merged, seen.of(records.MergedValues).items())
     yield from worded(values.update, seen.of(records.AbsorbedUpdate).items())
     yield from worded(training.stalled, training.stalled_optimizers(seen))
+    yield from worded(training.statistic, training.stalled_statistics(seen))
     yield from worded(training.gradient, training.harmful_gradients(seen))
     if not (overflows or guards):  # These say where a NaN has come from, when nothing else does.
         also_wide = (each for each in every_overflow.items() if each[0].fate == "also-wide")

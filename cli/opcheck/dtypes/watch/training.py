@@ -1,4 +1,4 @@
-"""Words the faults of training: gradients that overflow, and steps that are rounded away."""
+"""Words the faults of training: gradients that overflow, and updates that are rounded away."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,8 @@ from opcheck.dtypes.watch.layers import describe, title
 from opcheck.dtypes.watch.observations import Observations
 from opcheck.dtypes.watch.sources import Sighting
 from opcheck.dtypes.watch.wording import number
-from opcheck.guest.watch.layers.records import AbsorbedSteps, GradientOverflow
+from opcheck.guest.watch.layers.records import AbsorbedSteps, GradientOverflow, StalledStatistic
+from opcheck.plurals import counted
 from opcheck.report import Finding
 
 _FEWEST_STEPS = 4
@@ -33,6 +34,31 @@ def stalled(sighting: Sighting[AbsorbedSteps]) -> Finding:
         f"measured on a sample of the weights, over {seen.steps:,} steps",
         fix=_MIXED_PRECISION,
         evidence={"lost": seen.lost, "steps": seen.steps},
+    )
+
+
+def stalled_statistics(seen: Observations) -> Iterator[tuple[StalledStatistic, int]]:
+    """The first of each call of a model, and how many of its layers have one."""
+    stalled = list(seen.of(StalledStatistic))
+    for span in dict.fromkeys(each.span for each in stalled):
+        own = [each for each in stalled if each.span == span]
+        yield own[0], len({each.layer for each in own})
+
+
+def statistic(sighting: Sighting[StalledStatistic]) -> Finding:
+    seen = sighting.record
+    return sighting.finding(
+        ABSORBED_UPDATE,
+        f"running statistic in {seen.dtype}",
+        f"{seen.op} of {describe(seen.layer)} is {number(seen.got, 5)}, "
+        f"where its steps add up to {number(seen.want, 5)}",
+        f"that is after {seen.steps:,} batches, whose updates are too small for {seen.dtype}",
+        f"it shows only in evaluation; seen in {counted(sighting.count, 'layer')}",
+        fix=f"keep the batch norms in float32. With your {seen.layer.model} as `model`:\n\n"
+        "    for part in model.modules():\n"
+        '        if hasattr(part, "running_mean"):\n'
+        "            part.float()",
+        evidence={"layer": title(seen.layer), "steps": seen.steps},
     )
 
 

@@ -6,7 +6,14 @@ from functools import partial
 from typing import Any
 
 from ..dtypes import DTYPES
-from .libraries import ArrayLibrary, JaxArrays, NotJudgedError, NumpyArrays, NumpyScalars
+from .libraries import (
+    ArrayLibrary,
+    JaxArrays,
+    NotJudgedError,
+    NumpyArrays,
+    NumpyScalars,
+    PandasSeries,
+)
 from .signatures import DIALECTS
 from .tensors import TORCH
 
@@ -19,6 +26,7 @@ _BASES = {
     ("numpy", "ndarray"): NUMPY,
     ("numpy", "generic"): NUMPY_SCALAR,
     ("torch", "Tensor"): TORCH,
+    ("pandas", "Series"): PandasSeries("pandas"),
     ("jax", "Array"): JaxArrays("jax"),
     ("jax", "Tracer"): JaxArrays("jax"),
     ("jaxlib", "ArrayImpl"): JaxArrays("jax"),
@@ -74,7 +82,7 @@ def is_finite(array: Any) -> bool:
     dtype = DTYPES.get(dtype_of(array))
     if dtype is None or not dtype.is_float:
         return True
-    return all(map(math.isfinite, extremes(array)))
+    return library_for(array).is_finite(array)
 
 
 def library_for(array: Any) -> ArrayLibrary:

@@ -56,10 +56,10 @@ def _operands(node: ast.AST) -> Iterator[tuple[ast.AST, int]]:
         case ast.BinOp(left, _, right):
             yield from ((left, 0), (right, 1))
         case ast.Call(callee, arguments):
-            # Either `x.mul(k)` or `torch.mul(x, k)`.
             if isinstance(callee, ast.Attribute):
                 yield callee.value, 0
-            yield from ((argument, 0) for argument in arguments[:1])
+            # From the end, since `x.mul(k)` has one argument fewer here than `torch.mul(x, k)`.
+            yield from ((each, index - len(arguments)) for index, each in enumerate(arguments[:2]))
 
 
 def _shortest_path(value: ast.AST, spelling: str) -> list[tuple[ast.AST, int]]:

@@ -1,7 +1,7 @@
 """Finds positions, time stamps and ids that merge in a cast, and numbers too large for it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from types import MethodType
@@ -10,33 +10,71 @@ from typing import Any
 import numpy
 
 from ..dtypes import DTYPES, DType
-from . import layers
-from .arrays import dtype_of, extremes, library_for, library_of, size_of
+from . import frames, layers, merges
+from .arrays import (
+    NUMPY_SCALAR,
+    dtype_of,
+    extremes,
+    floats,
+    is_narrow,
+    library_for,
+    library_of,
+    size_of,
+)
 from .computations import CASTS, Computation, dtype_named
 from .journal import journal
 from .libraries import NotJudgedError
-from .records import LineOverflow, MergedValues
+from .records import LineOverflow
 from .sites import After, HookSite
 
 STORES = ("copy_", "copyto", "fill", "fill_")
 """Calls that do what `array[...] = value` does."""
 _RANGES = ("arange", "linspace")
-_MOST_ELEMENTS = 1 << 20
-_LEAST_SHARE = 0.01
-"""Of values in no order, a few merge by chance. It takes this share to count."""
+_UNIFORM = ("zeros", "ones", "eye", "rand")
+_MOST_COUNTED, _MOST_REPLAYED = 1 << 20, 1 << 23
 _NUMBERS_COMPARED = (16, 64, 256, 1000)
 _stored_numbers: dict[HookSite, list[float]] = {}
 """The first large numbers that a line has stored into items, one at a time."""
 
 
 def before(site: HookSite, run: Computation, callee: Any) -> After | None:
-    if run.name in CASTS and type(callee) is MethodType and layers.is_module(callee.__self__):
-        return _before_module_cast(site, run, callee.__self__)
+    receiver = callee.__self__ if type(callee) is MethodType else None
+    if run.name in CASTS:
+        if layers.is_module(receiver):
+            return _before_module_cast(site, run, receiver)
+        source = receiver if frames.is_table(receiver) else next(iter(run.arguments), None)
+        return partial(_after_table if frames.is_table(source) else _after_cast, site, run, source)
     if run.name in STORES and len(run.arguments) > 1:
         before_store(site, *run.arguments[:2])
-    if run.name in (*_RANGES, "full") or (run.name in CASTS and run.arguments):
-        return partial(_after, site, run)
+    elif run.name in _RANGES:
+        return partial(_after, site, partial(_range_values, run))
+    elif _makes_floats(run):
+        return partial(_after, site, partial(_replayed_values, run), is_seen=bool(run.arrays))
     return None
+
+
+def _makes_floats(run: Computation) -> bool:
+    """Whether it may put whole numbers in a float dtype, and can be run again in a wider one."""
+    named = [name for name in map(dtype_named, run.values) if name in DTYPES]
+    counts = run.name == "cumsum" and any(map(is_narrow, map(dtype_of, run.arrays)))
+    if not (named or counts or run.name in ("new_tensor", "new_full")):
+        return False
+    # Any other argument might be a file or an iterator, which a second run would disturb.
+    is_plain = all(dtype_named(each) in DTYPES or _is_plain(each) for each in run.arguments)
+    return is_plain and run.is_pure and not run.name.removeprefix("new_").startswith(_UNIFORM)
+
+
+def before_autocast(site: HookSite, run: Computation) -> After | None:
+    """Autocast casts the float32 operands of a product. In a layer, the layer's result decides."""
+    wide = [array for array in run.arrays if dtype_of(array) == "float32"]
+    if not wide or layers.is_inside() or not site.turn("autocast", (sum(map(size_of, wide)),)):
+        return None
+
+    def after(result: Any) -> None:
+        for array in wide if is_narrow(dtype := dtype_of(result)) else ():
+            merges.report(site, library_for(result).name, _values(array), DTYPES[dtype])
+
+    return after
 
 
 def before_store(site: HookSite, array: Any, value: Any) -> None:
@@ -63,9 +101,9 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
         if len(stored) <= _NUMBERS_COMPARED[-1]:
             stored.append(bounds[0])
         if len(stored) in _NUMBERS_COMPARED:
-            _find_merged(site, library, _flat(stored), target)
+            merges.report(site, library, numpy.array(stored), target)
     elif _is_merge_due(site, target, bounds):
-        _find_merged(site, library, _flat(value), target)
+        merges.report(site, library, _values(value), target)
 
 
 def _may_lose(target: DType, source: DType | None) -> bool:
@@ -78,13 +116,13 @@ def _is_merge_due(site: HookSite, target: DType, bounds: Sequence[float], part: 
     """Larger values than before get turns of their own."""
     peak = max(map(abs, bounds))
     is_in_reach = 2**target.precision <= peak <= target.largest
-    return is_in_reach and bool(site.turn(("merge", part), (min(int(peak), 2**64),)))
+    return is_in_reach and bool(site.turn(("merge", part, int(4 * math.log2(peak))), ()))
 
 
 def _before_module_cast(site: HookSite, run: Computation, module: Any) -> After:
     """`model.half()` casts every weight, and buffers too, which may hold positions."""
     old, largest = dict(module.named_buffers()), {}
-    if "float16" in map(dtype_named, (run.name, *run.arguments, *run.keywords.values())):
+    if "float16" in map(dtype_named, (run.name, *run.values)):
         for key, weight in module.named_parameters():
             if dtype_of(weight) in ("bfloat16", "float32", "float64"):
                 with suppress(NotJudgedError):
@@ -95,7 +133,7 @@ def _before_module_cast(site: HookSite, run: Computation, module: Any) -> After:
             _report_too_large(site, "torch", DTYPES["float16"], value)
         for key, new in module.named_buffers():
             if key in old and dtype_of(new) != dtype_of(old[key]):
-                _after(site, Computation(run.name, [old[key]], {}, None), new, f"the buffer {key}")
+                _after_cast(site, run, old[key], new, f"the buffer {key}")
 
     return after
 
@@ -110,84 +148,80 @@ def _report_too_large(site: HookSite, library: str, target: DType, value: float)
         journal.add(record)
 
 
-def _after(site: HookSite, run: Computation, result: Any, part: str = "") -> None:
+def _after_table(site: HookSite, run: Computation, table: Any, result: Any) -> None:
+    for name, old, new in frames.cast_columns(table, result):
+        _after_cast(site, run, old, new, f"the column {name}")
+
+
+def _after_cast(site: HookSite, run: Computation, source: Any, result: Any, part: str = "") -> None:
+    # The overflow check has seen an array that a library's own function casts.
+    is_seen = run.is_pure and bool(run.arrays) and not part
+    _after(site, lambda _: _values(source), result, dtype_of(source), part, is_seen=is_seen)
+
+
+def _after(
+    site: HookSite,
+    exact_of: Callable[[Any], Any],
+    result: Any,
+    source: str = "",
+    part: str = "",
+    *,
+    is_seen: bool = False,
+) -> None:
+    """`exact_of(result)` is a numpy array of what it should hold, and empty if that is unknown."""
     target = DTYPES.get(dtype_of(result))
-    source = DTYPES.get(dtype_of(run.arguments[0])) if run.name in CASTS else None
-    if not (target and _may_lose(target, source)):
+    if not (target and _may_lose(target, DTYPES.get(source))):
         return
     if target.bits < 32:
         site.saw_arrays()
     elif size_of(result) < 2 or not site.turn(("cast", part), (size_of(result),)):
         return
     bounds, library = extremes(result), library_for(result).name
-    if _is_merge_due(site, target, bounds, part):
-        _find_merged(site, library, _exact_values(run, size_of(result)), target, part)
-    elif math.inf in map(abs, bounds) and target.bits < 32 and (part or not run.arrays):
-        exact = _exact_values(run, size_of(result))
-        for value in () if exact is None else (exact.max(), exact.min()):
+    may_overflow = target.bits < 32 and not is_seen
+    # A missing value hides the bounds of the others.
+    has_gaps = math.isnan(bounds[0]) and site.turn(("gaps", part), (size_of(result),))
+    has_overflowed = may_overflow and math.inf in map(abs, bounds)
+    if has_gaps or has_overflowed or _is_merge_due(site, target, bounds, part):
+        exact = exact_of(result)
+        merges.report(site, library, exact, target, part)
+        finite = exact[numpy.isfinite(exact)] if may_overflow else exact.flat[:0]
+        for value in {finite.max(), finite.min()} if len(finite) else ():
             _report_too_large(site, library, target, float(value))
 
 
-def _exact_values(run: Computation, size: int) -> Any:
-    """As a flat numpy array, or None if they cannot be known."""
-    if run.name == "full":
-        return _flat(run.keywords.get("fill_value", run.arguments[1:2]))
-    if run.name not in _RANGES:
-        return _flat(run.arguments[0])
+def _range_values(run: Computation, result: Any) -> Any:
+    """Only the last of them, since a range in float32 must be very long to merge."""
     given = dict(zip(("start", "stop", "step"), run.arguments, strict=False), **run.keywords)
-    stop = given.get("stop", given.get("end"))
+    stop, size = given.get("stop", given.get("end")), size_of(result)
     start = 0 if stop is None else given.get("start", 0)
     step = given.get("step", 1)
     if not all(type(number) in (int, float) for number in (start, step, stop or 0)):
-        return None
+        return numpy.empty(0)
     if run.name == "linspace" and stop is not None:
-        step = (stop - start) / (size - given.get("endpoint", True))
-    return start + step * numpy.arange(max(0, size - _MOST_ELEMENTS), size)
+        step = (stop - start) / max(1, size - given.get("endpoint", True))
+    return start + step * numpy.arange(max(0, size - _MOST_COUNTED), size)
 
 
-def _flat(source: Any) -> Any:
-    """The last values of an array or a list, or None if they are not plain real numbers."""
-    if library := library_of(source):
-        values = library.values(source)
-    elif _is_plain_numbers(source):
-        values = numpy.asarray(source)
-    else:
-        return None
-    is_usable = values.size and values.dtype.kind in "iuf"
-    return values.flat[max(0, values.size - _MOST_ELEMENTS) :] if is_usable else None
+def _replayed_values(run: Computation, result: Any) -> Any:
+    if size_of(result) > _MOST_REPLAYED:
+        raise NotJudgedError("its result is too large to copy")
+    return run.replay("float64", {}, like=result)
 
 
-def _is_plain_numbers(value: Any) -> bool:
+def _values(source: Any) -> Any:
+    """Of an array or a list. Empty unless they are plain real numbers."""
+    library = library_of(source)
+    if library is None and not _is_plain(source, numbers_only=True):
+        return numpy.empty(0)
+    if dtype_of(source) == "bfloat16":
+        return floats(source)
+    values = library.values(source) if library else numpy.asarray(source)
+    return values if values.dtype.kind in "iuf" else numpy.empty(0)
+
+
+def _is_plain(value: Any, *, numbers_only: bool = False) -> bool:
     if type(value) in (list, tuple):
-        return all(map(_is_plain_numbers, value))
-    return type(value) in (int, float, range)
-
-
-def _find_merged(site: HookSite, library: str, exact: Any, target: DType, part: str = "") -> None:
-    if exact is None or not numpy.isfinite(exact).all():
-        return
-    is_sorted = exact.size > 8 and bool((exact[1:] >= exact[:-1]).all())
-    # Past 2 ** precision every float is whole, whatever it stands for.
-    is_whole = exact.dtype.kind != "f" or bool(
-        (exact == exact.round()).all() and abs(exact).max() < 1 / numpy.finfo(exact.dtype).eps / 8
-    )
-    # Sorted fractions are time stamps only if they lie far from zero.
-    if not is_whole and not (is_sorted and exact[0] >= 2**target.precision):
-        return
-    distinct = numpy.unique(exact)
-    fractions, exponents = numpy.frexp(distinct.astype(float))
-    stored = numpy.ldexp((fractions * 2**target.precision).round(), exponents - target.precision)
-    merged = numpy.flatnonzero(stored[1:] == stored[:-1])
-    if merged.size and (is_sorted or merged.size >= _LEAST_SHARE * distinct.size):
-        record = site.record(
-            MergedValues,
-            library=library,
-            dtype=target.name,
-            got=distinct.size - merged.size,
-            want=distinct.size,
-            part=part,
-            pair=(distinct[merged[0]].item(), distinct[merged[0] + 1].item()),
-            becomes=float(stored[merged[0]]),
-            largest=float(abs(distinct).max()),
-        )
-        journal.add(record)
+        return all(_is_plain(item, numbers_only=numbers_only) for item in value)
+    library = library_of(value)
+    is_array = library is NUMPY_SCALAR if numbers_only else library is not None
+    return is_array or type(value) in (int, float, range)

@@ -51,6 +51,7 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
     afters.append(overflow.before(site, run, may_narrow))
     if may_narrow and site.operator == "@":
         afters.append(sums.before(site, run, may_narrow))
+        afters.append(None if has_narrow else casts.before_autocast(site, run))
     return list(filter(None, afters))
 
 
@@ -65,16 +66,16 @@ def before_call(site: HookSite, run: Computation | None, callee: Any) -> list[Af
         return []
     site.op = run.name
     reduction = reductions.recognise(run, callee)
-    afters = [drift.before(site, reduction) if reduction else casts.before(site, run, callee)]
-    if run.name in CASTS:
-        afters.append(guards.before_cast(run))
+    afters = [drift.before(site, reduction) if reduction else None, guards.before_constant(run)]
+    if not reduction or run.name == "cumsum":
+        afters.append(casts.before(site, run, callee))
     if not run.arrays or (run.module == "builtins" and run.name not in ("abs", "pow")):
         if not reduction:
             site.saw_scalars()
         if callee is sum and run.arguments and has_attribute(run.arguments[0], "__next__"):
             afters.append(partial(drift.after_lazy_sum, site))
         return list(filter(None, afters))
-    options = (run.name, *run.arguments, *run.keywords.values())
+    options = (run.name, *run.values)
     may_narrow = (
         any(map(is_narrow, map(dtype_of, run.arrays)))
         or any(map(is_narrow, map(dtype_named, options)))
@@ -93,6 +94,7 @@ def before_call(site: HookSite, run: Computation | None, callee: Any) -> list[Af
         afters += [updates.before(site, run), guards.before(site, run), _as_operator(site, run)]
         if not reduction and run.name not in CASTS:
             afters.append(sums.before(site, run, may_narrow))
+            afters.append(casts.before_autocast(site, run) if _is_under_autocast(run) else None)
     return list(filter(None, afters))
 
 

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 from ..dtypes import DTYPES
-from .arrays import floats, has_attribute, is_narrow, library_for, library_of, package_of
+from .arrays import floats, has_attribute, library_for, library_of, package_of
 from .compiling import no_warnings, watched_files
 from .libraries import NotJudgedError
 from .shield import repeating
@@ -18,6 +18,7 @@ CASTS = frozenset(
         *("to", "type", "type_as", "half", "bfloat16", "float", "astype", "cast"),
         *("array", "asarray", "asanyarray", "ascontiguousarray", "tensor", "as_tensor"),
         *("float16", "float32", "to_tensor", "convert_to_tensor", "constant"),
+        *("asfortranarray", "require", "single", "to_numpy", "Series", "DataFrame"),
         *("fromiter", "Tensor", "FloatTensor", "HalfTensor", "BFloat16Tensor"),
     }
 )
@@ -49,6 +50,7 @@ _NOT_ARITHMETIC = frozenset(
 )
 _DTYPE_ALIASES = {
     **dict.fromkeys(("f2", "half", "HalfTensor"), "float16"),
+    **dict.fromkeys(("f4", "single"), "float32"),
     "BFloat16Tensor": "bfloat16",
 }
 _MOST_LISTED_ARRAYS = 64
@@ -71,11 +73,16 @@ class Computation:
 
     def __post_init__(self) -> None:
         self.arrays = []
-        for value in (*self.arguments, *self.keywords.values()):
+        for value in self.values:
             if library_of(value):
                 self.arrays.append(value)
             elif _is_short_list(value):
                 self.arrays += filter(library_of, value)
+
+    @property
+    def values(self) -> tuple[Any, ...]:
+        """Its arguments, given by position or by name."""
+        return *self.arguments, *self.keywords.values()
 
     @property
     def target(self) -> Any:
@@ -101,32 +108,38 @@ class Computation:
             return change(value) if library_of(value) else value
 
         keywords = {key: apply(value) for key, value in self.keywords.items() if key != "out"}
-        return replace(self, arguments=list(map(apply, self.arguments)), keywords=keywords)
+        arguments = list(map(apply, self.arguments))
+        return Computation(self.name, arguments, keywords, self.function, self.module, self.is_pure)
 
     def with_target_copied(self) -> "Computation":
         if (target := self.target) is None:
             return self
         return self.mapped(lambda each: library_for(each).copy(each) if each is target else each)
 
-    def replay(self, dtype: str, stand_ins: Mapping[int, Any]) -> Any:
+    def replay(self, dtype: str, stand_ins: Mapping[int, Any], like: Any = None) -> Any:
         """Its result as float64 values, with `dtype` for every narrower float.
 
-        `stand_ins` has, by id, numpy arrays to use in place of some arguments.
+        `stand_ins` has, by id, numpy arrays to use in place of some arguments. A call that is given
+        no array needs one `like` its result.
         """
-        library = library_of(self.arrays[0]) if self.arrays else None
+        library = library_of(self.arrays[0] if self.arrays else like)
         if library is None or not self.is_pure:
             raise NotJudgedError(f"it cannot be run again in {dtype}")
 
+        def is_narrower(name: str) -> bool:
+            return (
+                name in DTYPES and DTYPES[name].is_float and DTYPES[name].bits <= DTYPES[dtype].bits
+            )
+
         def widened(array: Any) -> Any:
             own = library_for(array)
-            facts = DTYPES.get(own.dtype(array))
-            if facts is None or not facts.is_float or facts.bits > DTYPES[dtype].bits:
+            if not is_narrower(own.dtype(array)):
                 return own.copy(array)
             values = stand_ins[id(array)] if id(array) in stand_ins else own.floats(array)
             return own.from_values(values.astype(dtype), like=array)
 
         def option(value: Any) -> Any:
-            return library.named_dtype(dtype) if is_narrow(dtype_named(value)) else value
+            return library.named_dtype(dtype) if is_narrower(dtype_named(value)) else value
 
         with repeating(dtype), no_warnings(), library.replaying():
             wide = self.mapped(widened)
@@ -140,7 +153,7 @@ def dtype_named(value: Any) -> str:
     """The name of a dtype argument. Any other value gives text that names no dtype."""
     kind = type(value)
     if kind is str:
-        return _DTYPE_ALIASES.get(value.removeprefix("torch."), str(value))
+        return _DTYPE_ALIASES.get(value.removeprefix("torch.").lstrip("<="), str(value))
     if kind.__name__ == "tensortype":
         return _DTYPE_ALIASES.get(value.__name__, "")
     if kind is type or kind.__name__ == "_ScalarMeta":

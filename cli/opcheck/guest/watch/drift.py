@@ -132,7 +132,7 @@ def _judge(site: HookSite, call: ReductionCall, budget: int, result: Any) -> Non
     with numpy.errstate(all="ignore"):
         worst = reference.compare(request, (values, dtype), weights, (got, result_dtype), budget)
     terms = prod(values.shape[axis] for axis in request.axes)
-    if worst and call.owner == FOREIGN and not _rounding_explains(worst, terms, dtype):
+    if worst and call.owner == FOREIGN and not _rounding_explains(call, request, values, worst):
         raise NotJudgedError("it does not compute what its name suggests")
     site.report("judged")
     if worst is not None:
@@ -152,10 +152,22 @@ def _judge(site: HookSite, call: ReductionCall, budget: int, result: Any) -> Non
         journal.add(drift)
 
 
-def _rounding_explains(worst: reference.WorstOutput, terms: int, dtype: str) -> bool:
-    """Whether adding the terms one by one in `dtype` could be this far off."""
+def _rounding_explains(
+    call: ReductionCall, request: Reduction, values: Any, worst: reference.WorstOutput
+) -> bool:
+    """Whether adding the terms one by one in their own dtype could be this far off."""
     got, want = complex(worst.got), complex(worst.want)
-    bound = terms * DTYPES[dtype].roundoff * max(abs(want), abs(got))
+    if call.is_guessed:
+        terms = values[~numpy.isnan(values)]
+        with numpy.errstate(all="ignore"):
+            total = complex(terms.cumsum(dtype=terms.dtype)[-1])
+        in_order = total / terms.size if request.op == "mean" else total
+        return in_order == got or abs(in_order - got) < 0.01 * abs(got - want)
+    count = prod(values.shape[axis] for axis in request.axes)
+    slip = count * DTYPES[call.library.dtype(call.array)].roundoff
+    # A mean that is off by d adds d to a standard deviation, at most.
+    shift = slip * float(numpy.nanmax(abs(values))) if request.op in ("var", "std") else 0
+    bound = slip * max(abs(want), abs(got)) + shift ** (2 if request.op == "var" else 1)
     return abs(got) == inf or abs(got - want) <= bound
 
 

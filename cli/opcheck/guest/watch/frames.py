@@ -1,4 +1,4 @@
-"""Turns a reduction of a pandas Series or DataFrame into reductions of numpy arrays."""
+"""Turns the reductions and casts of a pandas DataFrame into those of numpy arrays."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,8 +6,24 @@ from typing import Any
 import numpy
 
 from ..dtypes import DTYPES
+from .arrays import package_of
 from .libraries import NotJudgedError
 from .reductions import ReductionCall
+
+
+def is_table(value: Any) -> bool:
+    return type(value).__name__ == "DataFrame" and package_of(type(value)) == "pandas"
+
+
+def cast_columns(table: Any, result: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The name, the old values and the new ones of each column that has become a narrower float."""
+    if not (is_table(result) or type(result) is numpy.ndarray) or result.shape != table.shape:
+        return
+    dtypes = result.dtypes if is_table(result) else [result.dtype] * result.shape[1]
+    for place, (old, new) in enumerate(zip(table.dtypes, dtypes, strict=True)):
+        if str(new) in ("float16", "float32") and str(old) in DTYPES.keys() - {str(new)}:
+            after = result.iloc[:, place].to_numpy() if is_table(result) else result[:, place]
+            yield repr(table.columns[place]), table.iloc[:, place].to_numpy(), after
 
 
 def as_arrays(call: ReductionCall, result: Any) -> Iterator[tuple[Any, Any]]:

@@ -5,14 +5,19 @@ from types import FunctionType
 from typing import Any
 
 from ..dtypes import DTYPES
-from .arrays import dtype_of, floats, is_narrow, library_for
-from .computations import Computation
+from .arrays import dtype_of, floats, is_narrow, library_for, shape_of
+from .computations import CASTS, Computation
 from .journal import journal
+from .libraries import dtypes_met
 from .marks import ArrayMarks
 from .records import VanishedGuard
 from .sites import After, HookSite
 
-_GUARDING = ("+", "add", "clamp", "clamp_min", "clip", "max", "maximum", "fmax")
+_GUARDING = (
+    *("+", "add", "clamp", "clamp_min", "clip", "max", "maximum", "fmax"),
+    *("where", "masked_fill"),
+)
+_CONSTANTS = (*CASTS, "full", "full_like", "new_full", "new_tensor")
 
 _vanished: ArrayMarks[float] = ArrayMarks()
 """Arrays made from one small constant, as by `np.float16(1e-8)`."""
@@ -24,10 +29,19 @@ def vanishes(value: Any, dtype: str) -> bool:
     )
 
 
-def before_cast(run: Computation) -> After | None:
-    if not run.arguments or not vanishes(value := run.arguments[0], "float16"):
+def before_constant(run: Computation) -> After | None:
+    if run.name not in _CONSTANTS:
         return None
-    return lambda array: _vanished.put(array, value) if dtype_of(array) == "float16" else None
+    value = next((value for value in run.values if vanishes(value, "float16")), None)
+    if value is None:
+        return None
+    return lambda array: _vanished.put(array, value) if _may_be_half(array) else None
+
+
+def _may_be_half(array: Any) -> bool:
+    """A single float32 number takes the dtype of a float16 tensor that it meets."""
+    dtype = dtype_of(array)
+    return dtype == "float16" or (bool(dtype) and "float16" in dtypes_met and not shape_of(array))
 
 
 def before(site: HookSite, run: Computation) -> After | None:
@@ -37,7 +51,7 @@ def before(site: HookSite, run: Computation) -> After | None:
     given = list(_vanished.find(run.arrays).values())
     if not run.name.startswith("+"):  # There, `mixing` reports any Python number that is lost.
         given += [*run.arguments, *(value for key, value in run.keywords.items() if key != "alpha")]
-    dtype = dtype_of(run.arrays[0])
+    dtype = next(filter(is_narrow, map(dtype_of, run.arrays)), "")
     guard = next((value for value in given if vanishes(value, dtype)), None)
     if guard is None:
         return None

@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from operator import add, sub
-from typing import Any
+from typing import Any, Protocol
 
 from ..dtypes import DType
 from .reference import tolerance
-from .sites import HookSite
 
 _FEWEST_STEPS = 32
 _CONVERGED = 0.05
 """A step that has shrunk to this share of its line's largest may be that of a converged loop."""
+
+
+class Stepper(Protocol):
+    """What updates a running value: an operation in the source, or a layer."""
+
+    largest_step: float
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,10 @@ class Ledger:
     peak: float = 0.0
     has_feedback: bool = False
     """The steps may be computed from the value itself."""
-    shares: dict[HookSite, Share] = field(default_factory=dict)
-    reported: HookSite | None = None
+    shares: dict[Stepper, Share] = field(default_factory=dict)
+    reported: Stepper | None = None
 
-    def passed_to(self, site: HookSite, values: list[float]) -> "Ledger":
+    def passed_to(self, site: Stepper, values: list[float]) -> "Ledger":
         """A copy. At the end of its first lap, it drops the steps that only set the value up."""
         if site in self.shares and all(share.runs == 1 for share in self.shares.values()):
             return Ledger(values, values, shares={site: Share([0.0] * len(values), runs=1)})
@@ -46,7 +51,7 @@ class Ledger:
 
     def advance(
         self,
-        site: HookSite,
+        site: Stepper,
         old: list[float],
         forms: list[tuple[float, float]],
         new: list[float],
@@ -74,6 +79,13 @@ class Ledger:
     def gaps(self, values: list[float]) -> list[float]:
         return list(map(abs, map(sub, values, self.exact)))
 
+    def facts(self, site: Stepper, values: list[float]) -> dict[str, Any]:
+        """A record's fields, for the element that is furthest off."""
+        gaps = self.gaps(values)
+        worst = gaps.index(max(gaps))
+        start, got, want = self.start[worst], values[worst], self.exact[worst]
+        return {"steps": self.shares[site].runs, "start": start, "got": got, "want": want}
+
     def _scale(self, values: list[float]) -> float:
         return sum(map(max, map(abs, values), map(abs, self.exact)))
 
@@ -81,7 +93,7 @@ class Ledger:
         """Whether it is off by more than the tolerance of the way that it should have come."""
         return sum(self.gaps(values)) > tolerance(dtype) * sum(self.gaps(self.start))
 
-    def blames(self, site: HookSite, values: list[float], dtype: DType) -> bool:
+    def blames(self, site: Stepper, values: list[float], dtype: DType) -> bool:
         """Whether the value has drifted or stalled, mostly through the rounding at `site`."""
         if self.reported is not None:
             # Steps that depend on the stalled value no longer add up to the right one.

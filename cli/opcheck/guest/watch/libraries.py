@@ -1,5 +1,6 @@
 """How to read the arrays of any library without leaving a trace. It imports none of them."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -96,6 +97,9 @@ class ArrayLibrary:
         with numpy.errstate(invalid="ignore"):
             return float(values.min()), float(values.max())
 
+    def is_finite(self, array: Any) -> bool:
+        return all(map(math.isfinite, self.extremes(array)))
+
     def probe(self, array: Any, shape: tuple[int, ...], places: list[int]) -> list[float]:
         """The elements at some flat `places`, once it is broadcast to `shape`."""
         import numpy
@@ -149,6 +153,11 @@ class NumpyArrays(ArrayLibrary):
             raise NotJudgedError(f"a {type(array).__name__} may have rules of its own")
         return numpy.asarray(array)
 
+    def is_finite(self, array: Any) -> bool:
+        if array.size > 2048 or array.dtype.char != "e":
+            return super().is_finite(array)
+        return bool(sys.modules["numpy"].isfinite(self.values(array)).all())
+
     def owner(self, array: Any) -> Any:
         return array.base if type(array.base) is type(array) else array
 
@@ -160,6 +169,19 @@ class NumpyArrays(ArrayLibrary):
 class NumpyScalars(ArrayLibrary):
     def form(self, array: Any) -> str:
         return "scalar"
+
+    def is_finite(self, array: Any) -> bool:
+        return math.isfinite(array)
+
+
+class PandasSeries(ArrayLibrary):
+    """A run that is repeated needs the index, by which pandas aligns operands."""
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def from_values(self, values: Any, like: Any) -> Any:
+        return sys.modules["pandas"].Series(values, like.index)
 
 
 class JaxArrays(ArrayLibrary):

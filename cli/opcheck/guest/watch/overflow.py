@@ -95,8 +95,7 @@ def _after_overwriting(site: HookSite, run: Computation, result: Any) -> None:
 
 
 def _has_finite_numbers(run: Computation) -> bool:
-    values = (*run.arguments, *run.keywords.values())
-    return all(math.isfinite(value) for value in values if type(value) is float)
+    return all(math.isfinite(value) for value in run.values if type(value) is float)
 
 
 def _detached(array: Any) -> Any:
@@ -107,7 +106,7 @@ def _remember(site: HookSite, run: Computation, array: Any) -> None:
     if not run.is_pure or layers.is_inside() or sum(map(size_of, run.arrays)) > _MOST_ELEMENTS_KEPT:
         return
     # A constant that is lost has its own finding, and what follows from it needs no other.
-    numbers = (value for value in (*run.arguments, *run.keywords.values()) if type(value) is float)
+    numbers = (value for value in run.values if type(value) is float)
     if not any(map(DTYPES[dtype_of(array)].loses, numbers)):
         _history.append(_Earlier(_detached(array), run.mapped(_detached), site.span))
 
@@ -173,9 +172,9 @@ def _is_mask(run: Computation, got: Any, want: Any, lost: Any, dtype: DType) -> 
     """Some scores became -inf through the dtype's lowest value, or one huge negative constant."""
     if not (got[lost] == -math.inf).all():
         return False
+    is_constant = want[lost].min() == want[lost].max() <= (-1e9 if lost.all() else -1e5)
     if lost.all():
-        return bool((want < -1e30).all())
-    is_constant = want[lost].min() == want[lost].max() <= -1e5
+        return bool(is_constant or (want < -1e30).all())
     return bool(is_constant or any((floats(array) == dtype.lowest).any() for array in run.arrays))
 
 

@@ -15,6 +15,11 @@ HIDDEN = "its arguments cannot be read without using them up"
 FOREIGN = "foreign"
 """The owner of a function that is known only by its name, such as bottleneck's or numba's."""
 _FOREIGN_REDUCTIONS = ("sum", "mean", "var", "std", "cumsum")
+_WORDS = {
+    **dict.fromkeys(("sum", "total"), "sum"),
+    **dict.fromkeys(("mean", "average", "avg"), "mean"),
+    **{name: name for name in ("nansum", "nanmean")},
+}
 
 
 @dataclass(slots=True)
@@ -27,6 +32,8 @@ class ReductionCall:
     library: ArrayLibrary
     positional: list[Any]
     keywords: dict[str, Any]
+    is_guessed: bool = False
+    """`name` is only a word of the function's name, which may as well be `trimmed_mean`."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ def recognise(run: Computation, callee: Any) -> ReductionCall | None:
     """`run`, if it is a reduction by its name. Only a watched function called `mean` is none."""
     name, positional, keywords = run.name, list(run.arguments), dict(run.keywords)
     if name not in REDUCTIONS:
-        return None
+        return _by_word_of_name(run)
     receiver = callee.__self__ if type(callee) is MethodType else None
     if run.module and receiver is not None and library_of(receiver) is None:
         package = package_of(type(receiver))
@@ -59,17 +66,26 @@ def recognise(run: Computation, callee: Any) -> ReductionCall | None:
     if library is None:
         return None
     owner = _owner(run.module, library) if run.module else library.name
-    if owner is None and receiver is None and library_of(array) and _may_be_reducer(run):
+    may_be_foreign = REDUCTIONS[name] in _FOREIGN_REDUCTIONS and receiver is None
+    if owner is None and may_be_foreign and library_of(array) and _is_foreign(run):
         owner = FOREIGN
     return ReductionCall(name, owner, array, library, positional, keywords) if owner else None
 
 
-def _may_be_reducer(run: Computation) -> bool:
+def _by_word_of_name(run: Computation) -> ReductionCall | None:
+    """A compiled function such as `fast_sum(x)`, of one array and nothing else."""
+    ops = {_WORDS[word] for word in run.name.lower().split("_") if word in _WORDS}
+    if len(ops) == len(run.values) == 1 and library_of(run.values[0]) is NUMPY and _is_foreign(run):
+        return ReductionCall(ops.pop(), FOREIGN, run.values[0], NUMPY, [], {}, is_guessed=True)
+    return None
+
+
+def _is_foreign(run: Computation) -> bool:
     """Whether it is a function of a library whose conventions are not known."""
     # What jax compiles is the program's own function, whose lines are watched.
     homes = {run.module.partition(".")[0], package_of(type(run.function))} - {"builtins"}
-    is_known = run.module == "builtins" or not homes.isdisjoint((*DIALECTS, "jaxlib", "itertools"))
-    return not is_known and REDUCTIONS[run.name] in _FOREIGN_REDUCTIONS
+    is_known = run.module in ("", "builtins") or homes & {*DIALECTS, "jaxlib", "itertools"}
+    return not is_known
 
 
 def _library_of_input(

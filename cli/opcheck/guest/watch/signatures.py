@@ -33,7 +33,7 @@ KEYWORDS = {
     **dict.fromkeys(("ddof", "correction"), "correction"),
     **dict.fromkeys(("ord", "p"), "ord"),
     **{name: name for name in ("dtype", "out", "unbiased", "weights", "name", "stream")},
-    **{name: name for name in ("skipna", "numeric_only")},
+    **{name: name for name in ("skipna", "numeric_only", "min_count")},
 }
 """The keywords that are understood -> their one name here."""
 

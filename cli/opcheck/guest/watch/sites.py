@@ -20,6 +20,8 @@ SCALAR_CALLS = 1000
 """An expression that sees no array in this many runs is no longer watched."""
 FIRST_CALLS = 4
 """These are all checked. After them, the gap between checks grows by half each time."""
+_LARGE = 1 << 18
+"""A check on this many elements takes milliseconds, so there the gap grows fourfold."""
 EXACT_SHAPES = 16
 """Past this many shapes at a site, a size is new only if it is in a new quarter of an octave."""
 _RUNS_BEFORE_SKIPPING, _MOST_SKIPS = 8, 1023
@@ -33,7 +35,7 @@ class Carry(NamedTuple):
     """How an operation takes part in a statement that updates a value."""
 
     side: int
-    """Which argument carries the old value."""
+    """Which argument carries the old value. A negative one counts from the end."""
     by_value: bool
     """The result is stored into an item, so the next run gets another object."""
     has_feedback: bool
@@ -43,7 +45,7 @@ class Carry(NamedTuple):
 def site_key(span: SourceSpan, expression: str, carry: Carry | None) -> str:
     """`expression` is the key of the outermost watched expression around `span`."""
     path, *position = vars(span).values()
-    carried = "".join(str(int(part)) for part in carry or ())
+    carried = ",".join(str(int(part)) for part in carry or ())
     return " ".join(map(str, (expression, carried, *position, path)))
 
 
@@ -52,9 +54,11 @@ def expression_key(path: str, line: int, number: int) -> str:
     return "e" + source_hash(ascii((path, line, number)).encode()).hex()
 
 
-def next_due(calls: int) -> int:
-    """Which call to check after this one."""
-    return calls + (1 if calls < FIRST_CALLS else calls // 2)
+def next_due(calls: int, size: int = 0) -> int:
+    """Which call to check after this one, on `size` elements."""
+    if calls < FIRST_CALLS:
+        return calls + 1
+    return calls + calls // 2 if size < _LARGE else 4 * calls
 
 
 class HookSite:
@@ -62,7 +66,8 @@ class HookSite:
         expression, carried, *position, self.operator, path = key.split(" ", 7)
         line, column, end_line, end_column = map(int, position)
         self.span = SourceSpan(path, line, column, end_line, end_column, self.operator)
-        self.carry = Carry(int(carried[0]), *(c == "1" for c in carried[1:])) if carried else None
+        side, *flags = carried.split(",")
+        self.carry = Carry(int(side), *(flag == "1" for flag in flags)) if carried else None
         self.op = self.operator
         """The operator, or the name of the function that it last called."""
         self.has_arrays = self.is_narrowed_again = False
@@ -131,7 +136,7 @@ class HookSite:
         schedule[0] += self._stride if schedule[0] else 1
         calls, due = schedule
         if calls >= due:
-            schedule[1] = next_due(calls)
+            schedule[1] = next_due(calls, size)
         if len(self._shapes) < EXACT_SHAPES and (signature, shape) not in self._shapes:
             self._shapes.add((signature, shape))
             return calls

@@ -15,7 +15,7 @@ from .records import Drift
 from .reference import tolerance
 from .sites import After, HookSite
 
-_SCATTERS = re.compile(r"add\.at|index_(add|put|reduce)_?|scatter_(add|reduce)_?|segment_sum")
+_SCATTERS = re.compile(r"add\.at|(index_(add|put|reduce)|put|scatter_(add|reduce))_?|segment_sum")
 _SAME_SIZE_SUMS = re.compile(r"@|mm|matmul|einsum|linear|conv|correlate|softmax|norm|cum|pool")
 """Besides these and scatters, a call counts if its result is smaller than an argument."""
 _MOST_ELEMENTS = 1 << 25

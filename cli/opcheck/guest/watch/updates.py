@@ -39,6 +39,7 @@ _FORMS: dict[tuple[str, int], Form] = {
     **{(name, side): lambda x: (x, 0) for name in ("*", "mul", "multiply") for side in (0, 1)},
     **{(name, 0): lambda x: (1 / x, 0) for name in ("/", "div", "divide")},
     ("lerp", 0): lambda end, weight: (1 - weight, weight * end),
+    ("lerp", 1): lambda start, weight: (weight, (1 - weight) * start),
     ("addcmul", 0): lambda x, y, value=1: (1, value * x * y),
     ("addcdiv", 0): lambda x, y, value=1: (1, value * x / y),
     ("copy", 1): _KEEPS,
@@ -110,10 +111,11 @@ def before(site: HookSite, run: Computation) -> After | None:
         carry = _IN_PLACE
     if carry is None and (dtypes_met.isdisjoint(("float16", "bfloat16")) or layers.is_inside()):
         return None
+    sides = (carry.side % max(1, len(run.arguments)),) if carry else (0, 1)
     dtypes = {
         side: dtype
         for side, dtype in enumerate(map(dtype_of, run.arguments[:2]))
-        if (name, side) in _FORMS and (carry is None or side == carry.side)
+        if (name, side) in _FORMS and side in sides
         if is_narrow(dtype) or dtype == "float32"
     }
     schedule = _schedules.get(site) or _schedules.setdefault(site, _Schedule())
@@ -217,15 +219,5 @@ def _judge(
     ledger.reported = site
     if not is_half:  # Following float32 would slow a long simulation for little gain.
         schedule.is_done, schedule.awake_until = True, 0
-    gaps = ledger.gaps(values)
-    worst = gaps.index(max(gaps))
-    record = site.record(
-        AbsorbedUpdate,
-        library=library_for(result).name,
-        dtype=dtype.name,
-        steps=runs,
-        start=ledger.start[worst],
-        got=values[worst],
-        want=ledger.exact[worst],
-    )
-    journal.add(record, supersedes=True)
+    facts = {"library": library_for(result).name, "dtype": dtype.name, **ledger.facts(site, values)}
+    journal.add(site.record(AbsorbedUpdate, **facts), supersedes=True)

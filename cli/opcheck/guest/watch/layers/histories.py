@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .records import LayerName
@@ -33,6 +33,8 @@ class LayerHistory:
     """Of what its own layers have returned."""
     peak: float = -1.0
     error: float = 0.0
+    statistics: dict[str, Any] = field(default_factory=dict)
+    """What `statistics` follows of a batch norm."""
     is_excused: bool = False
     """Its result has been infinite in float32 too."""
 

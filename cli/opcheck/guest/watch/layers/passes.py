@@ -16,7 +16,7 @@ from ..libraries import dtype_name, dtypes_met
 from ..records import LineOverflow
 from ..shield import drop_own_frame, shielded
 from ..tensors import TORCH, Unseen, is_intercepted, why_unreadable
-from . import running, verdicts
+from . import running, statistics, verdicts
 from .frames import LayerCall
 from .gradients import layer_nodes
 from .histories import history_of, note_owner
@@ -59,6 +59,8 @@ class _ForwardPass(_local):
                 # A parent's lane runs on through a leaf, so the leaf's own faults must be known.
                 if is_due or (parent and parent.lane and call.is_leaf):
                     self.shadow(call)
+                if module._buffers:
+                    statistics.before_batch(call)
                 if call.dtype == "float16":
                     call.statistics = verdicts.finite_statistics(module)
         call.first_node = sys.modules["torch"].autograd._get_sequence_nr()
@@ -99,6 +101,7 @@ class _ForwardPass(_local):
                 verdicts.note_output(call, outputs[0])
             if narrow is not None and is_shadowable(narrow):
                 self._test_output(call, narrow)
+            statistics.after_batch(call)
             is_first = call.statistics and not (call.is_judged or self._is_spoilt)
             if is_first and (fault := verdicts.find_overflowed_statistic(call)):
                 journal.add(fault)

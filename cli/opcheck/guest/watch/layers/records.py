@@ -35,6 +35,16 @@ class GradientOverflow(LineRecord):
     """May be followed by applied or skipped, for what the optimizer did with the gradients."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class StalledStatistic(LineRecord):
+    """`op` is the buffer's name, and `span` the user's call of the model."""
+
+    kind: ClassVar[str] = "statistic"
+    layer: LayerName
+    steps: int = field(compare=False)
+    start: float = field(compare=False)
+
+
 @dataclass(frozen=True)
 class LayerMeasure:
     """The worst that was seen of a layer's output."""

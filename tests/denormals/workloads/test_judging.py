@@ -262,3 +262,10 @@ def test_a_change_in_the_last_digits_is_shown_with_those_digits():
 )
 def test_mixtures(samples, mixed):
     assert bool(threads.mixture(RunTrace(samples=samples))) == mixed
+
+
+@pytest.mark.parametrize(("flushed_ticks", "mixed"), [(1, True), (0, False)])
+def test_one_flushed_sample_beside_a_thread_that_subnormals_slow(flushed_ticks, mixed):
+    traps = [Trap((0, 2), 3e-6, 3e-6, (KERNEL,), (), False)] * 60
+    trace = RunTrace(samples=ticks(flushed_ticks, 1, 3) + ticks(60, 2, 0), traps=traps)
+    assert bool(threads.mixture(trace)) == mixed

@@ -129,7 +129,8 @@ def mixture(trace: RunTrace) -> Mixture | None:
     for library, _, (flushing, others) in sorted(mixed, key=lambda region: -len(region[1])):
         if any(_is_shared_work(shared[t], work[t]) for t in flushing | others):
             return Mixture(trace, len(flushing), len(others), library)
-    flushing, others = _split(ticks)
+    # Where subnormals are slow, a thread that flushes is soon done, and may be sampled only once.
+    flushing, others = {tick.thread for tick in ticks if tick.mode}, _split(ticks)[1]
     profile = Profile.of([trace])
     for process in sorted({process for process, _ in flushing}):
         traps = [t for t in trace.traps if t.thread in others and t.thread[0] == process]

@@ -78,8 +78,8 @@ def _divide():
 def flushes_one_thread():
     with opcheck.flush_denormals():
         other = POOL.submit(_divide)
-        _divide()
-        other.result()
+        while not other.done():  # Flushed, one pass may be too brief to be sampled.
+            _divide()
 
 
 def flushes_all_threads():

@@ -87,7 +87,7 @@ def judged(monkeypatch):
 def test_a_clean_callable_is_called_for_the_whole_time(judged):
     found, answer, _ = judged(lambda call: 0)
     assert found.seconds == pytest.approx(10, abs=0.1)
-    assert answer.sentence.startswith(f"It meets no subnormals in {found.calls:,} calls.")
+    assert answer.sentence.startswith(f"step meets no subnormals in {found.calls:,} calls.")
 
 
 def test_time_spent_waiting_for_a_cpu_does_not_count(judged):

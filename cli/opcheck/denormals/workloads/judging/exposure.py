@@ -1,5 +1,7 @@
 """Reports the places that compute with subnormals, their shares of the time, and their growth."""
 
+import os
+
 from opcheck.denormals.rules import DENORMAL_EXPOSURE
 from opcheck.denormals.workloads.growth import ExposureHistory, joined
 from opcheck.denormals.workloads.instructions import kinds_in
@@ -15,6 +17,10 @@ from opcheck.report import Bars, Key, Lines, Origin, Row, Table, display_path
 
 _LIMIT = f"{THRESHOLD:.0%}"
 _CANNOT_TRAP = "this CPU cannot trap on subnormals: run on x86-64 to locate them"
+
+
+def _name(subject: Key) -> str:
+    return os.path.basename(subject.program[0]) if subject.program else str(subject)
 
 
 def _interval(share: Share) -> str:
@@ -138,7 +144,7 @@ def _sentence(subject: Key, sampling: Sampling, found: Exposure) -> str:
     total, growth, made = found.total, sampling.growth, runs(subject, sampling.calls)
     if not found.sites:
         later = " --warmup N looks at a later state." if growth and not subject.program else ""
-        return f"It meets no subnormals in {made}.{later}"
+        return f"{_name(subject)} meets no subnormals in {made}.{later}"
     history = _history(subject, growth, total) if growth else ""
     if growth and growth.later_state.start and not subject.program:
         span = f"In calls {growth.later_state.start + 1:,} to {sampling.calls:,}"
@@ -150,7 +156,7 @@ def _sentence(subject: Key, sampling: Sampling, found: Exposure) -> str:
         share = f"{_interval(total)} of its CPU time: inconclusive, as a warning starts at {_LIMIT}"
     else:
         share = f"under {_LIMIT} of its CPU time"
-    return f"{history}{span}, it meets subnormals during {share}."
+    return f"{history}{span}, {_name(subject)} meets subnormals during {share}."
 
 
 def judge(subject: Key, study: Study) -> Answer:

@@ -93,6 +93,10 @@ def test_external_data(convert, tmp_path):
     report, _ = convert(NORM, LARGE, external=True, **WEIGHTS)
     assert warnings(report) == [("overflow", "norm/Pow")]
     assert (tmp_path / "out.onnx.data").stat().st_size == 64 * 64 * 2
+    for name in ("model.onnx", "weights.bin"):
+        (tmp_path / name).chmod(0o600)
+    audit(tmp_path / "model.onnx", LARGE, convert_to=tmp_path / "private.onnx")
+    assert [file.stat().st_mode & 0o077 for file in tmp_path.glob("private.*")] == [0, 0]
     (tmp_path / "weights.bin").write_bytes(b"short")
     with pytest.raises(OpcheckError, match=r"weights\.bin is truncated"):
         audit(tmp_path / "model.onnx")

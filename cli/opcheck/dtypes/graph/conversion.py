@@ -1,9 +1,11 @@
 """Writes the mixed model, if it verifies."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 
+from opcheck import inputs
 from opcheck.dtypes.graph.network import Kept
 from opcheck.dtypes.graph.sessions import plain_reason
 from opcheck.dtypes.graph.trials import Trials
@@ -16,7 +18,7 @@ _REASON_LENGTH = 200
 
 
 def convert(
-    trials: Trials, kept: Kept | None, original: Path, path: Path, *, external: bool
+    trials: Trials, kept: Kept | None, original: Path, data_files: Collection[Path], path: Path
 ) -> list[str]:
     """Returns notices, or raises OpcheckError and leaves no file. No trial can run afterwards."""
     network = trials.network
@@ -26,7 +28,10 @@ def convert(
         raise OpcheckError("no choice of float32 nodes brings the outputs within tolerance")
     trials.emulator.forget_weights()
     try:
-        write_model(network, kept, path, external=external)
+        write_model(network, kept, path, external=bool(data_files))
+        inputs.keep_private(original, path)
+        for source in data_files if data_path(path).exists() else ():
+            inputs.keep_private(source, data_path(path))
         if network.dtype.name == "float16":  # The CPU provider has hardly any bfloat16 kernels.
             _load(path)
         if not (objection := checker_objection(path)):

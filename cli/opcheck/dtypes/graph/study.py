@@ -62,7 +62,7 @@ def study(request: GraphRequest, announce: Callable[[str], None] = lambda _: Non
     if draft := request.draft:
         announce(f"Writing {draft.name}")
         try:
-            notices += convert(trials, kept, request.model, draft, external=bool(loaded.data_files))
+            notices += convert(trials, kept, request.model, loaded.data_files, draft)
         except OpcheckError as error:
             refusal = str(error)
     result = GraphStudy(trials, found, kept, bool(inputs.notices), request.convert_to, refusal)

@@ -64,7 +64,7 @@ def test_a_tensor_that_flushing_would_zero_is_named(tmp_path):
     dead, late = report.findings
     assert (dead.evidence["only_subnormal"], late.evidence["only_subnormal"]) == (True, False)
     assert "flushing sets the whole tensor to zero" in dead.details[0]
-    assert "the whole of dead to zero" in report.conclusion
+    assert "sets 1 whole tensor to zero (dead)" in report.conclusion
     assert dead.fix == f"use {tmp_path / 'out.npz'}, in which they are zero"
 
 
@@ -84,6 +84,8 @@ def test_bad_files_are_named_and_the_others_scanned(model):
     for suffix in ("safetensors", "onnx", "bin", "npz"):
         (model / f"lfs.{suffix}").write_bytes(LFS_POINTER)
     (model / "empty.pt").touch()
+    for name in ("404.ckpt", "card.html"):
+        (model / name).write_text("\n<!DOCTYPE html><title>Not found</title>")
     (model / "gone.npy").symlink_to("nowhere")
     (model / "loop").symlink_to("..")
     os.mkfifo(model / "pipe.npy")
@@ -93,6 +95,7 @@ def test_bad_files_are_named_and_the_others_scanned(model):
     expected = {f"lfs.{suffix}": "git lfs pull" for suffix in ("safetensors", "onnx", "bin", "npz")}
     expected |= {"empty.pt": "empty", "gone.npy": "does not exist", "pipe.npy": "not a regular"}
     expected |= {"absent": "no such file", "nothing": "holds no", "config.json": "not a safet"}
+    expected |= {"404.ckpt": "a web page"}
     assert found.keys() == expected.keys()
     assert all(cause in found[name] for name, cause in expected.items()), found
     assert (run.status, len(run.findings()), run.stderr) == (2, 2, "")

@@ -150,6 +150,6 @@ def conclusion(counts: Counts, copy: Path | None, *, is_complete: bool) -> str:
         caution = "" if is_complete else ", once you have dealt with what is unchecked"
         step = f"Use {copy} instead{caution}."
     if zeroed := [count.name for count in slow if count.only_subnormal]:
-        step += f" Flushing sets the whole of {first_few(zeroed)} to zero: check that nothing"
-        step += f" divides by {'it' if len(zeroed) == 1 else 'them'}."
+        whole = f"{counted(len(zeroed), 'whole tensor')} to zero ({first_few(zeroed)})"
+        step += f" Flushing sets {whole}, which can break a model that divides by one."
     return f"Found {values}, in {len(slow):,} of {where}. They slow some CPUs down. {step}"

@@ -1,6 +1,5 @@
 """Finds the checkpoints in files, folders and shard indexes, and identifies their formats."""
 
-import codecs
 import json
 import os
 import re
@@ -29,6 +28,8 @@ _NOT_WEIGHTS = re.compile(
     re.IGNORECASE,
 )
 """.metadata is the index of a distributed checkpoint."""
+_BINARY = re.compile(rb"[\x00-\x08]")
+_WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -115,14 +116,6 @@ def _hidden_folder(folder: Path, relative: Path) -> WeightsFile:
     return WeightsFile(folder, relative)
 
 
-def _is_text(head: bytes) -> bool:
-    try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(head)  # May end mid-character.
-    except UnicodeDecodeError:
-        return False
-    return not re.search(r"[\x00-\x08]", text)
-
-
 def _identify(path: Path, relative: Path, *, named: bool) -> WeightsFile:
     if path.name.startswith("._") and not named:  # macOS keeps a file's attributes in these.
         return WeightsFile(path, relative)
@@ -131,11 +124,13 @@ def _identify(path: Path, relative: Path, *, named: bool) -> WeightsFile:
     suffix, refusal = path.suffix.lower(), unsupported.refusal(path)
     sharded = _INDEX.search(name := path.name.lower())
     is_index = sharded[1] in _LIKELY_WEIGHTS if sharded else named and name.endswith(".index.json")
+    is_expected = named or is_index or refusal or suffix in _LIKELY_WEIGHTS
     try:
         head = inputs.first_bytes(path)
+        if is_expected and _WEB_PAGE.match(head):
+            raise OpcheckError("a web page, not the file itself: download it again")
     except OpcheckError as error:
-        expected = named or is_index or refusal or suffix in _LIKELY_WEIGHTS
-        if expected or isinstance(error, inputs.ForbiddenError):
+        if is_expected or isinstance(error, inputs.ForbiddenError):
             raise
         if os.path.isfile(path) and os.path.getsize(path) and not _NOT_WEIGHTS.search(path.name):
             return WeightsFile(path, relative, limit=str(error))
@@ -145,11 +140,11 @@ def _identify(path: Path, relative: Path, *, named: bool) -> WeightsFile:
     reader = next((r for r in READERS if r.recognises(head, suffix)), BY_SUFFIX.get(suffix))
     if reader or is_index:
         return WeightsFile(path, relative, reader, is_index=not reader)
-    if refusal and (named or not _is_text(head)):
+    if refusal and (named or _BINARY.search(head)):
         return WeightsFile(path, relative, refusal=refusal)
     if named:
         raise OpcheckError(f"not a {READABLE} file: save its arrays with numpy.savez")
-    is_binary = not _is_text(head) and not _NOT_WEIGHTS.search(path.name)
+    is_binary = _BINARY.search(head) and not _NOT_WEIGHTS.search(path.name)
     return WeightsFile(path, relative, limit="not in a known weights format" if is_binary else None)
 
 

@@ -164,5 +164,5 @@ def _load_failure(error: Exception, preview: StubUnpickler) -> str:
         # The rest of torch's message is advice to turn the protection off.
         cause = re.search(r"WeightsUnpickler error:\s*(.*)", text)
         return f"torch cannot load it as weights only{f' ({cause[1]})' if cause else ''}. {advice}"
-    first = text.partition("\n")[0] or type(error).__name__
+    first = re.split(r"\n|\. ", text)[0] or type(error).__name__
     return f"a truncated or damaged checkpoint: {first}"

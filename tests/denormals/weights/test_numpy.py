@@ -89,7 +89,7 @@ def test_bfloat16_loses_its_dtype_and_is_unchecked(tmp_path, name, save):
         (npy_bytes(values())[:-1], "truncated"),
         (npy_bytes(values())[:20], "truncated"),
         (npy_bytes(values()).replace(b"(12,), }" + b" " * 10, b"(999999999999,), }"), "too few"),
-        (npy_bytes(values()).replace(b"(12,)", b"(11,)"), "4 bytes lie beyond its shape"),
+        (npy_bytes(values()).replace(b"(12,)", b"(11,)"), "4 bytes from offset 172 belong to no"),
         (npy_bytes(values()).replace(b"(12,)", b"(-1,)"), "negative"),
         (npy_bytes(values()).replace(b"descr", b"d'scr"), "damaged"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff", "claims a header"),

@@ -60,14 +60,13 @@ def find(paths: Sequence[Path]) -> list[WeightsFile]:
             listing.add_folder(path, top)
         else:
             listing.add(path, Path(path.name), named=True)
-    return [*listing.files.values(), *listing.empty_folders]
+    return list(listing.files.values())
 
 
 @dataclass
 class _FileList:
     files: dict[str, WeightsFile] = field(default_factory=dict)
     """By absolute path, so that a file that is reached twice is scanned once."""
-    empty_folders: list[WeightsFile] = field(default_factory=list)
 
     def add_folder(self, folder: Path, top: Path) -> None:
         def skip(subfolder: Path) -> bool:
@@ -83,8 +82,7 @@ class _FileList:
         ]
         found += [self._refuse(path, reason) for path, reason in unreadable.items()]
         if not any(file.reader or file.is_index or file.refusal for file in found):
-            reason = f"it holds no {READABLE} file"
-            self.empty_folders.append(WeightsFile(folder, None, refusal=reason))
+            self._refuse(folder, f"it holds no {READABLE} file")
 
     def add(self, path: Path, relative: Path, *, named: bool) -> WeightsFile:
         key = os.path.abspath(path)

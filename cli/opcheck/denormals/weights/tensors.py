@@ -79,7 +79,10 @@ class Stored:
         return self.offset + self.size * self.dtype.itemsize
 
 
-def not_judged(name: str, dtype: str) -> Unjudged:
+def not_judged(name: str, dtype: str) -> Exempt | Unjudged:
+    """The result for a dtype that is not counted, from its name in any format."""
+    if dtype.lower().startswith(("int", "uint", "bool", "str", "bytes", "datetime", "timedelta")):
+        return Exempt(name)
     return Unjudged(name, f"{dtype} values are not judged", known_limit=True)
 
 
@@ -104,8 +107,6 @@ def _float_parts(name: str, array: Array) -> Iterator[tuple[str, Array]]:
 
 
 def _uncounted(name: str, dtype: np.dtype[Any]) -> TensorResult:
-    if dtype.kind in "biuSUmM":
-        return Exempt(name)
     if dtype.name == "void16":
         cause = "its 2-byte values have no dtype, which is how numpy saves bfloat16"
         return Unjudged(name, f"{cause}: save it as safetensors, or with .astype('float32')")

@@ -64,10 +64,8 @@ def _open(path: Path) -> Any:
 
 class GgufReader(FlatReader):
     name, suffixes = "GGUF", (".gguf",)
-
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
-        return head.startswith(b"GGUF") and b"\0\0" in head[4:8]  # The version is a small number.
+    magic = (b"GGUF\0\0", b"GGUF\1\0", b"GGUF\2\0", b"GGUF\3\0")
+    """With the start of the version, in either byte order."""
 
     def layout(self, file: IO[bytes], path: Path) -> Iterator[Stored | Unjudged]:
         header = _open(path)

@@ -33,11 +33,7 @@ class Hdf5Request:
 
 
 class Hdf5Reader(Reader):
-    name, suffixes = "HDF5", (".h5", ".hdf5")
-
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
-        return head.startswith(b"\x89HDF\r\n\x1a\n")
+    name, suffixes, magic = "HDF5", (".h5", ".hdf5"), (b"\x89HDF\r\n\x1a\n",)
 
     def scan(self, path: Path) -> Iterator[TensorResult]:
         if not importlib.util.find_spec("h5py"):

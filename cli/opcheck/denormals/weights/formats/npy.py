@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from opcheck.denormals.weights.formats.reader import FlatReader
-from opcheck.denormals.weights.tensors import Stored, Unjudged
+from opcheck.denormals.weights.tensors import Stored, Unjudged, unread
 from opcheck.errors import OpcheckError
 
 MAGIC = b"\x93NUMPY"
@@ -51,16 +51,8 @@ def read_header(stream: IO[bytes], name: str, size: int) -> Stored | Unjudged:
     return tensor
 
 
-def surplus(tensor: Stored, size: int) -> Unjudged:
-    return Unjudged(tensor.name, f"{size - tensor.end:,} bytes lie beyond its shape")
-
-
 class NpyReader(FlatReader):
-    name, suffixes = ".npy", (".npy",)
-
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
-        return head.startswith(MAGIC)
+    name, suffixes, magic = ".npy", (".npy",), (MAGIC,)
 
     def layout(self, file: IO[bytes], path: Path) -> Iterator[Stored | Unjudged]:
         size = path.stat().st_size
@@ -69,6 +61,6 @@ class NpyReader(FlatReader):
             if isinstance(tensor, Unjudged) or file.seek(tensor.end) == size:
                 return
             if file.read(len(MAGIC)) != MAGIC:
-                yield surplus(tensor, size)
+                yield unread(tensor.name, range(tensor.end, size))
                 return
             file.seek(tensor.end)

@@ -25,8 +25,8 @@ def _header(stream: IO[bytes], member: zipfile.ZipInfo) -> Stored | Unjudged:
 class NpzReader(zips.ZipReader):
     name, suffixes = ".npz", (".npz",)
 
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
+    @classmethod
+    def recognises(cls, head: bytes, suffix: str) -> bool:
         return zips.first_member(head).endswith(b".npy")
 
     def scan_archive(self, path: Path) -> Iterator[TensorResult]:
@@ -38,8 +38,8 @@ class NpzReader(zips.ZipReader):
                         yield tensor
                         continue
                     yield from tensors.count_stored(stream, tensor)
-                    if tensor.end < member.file_size:
-                        yield npy.surplus(tensor, member.file_size)
+                    if rest := range(tensor.end, member.file_size):
+                        yield tensors.unread(tensor.name, rest)
 
     def flush_archive(self, path: Path, copy: Path) -> None:
         with inputs.open_archive(path) as archive, zipfile.ZipFile(copy, "w") as flushed:

@@ -13,7 +13,7 @@ import numpy as np
 from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats.reader import Reader
-from opcheck.denormals.weights.tensors import Exempt, SideFile, Stored, TensorResult, Unjudged
+from opcheck.denormals.weights.tensors import SideFile, Stored, TensorResult, Unjudged
 from opcheck.errors import OpcheckError
 from opcheck.guest.dtypes import BY_ONNX, FLOATS, DType
 from opcheck.kernels.arrays import Array
@@ -56,8 +56,7 @@ def _counted_dtype(holder: Any) -> DType | None:
 def _uncounted(name: str, tensor: Any) -> TensorResult:
     known = tensor.DESCRIPTOR.enum_types_by_name["DataType"].values_by_number
     kind = str(known[tensor.data_type].name if tensor.data_type in known else tensor.data_type)
-    is_exempt = kind.startswith(("INT", "UINT", "BOOL", "STRING"))
-    return Exempt(name) if is_exempt else tensors.not_judged(name, f"ONNX type {kind}")
+    return tensors.not_judged(name, kind)
 
 
 def _is_external(holder: Any) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from opcheck import inputs
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats import zips
-from opcheck.denormals.weights.tensors import COUNTED, Count, Exempt, TensorResult, Unjudged
+from opcheck.denormals.weights.tensors import COUNTED, Count, TensorResult, Unjudged
 from opcheck.errors import OpcheckError
 from opcheck.guest.scans.checkpoints import LEGACY_MAGIC, CheckpointRequest, TensorHeader
 from opcheck.process import require_linux
@@ -34,8 +34,8 @@ _RECORDS = (
 class TorchReader(zips.ZipReader):
     name, suffixes = "PyTorch", (".pt", ".pth")
 
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
+    @classmethod
+    def recognises(cls, head: bytes, suffix: str) -> bool:
         if member := zips.first_member(head):
             # torch.save writes data.pkl first, and torch.jit.save the first tensor.
             return member.endswith((b"/data.pkl", b"/data/0")) or suffix in SHARED_SUFFIXES
@@ -80,8 +80,6 @@ class TorchReader(zips.ZipReader):
             elif header.dtype in COUNTED:
                 blobs = (block.blobs[0] for block in takewhile(lambda r: r.blobs, replies))
                 yield _count(name, header, blobs)
-            elif header.dtype.startswith(("int", "uint", "bool")):
-                yield Exempt(name)
             else:
                 yield tensors.not_judged(name, header.dtype)
 

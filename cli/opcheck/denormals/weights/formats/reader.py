@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, ClassVar
 
 from opcheck.denormals.weights import tensors
-from opcheck.denormals.weights.tensors import Stored, TensorResult, Unjudged
+from opcheck.denormals.weights.tensors import Stored, TensorResult
 from opcheck.errors import OpcheckError
 from opcheck.guest.channel import Message
 from opcheck.process import Worker, WorkerLostError
@@ -47,14 +47,16 @@ class Reader(ABC):
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
     """A file with such a suffix has this format, unless a reader recognises its content."""
+    magic: ClassVar[tuple[bytes, ...]] = ()
+    """What its files can start with, if that tells them from all others."""
 
     def __init__(self, workers: WorkerPool) -> None:
         self.workers = workers
 
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
+    @classmethod
+    def recognises(cls, head: bytes, suffix: str) -> bool:
         """Whether a file that starts with `head` has this format."""
-        return False
+        return head.startswith(cls.magic)
 
     @abstractmethod
     def scan(self, path: Path) -> Iterable[TensorResult]: ...
@@ -72,7 +74,7 @@ class FlatReader(Reader):
     """For a format that stores each tensor as one run of bytes. A copy keeps all other bytes."""
 
     @abstractmethod
-    def layout(self, file: IO[bytes], path: Path) -> Iterable[Stored | Unjudged]:
+    def layout(self, file: IO[bytes], path: Path) -> Iterable[Stored | TensorResult]:
         """Where the tensors are. The caller moves the file's position after each one."""
 
     def scan(self, path: Path) -> Iterator[TensorResult]:

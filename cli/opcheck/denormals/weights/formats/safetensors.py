@@ -6,13 +6,15 @@ The safetensors library is not used: it loads whole tensors, and one can be larg
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from opcheck.denormals.weights import tensors
 from opcheck.denormals.weights.formats.reader import FlatReader
-from opcheck.denormals.weights.tensors import Stored, Unjudged
+from opcheck.denormals.weights.tensors import Stored, TensorResult
 from opcheck.errors import OpcheckError
+from opcheck.guest import codec
 from opcheck.guest.dtypes import BY_SAFETENSORS
 
 HEADER_LIMIT = 100_000_000
@@ -20,12 +22,11 @@ HEADER_LIMIT = 100_000_000
 _MAX_RANK = 64
 
 
-def _naturals(value: object) -> bool:
-    return (
-        isinstance(value, list)
-        and len(value) <= _MAX_RANK
-        and all(type(item) is int and 0 <= item < 1 << 64 for item in value)
-    )
+@dataclass(frozen=True)
+class _HeaderEntry:
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _read_header(file: IO[bytes], size: int) -> dict[str, Any]:
+def _read_header(file: IO[bytes], size: int) -> dict[str, _HeaderEntry]:
     length = int.from_bytes(file.read(8), "little")
     if length > HEADER_LIMIT:
         raise OpcheckError(
@@ -45,41 +46,34 @@ def _read_header(file: IO[bytes], size: int) -> dict[str, Any]:
         raise OpcheckError(f"truncated: its header needs {8 + length:,} bytes, and it has {size:,}")
     try:
         header = json.loads(file.read(length).decode(), object_pairs_hook=_unique)
+        if isinstance(header, dict):
+            header.pop("__metadata__", None)
+        return codec.decode(dict[str, _HeaderEntry], header)
     except (ValueError, RecursionError) as error:
-        raise OpcheckError(f"its header is not valid JSON: {error}") from error
-    if not isinstance(header, dict):
-        raise OpcheckError("its header is not a JSON object")
-    header.pop("__metadata__", None)
-    for name, fields in header.items():
-        if not (
-            isinstance(fields, dict)
-            and isinstance(fields.get("dtype"), str)
-            and _naturals(fields.get("shape"))
-            and _naturals(fields.get("data_offsets"))
-            and len(fields["data_offsets"]) == 2
-        ):
-            raise OpcheckError(f"its header gives {name} no valid dtype, shape and data_offsets")
-    return header
+        raise OpcheckError(f"its JSON header is damaged: {error}") from error
 
 
 class SafetensorsReader(FlatReader):
     name, suffixes = "safetensors", (".safetensors",)
 
-    @staticmethod
-    def recognises(head: bytes, suffix: str) -> bool:
+    @classmethod
+    def recognises(cls, head: bytes, suffix: str) -> bool:
         return head[4:10] == b'\0\0\0\0{"'
 
-    def layout(self, file: IO[bytes], path: Path) -> Iterator[Stored | Unjudged]:
+    def layout(self, file: IO[bytes], path: Path) -> Iterator[Stored | TensorResult]:
         size = path.stat().st_size
         header = _read_header(file, size)
         start, reached, described = file.tell(), 0, 0
-        for name, fields in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            (begin, end), count = fields["data_offsets"], math.prod(fields["shape"])
-            dtype = BY_SAFETENSORS.get(fields["dtype"])
+        for name, entry in sorted(header.items(), key=lambda item: item[1].data_offsets):
+            begin, end = entry.data_offsets
+            numbers = (*entry.shape, begin, end)
+            if len(entry.shape) > _MAX_RANK or not all(0 <= n < 1 << 64 for n in numbers):
+                raise OpcheckError(f"its header gives {name} no valid shape and data_offsets")
+            dtype, count = BY_SAFETENSORS.get(entry.dtype), math.prod(entry.shape)
             if end < begin or (dtype and 8 * (end - begin) != count * dtype.bits):
                 raise OpcheckError(
                     f"its header gives {name} {end - begin:,} bytes, which does not fit "
-                    f"{fields['dtype']} of shape {fields['shape']}"
+                    f"{entry.dtype} of shape {list(entry.shape)}"
                 )
             if start + end > size:
                 raise OpcheckError(
@@ -92,6 +86,6 @@ class SafetensorsReader(FlatReader):
             if dtype and (dtype.name in tensors.COUNTED or not dtype.is_inexact):
                 yield Stored(name, dtype.to_numpy(), start + begin, count)
             else:
-                yield tensors.not_judged(name, fields["dtype"])
+                yield tensors.not_judged(name, entry.dtype)
         if start + described != size:
             raise OpcheckError(f"its header leaves {size - start - described:,} bytes undescribed")

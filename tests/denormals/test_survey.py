@@ -34,6 +34,13 @@ def test_density_is_the_share_of_subnormals():
     assert count_subnormals(operands("div-latency", "float32", 1000, 0.25)[0]) == 250
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_cancel_makes_subnormals_from_normal_numbers(dtype):
+    first, second = operands("cancel", dtype, 1000, 0.25)
+    assert list(map(count_subnormals, (first, second, first + second))) == [0, 0, 250]
+    assert survey(plan(["cancel"], [dtype], [], [0, 1], None, 0.01), silent).unchecked == ()
+
+
 def judged(by_density, flushed=SAME, unproven=()):
     work = plan(["dot"], ["f32"], [], list(by_density), None, None)
     ratios = {

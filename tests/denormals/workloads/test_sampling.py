@@ -11,7 +11,7 @@ from opcheck.binary.lines import SourceLine
 from opcheck.binary.symbolizer import Address
 from opcheck.denormals.workloads import sampling
 from opcheck.denormals.workloads.growth import ExposureHistory, within_runs
-from opcheck.denormals.workloads.instructions import classify, penalty
+from opcheck.denormals.workloads.instructions import classify, kinds_to_time, penalty
 from opcheck.denormals.workloads.judging import exposure
 from opcheck.denormals.workloads.log import RecordKind, RunTrace, ThreadState, Trap
 from opcheck.denormals.workloads.pacing import TimeLimit
@@ -218,3 +218,11 @@ def test_only_a_kind_that_was_timed_has_a_figure():
     assert classify(bytes.fromhex("06")) is None
     assert penalty(classify(bytes.fromhex("660f2ec1"))) is None
     assert penalty(classify(bytes.fromhex("f30f5ac1"))).pairs >= 12
+
+
+@pytest.mark.parametrize(
+    ("code", "kernels"), [("f30f58c1", ["add", "cancel"]), ("f30f59c1", ["mul"])]
+)
+def test_an_addition_is_also_timed_where_its_inputs_cancel(code, kernels):
+    seen = replace(trap(0, COST), instruction=bytes.fromhex(code))
+    assert [kind.kernel for kind in kinds_to_time([seen])] == kernels

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opcheck.denormals.ratios import THRESHOLD, Ratio, paired_ratio, severity
-from opcheck.denormals.survey.operands import axis_for, operands
+from opcheck.denormals.survey.operands import axis_for, code_for, operands
 from opcheck.denormals.survey.plan import SurveyPlan, Variant
 from opcheck.kernels.arrays import Array
 from opcheck.kernels.bound import BoundKernel
 from opcheck.kernels.modes import flush_denormals
+from opcheck.kernels.subnormals import count_subnormals
 
 SAMPLE_SECONDS = 40e-6
 """Far below a scheduler's time slice, so that few samples are interrupted."""
@@ -36,7 +37,7 @@ class Measurement:
     """By density and mode."""
     changes: Mapping[tuple[float, str], OutputChange]
     unproven: tuple[float, ...]
-    """Densities at which the CPU's flags contradict what the data was meant to do."""
+    """Densities at which it met subnormals where it should not, or none where it should."""
     normal_seconds: float
     """The median time of one run on normal data."""
 
@@ -72,14 +73,17 @@ def measure(variant: Variant, plan: SurveyPlan) -> Measurement:
         density: operands(variant.kernel, variant.dtype, plan.size, density)
         for density in {0.0, *plan.densities}
     }
-    call = BoundKernel(variant.kernel, variant.isa, *data[0], axis=axis_for(variant.kernel))
+    call = BoundKernel(
+        code_for(variant.kernel), variant.isa, *data[0], axis=axis_for(variant.kernel)
+    )
     usual = _seconds(call, "ieee")
     repeats = max(1, round(SAMPLE_SECONDS / usual))
 
     unproven, changes, cells = [], {}, []
     for density, arrays in data.items():
         call.load(*arrays)
-        if call.meets_subnormals() != (density > 0):
+        # An exact subnormal result raises no flag.
+        if bool(call.meets_subnormals() or count_subnormals(call.run())) != (density > 0):
             unproven.append(density)
         for mode in plan.modes if density in plan.densities else ():
             changes[density, mode] = _change(call.run(mode), call.run())

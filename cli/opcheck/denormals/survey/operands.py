@@ -12,6 +12,11 @@ _WIDTH = 64
 _SCANS = ("iir", "cumprod")
 
 
+def code_for(kernel: str) -> str:
+    """`cancel` is an addition on data of its own."""
+    return "add-throughput" if kernel == "cancel" else kernel
+
+
 def axis_for(kernel: str) -> int:
     """Scans run down the columns, so that each lane has a line of its own."""
     return 0 if kernel in _SCANS else -1
@@ -21,7 +26,7 @@ def operands(kernel: str, dtype: str, size: int, density: float) -> list[Array]:
     """The same values at every density, but for those that are made subnormal."""
     rng = np.random.default_rng(0)
     stem = kernel.partition("-")[0]
-    shapes = _shapes(kernel, size)
+    shapes = _shapes(code_for(kernel), size)
     arrays = [rng.uniform(1, 1.5, shape).astype(dtype) for shape in shapes]
     first, least = arrays[0], np.finfo(dtype).tiny
 
@@ -29,6 +34,11 @@ def operands(kernel: str, dtype: str, size: int, density: float) -> list[Array]:
         # Here subnormals are made, not given: by logits far below their row's largest.
         tail = first[:, 1:]
         tail[_choose(rng, tail.shape, density)] += np.log(least) - 4
+    elif stem == "cancel":
+        # Intel adds subnormals at full speed, but not two normal numbers whose sum is subnormal.
+        chosen = _choose(rng, first.shape, density)
+        first[chosen] *= least
+        arrays[1][chosen] = -1.75 * least
     elif stem in _SCANS:
         # A line's state is subnormal only if the whole line is quiet, or starts out so.
         lines = _choose(rng, first.shape[1:], density)

@@ -19,7 +19,7 @@ SECONDS = 4.0
 MOST_SECONDS_EACH = 0.5
 """The most time for one kernel without --budget. More would not change a verdict."""
 
-_STEMS = {kernel: kernel.partition("-")[0] for kernel in OPERAND_COUNTS}
+_STEMS = {kernel: kernel.partition("-")[0] for kernel in (*OPERAND_COUNTS, "cancel")}
 KERNELS = names.plain([*_STEMS.values(), *_STEMS])
 """A primitive's bare name, such as mul, stands for both of its forms."""
 

@@ -69,6 +69,15 @@ def kinds_in(traps: Iterable[Trap]) -> list[InstructionKind]:
     return [kind for kind, _ in counts.most_common() if kind]
 
 
+def kinds_to_time(traps: Iterable[Trap]) -> list[InstructionKind]:
+    """An addition is also timed where it makes the subnormal, the only case that slows Intel."""
+    kinds = kinds_in(traps)
+    adds = (kind for kind in kinds if kind.kernel == "add")
+    return kinds + [
+        replace(add, kind="add (if normal inputs cancel)", kernel="cancel") for add in adds
+    ]
+
+
 def penalty(kind: InstructionKind) -> Ratio | None:
     """Its worst slowdown on subnormals, on this CPU. None if no built-in kernel can time it."""
     if kind.kernel is None or kind.isa not in AVAILABLE:

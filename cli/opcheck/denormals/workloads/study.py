@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opcheck.denormals.ratios import Ratio, Timing
-from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in, penalty
+from opcheck.denormals.workloads.instructions import InstructionKind, kinds_to_time, penalty
 from opcheck.denormals.workloads.log import RunTrace
 from opcheck.denormals.workloads.pacing import MOST_STRETCH, TimeLimit
 from opcheck.denormals.workloads.result_files import name_of
@@ -145,7 +145,7 @@ def _measure(workload: Workload, settings: Settings) -> Study:
         study.sampling = sampling = sample(workload, limit, warmup, progress)
         sites = study.exposure.sites if study.exposure else ()
         with progress("Timing its instructions", None):
-            kinds = kinds_in(trap for site in sites if site.is_alarm for trap in site.traps)
+            kinds = kinds_to_time(trap for site in sites if site.is_alarm for trap in site.traps)
             study.penalties = {kind: penalty(kind) for kind in kinds}
         seconds -= min(sampling.seconds, limit.usual)
         if sampling.growth and not workload.is_program:

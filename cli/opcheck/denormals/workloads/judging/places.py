@@ -9,7 +9,7 @@ from typing import Any
 from opcheck.binary.demangling import short_symbol
 from opcheck.binary.lines import SourceLine
 from opcheck.denormals.ratios import Ratio, Timing, factor, severity
-from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in
+from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in, kinds_to_time
 from opcheck.denormals.workloads.judging.answers import library_name
 from opcheck.denormals.workloads.ownership import is_own
 from opcheck.denormals.workloads.sites import CodePlace, SubnormalSite
@@ -76,7 +76,7 @@ def _cost(ratio: Ratio | None) -> str:
 
 def instruction_costs(site: SubnormalSite, penalties: Penalties) -> Iterator[str]:
     """The kinds of instruction, grouped by their cost. Only the kinds at alarms were timed."""
-    kinds = kinds_in(site.traps)
+    kinds = (kinds_to_time if site.is_alarm else kinds_in)(site.traps)
     names = dict.fromkeys(map(str, kinds))
     if not site.is_alarm:
         yield from [f"instructions: {', '.join(names)}"] if names else []

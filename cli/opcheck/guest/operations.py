@@ -30,6 +30,11 @@ class Operation:
     """The type of the ONNX node that computes it."""
     operands: tuple[str, ...] = ("x",)
 
+    @property
+    def symbol(self) -> str | None:
+        """Python's infix operator for it."""
+        return next((alias for alias in self.aliases if not alias.isidentifier()), None)
+
 
 _PAIR = ("a", "b")
 _ALL = (
@@ -53,7 +58,7 @@ _ALL = (
         "group_norm", Form.NORMALISATION, ("groupnorm",), "GroupNormalization", ("x", "groups")
     ),
     Operation("norm", Form.REDUCTION, ("vector_norm",), "ReduceL2"),
-    Operation("dot", Form.CONTRACTION, ("inner", "vdot", "vecdot"), None, _PAIR),
+    Operation("dot", Form.CONTRACTION, ("inner", "vdot", "vecdot"), "MatMul", _PAIR),
     Operation("matmul", Form.CONTRACTION, ("mm", "@"), "MatMul", _PAIR),
     Operation(
         "attention",

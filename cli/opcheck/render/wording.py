@@ -83,7 +83,7 @@ def scientific(value: float) -> str:
 
 
 def place(finding: Finding) -> str:
-    return visible(str(finding.location or _brief(finding.key)))
+    return visible(str(finding.location or finding.spelling or _brief(finding.key)))
 
 
 def _brief(key: Key) -> Key:

@@ -116,6 +116,8 @@ class Finding:
     reproducer: str | None = None
     group: str | None = None
     """A title shared by the findings that have one cause. Text shows the first in full."""
+    spelling: str = ""
+    """Shown in place of the key, which must stay as baselines have it."""
     origin: Origin = field(default_factory=Origin)
     anchor: Location | None = None
     """Where a code host should show it, from the repository's root; line 0 is the whole file.

@@ -177,7 +177,7 @@ def bind(operator: Operator, function: FunctionInfo, runner: AuditRunner) -> Ope
     given = {p: value for p, value in _arguments(op, rest).items() if value not in operands}
 
     axis = keepdims = None
-    if op.form in (Form.REDUCTION, Form.SCAN, Form.SOFTMAX):
+    if op.takes_axis:
         if named := _named(_AXIS, rest):
             axis = given[named] = "{axis}"
         elif rest and rest[0].is_required and rest[0] not in given and not rest[0].is_keyword_only:

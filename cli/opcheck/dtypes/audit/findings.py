@@ -144,7 +144,8 @@ def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
     ):
         details += (f"the result's memory held {operator.filler} before the call",)
     # A library's narrow sums share a cause. Its errors in different operations seldom do.
-    owner = operator.name if fault.severity is Severity.ERROR else operator.framework.target.name
+    name = operator.spelling or operator.name
+    owner = name if fault.severity is Severity.ERROR else operator.framework.target.name
     title = kind.title if operator.is_users else f"{owner}: {kind.title}"
     message = fault.message or kind.title
     if definition:
@@ -163,5 +164,6 @@ def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
         evidence=_evidence(operator, dtype, fault),
         reproducer=reproducer(operator, fault),
         group=title,
+        spelling=subject.name.replace(operator.name, name, 1) if operator.spelling else "",
         origin=Origin(unit_of(operator, dtype)),
     )

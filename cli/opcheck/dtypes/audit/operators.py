@@ -64,11 +64,19 @@ class Operator:
     """Such as numpy.sum or ops.py:my_sum."""
     op: OperationSpec
     framework: Framework
-    template: str
-    """As in `Adapter.operations`."""
+    template: str = ""
+    """The source of a call, in the operands of guest/operations.py, `weight` and `bias`.
+
+    {along} is the axis and keepdims as keyword arguments, and {axis} the axis alone. There are
+    also {eps}, and {correction} or {unbiased}.
+    """
     contract: Contract
     constants: Parameters
     is_users: bool = False
+    is_builtin: bool = False
+    """It is a framework's own, and is trusted to leave its inputs alone."""
+    spelling: str = ""
+    """A library's own name for it, such as numpy.linalg.norm where the key says numpy.norm."""
     takes_axis: bool = True
     rank: int | None = None
     """1 if it is known to take only vectors, and 2 if it works on the rows of a matrix."""
@@ -101,11 +109,6 @@ class Operator:
     @property
     def name(self) -> str:
         return str(self.key)
-
-    @property
-    def is_builtin(self) -> bool:
-        """It is one of the operators that the framework's adapter lists."""
-        return self.template in self.framework.target.operations.values()
 
     @functools.cached_property
     def parameters(self) -> Parameters:

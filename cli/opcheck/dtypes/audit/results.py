@@ -92,7 +92,7 @@ def in_order(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
 def gaps(diagnoses: Sequence[Diagnosis]) -> Iterator[tuple[str, str]]:
     """What could not be tried, as (subject, reason) pairs."""
     for known in diagnoses:
-        unit = str(unit_of(known.operator, known.dtype.name))
+        unit = f"{known.operator.spelling or known.operator.name}({known.dtype.name})"
         if known.is_refused:
             yield (
                 unit,

@@ -94,13 +94,12 @@ class AuditRunner:
         *,
         timeout: float,
         call: str | None = None,
-        library: str | None = None,
         setup: str = "",
     ) -> None:
         self.timeout = timeout
         self._connect = connect
-        self._subject = call or library or target.name
-        self._setup, self._loading = setup, {"call": call, "library": library}
+        self._subject = call or target.name
+        self._call, self._setup = call, setup
         self._link: WorkerLink | LocalLink | None = None
         self._imports_run = {""}
         self._start(target)
@@ -118,6 +117,11 @@ class AuditRunner:
         others = [each for each in self._imported if each.name != "numpy" and not each.graph]
         return owners[:1] or [ADAPTERS["numpy"], *others]
 
+    def find(self, names: Sequence[str]) -> str | None:
+        """The first of these dotted names that is a function in the worker."""
+        body, _ = self._ask({"verb": "find", "names": names}, _IMPORT_SECONDS)
+        return body.get("name")
+
     def describe(self, expression: str) -> FunctionInfo:
         try:
             body, _ = self._ask({"verb": "describe", "expression": expression}, _IMPORT_SECONDS)
@@ -125,7 +129,7 @@ class AuditRunner:
             body = {"error": str(lost)}
         if "error" in body:
             raise UnavailableError(f"{expression} failed: {body['error']}")
-        return codec.decode(FunctionInfo, body)
+        return replace(codec.decode(FunctionInfo, body), name=expression)
 
     def _start(self, target: Adapter) -> None:
         self._opening = {
@@ -137,12 +141,10 @@ class AuditRunner:
             "frameworks": [each.module for each in ADAPTERS.values()],
             "readers": {"other": target.to_numpy}
             | ({"bfloat16": target.bfloat16[1]} if target.bfloat16 else {}),
-            **self._loading,
+            "call": self._call,
         }
         _, body = self._open()
         self._imported = [each for each in ADAPTERS.values() if each.module in body["imported"]]
-        self.offered = frozenset(body["offered"])
-        """The names in the library."""
         self.function = codec.decode(FunctionInfo, body["function"]) if body["function"] else None
         defaults = Defaults(*body["defaults"])
         self.framework = Framework(target, body["version"], defaults, tuple(body["installed"]))

@@ -74,6 +74,11 @@ class OperationSpec:
     name: str
     """Its row in guest/operations.py."""
     skips_nan: bool = False
+    calls: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """A framework -> its function, or a whole `Operator.template` if its arguments are unusual.
+
+    Only those need an entry in which a search for the name and the aliases would go wrong.
+    """
 
     floats_only: ClassVar[bool] = True
     counts: ClassVar[bool] = False
@@ -93,6 +98,10 @@ class OperationSpec:
     @functools.cached_property
     def form(self) -> Form:
         return OPERATIONS[self.name].form
+
+    @property
+    def takes_axis(self) -> bool:
+        return self.form in (Form.REDUCTION, Form.SCAN, Form.SOFTMAX)
 
     def arguments(self, call: ProbeCall, parameters: Parameters) -> dict[str, Operand]:
         """The operands, by the names that the source of a call has for them."""

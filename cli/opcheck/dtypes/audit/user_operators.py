@@ -38,7 +38,6 @@ def _operator(name: str, runner: AuditRunner, scope: AuditScope) -> Operator:
         key=Key.of_callable(name),
         op=scope.ops[0],
         framework=runner.framework,
-        template="",
         contract=scope.contract_for(runner.framework.target, ARRAY_API),
         constants=scope.parameters,
         is_users=True,

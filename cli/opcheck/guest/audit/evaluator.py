@@ -1,5 +1,6 @@
 """Runs calls, each given as the source of its inputs and an expression."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -101,11 +102,17 @@ class Evaluator:
             "has_ml_dtypes": is_installed("ml_dtypes"),
             "function": self._adopt(request["call"]),
             "imported": [name for name in request["frameworks"] if name in sys.modules],
-            "offered": dir(sys.modules[request["library"]]) if request["library"] else [],
         }, []
 
     def _load(self, request: dict[str, Any]) -> Reply:
         exec(request["imports"], self._loaded)
+        return {}, []
+
+    def _find(self, request: dict[str, Any]) -> Reply:
+        for name in request["names"]:
+            with contextlib.suppress(AttributeError):
+                if callable(found := eval(name, self._names)) and not isinstance(found, type):
+                    return {"name": name}, []
         return {}, []
 
     def _describe(self, request: dict[str, Any]) -> Reply:

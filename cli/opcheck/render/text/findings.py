@@ -141,7 +141,7 @@ def _write_others(page: Page, first: Finding, others: Group, bullet: tuple[str, 
 
 def _beside(first: Finding, finding: Finding) -> str:
     """The part of a finding's place or key that differs from the first of its group."""
-    if finding.location and finding.location != first.location:
+    if finding.spelling or (finding.location and finding.location != first.location):
         return wording.place(finding)
     key = finding.key
     is_same_file = (key.code or key.member) and key.file == first.key.file

@@ -6,14 +6,7 @@ from dataclasses import dataclass, field
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.contracts import Contract
 from opcheck.dtypes.audit.recipes import PythonNumber, Recipe
-from opcheck.guest.operations import Form
-
-INFIX = {"add": "a + b", "sub": "a - b", "mul": "a * b", "div": "a / b"}
-
-
-def heads_last(call: str, swap: str) -> str:
-    """The source of an attention that takes (batch, n, heads, d). `swap` swaps axes 1 and 2."""
-    return swap.format(call.format(", ".join(map(swap.format, "qkv"))))
+from opcheck.guest.operations import Form, Operation
 
 
 @dataclass(frozen=True)
@@ -66,12 +59,14 @@ class Adapter:
     """From the result `y`."""
     bfloat16: tuple[str, str] | None = None
     """The same two for bfloat16, which numpy holds as float32."""
-    operations: Mapping[str, str]
-    """Expressions in the operands of guest/operations.py, and for norms in weight and bias.
-
-    {along} is the axis and keepdims as keyword arguments, {axis} the axis alone. There are
-    also {eps}, and {correction} or {unbiased}.
-    """
+    namespaces: tuple[str, ...] = ()
+    """Where its functions are. An operation is looked for there by its name and its aliases."""
+    node_type: Callable[[Operation], str | None] = lambda operation: None
+    """Names an operation, for a framework that has nodes in place of functions."""
+    dialect: str = ""
+    """Its key in `OperationSpec.calls`, if that is not its name."""
+    correction: str = ""
+    """The argument that gives a variance its {correction}, or makes it {unbiased}."""
     contract: Contract
     aliases: tuple[str, ...] = ()
     keywords: tuple[str, str] = ("axis", "keepdims")

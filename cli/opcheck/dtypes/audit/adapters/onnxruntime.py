@@ -5,7 +5,6 @@ from opcheck.dtypes.audit.adapters.onnx_models import OnnxModel, OnnxValue
 from opcheck.dtypes.audit.contracts import SAME_DTYPE
 from opcheck.guest.operations import Form
 
-_REDUCE = ("sum", "mean", "prod", "min", "max")
 _OPSETS = {"RMSNormalization": 23, "CumProd": 26, "GroupNormalization": 21, "Attention": 23}
 
 
@@ -55,23 +54,7 @@ ADAPTER = Adapter(
     version="ort.__version__",
     tensor="{x}",
     to_numpy="np.asarray(y)",
-    operations={
-        **{name: f"Reduce{name.title()}(x{{along}})" for name in _REDUCE},
-        "cumsum": "CumSum(x)",
-        "cumprod": "CumProd(x)",
-        "softmax": "Softmax(x)",
-        "logsumexp": "ReduceLogSumExp(x{along})",
-        "norm": "ReduceL2(x{along})",
-        "layer_norm": "LayerNormalization(x, weight, bias, epsilon={eps})",
-        "log_softmax": "LogSoftmax(x)",
-        "group_norm": "GroupNormalization(x, weight, bias, epsilon={eps})",
-        "dot": "MatMul(a, b)",
-        "matmul": "MatMul(a, b)",
-        "attention": "Attention(q, k, v)",
-        "cross_entropy": "SoftmaxCrossEntropyLoss(logits, labels)",
-        "rms_norm": "RMSNormalization(x, weight, epsilon={eps})",
-        **{name: f"{name.title()}(a, b)" for name in ("add", "sub", "mul", "div")},
-    },
+    node_type=lambda operation: operation.onnx,
     contract=SAME_DTYPE,
     takes_numbers=False,
     optional_modules=("onnx",),

@@ -1,11 +1,9 @@
 """Apache TVM: Relax, compiled for LLVM with dynamic shapes, so one model serves every size."""
 
-from opcheck.dtypes.audit.adapters.adapter import Adapter, GraphNode, heads_last
+from opcheck.dtypes.audit.adapters.adapter import Adapter, GraphNode
 from opcheck.dtypes.audit.contracts import SAME_DTYPE
 from opcheck.dtypes.audit.recipes import Recipe
 from opcheck.guest.operations import Form
-
-_SAME_NAME = ("sum", "mean", "std", "prod", "cumsum", "cumprod", "min", "max")
 
 _MODEL = """\
 def compile_model():
@@ -51,25 +49,7 @@ ADAPTER = Adapter(
     tensor="tvm.runtime.tensor({x})",
     to_numpy="y.numpy()",
     bfloat16=("tvm.runtime.tensor({x}.astype(ml_dtypes.bfloat16))", "y.numpy().astype(np.float32)"),
-    operations={
-        **{name: f"relax.op.{name}(x{{along}})" for name in _SAME_NAME},
-        "var": "relax.op.variance(x{along})",
-        "softmax": "relax.op.nn.softmax(x{along})",
-        "layer_norm": "relax.op.nn.layer_norm(x, weight, bias, axes=-1, epsilon={eps})",
-        "log_softmax": "relax.op.nn.log_softmax(x{along})",
-        "group_norm": "relax.op.nn.group_norm(x, weight, bias, groups, 1, [2], {eps})",
-        "dot": "relax.op.matmul(a, b)",
-        "matmul": "relax.op.matmul(a, b)",
-        "cross_entropy": "relax.op.nn.nll_loss(relax.op.nn.log_softmax(logits), labels)",
-        "attention": heads_last(
-            "relax.op.nn.attention({})", "relax.op.permute_dims({}, [0, 2, 1, 3])"
-        ),
-        "rms_norm": "relax.op.nn.rms_norm(x, weight, axes=-1, epsilon={eps})",
-        "add": "relax.op.add(a, b)",
-        "sub": "relax.op.subtract(a, b)",
-        "mul": "relax.op.multiply(a, b)",
-        "div": "relax.op.divide(a, b)",
-    },
+    namespaces=("relax.op", "relax.op.nn"),
     contract=SAME_DTYPE,
     compiles=True,
     takes_numbers=False,

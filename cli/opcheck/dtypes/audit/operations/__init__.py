@@ -2,6 +2,7 @@
 
 A file defines `SPECS`, a list of `OperationSpec`, and `probes(op, dtype)`, which gives the probes
 to run in order. It is found by itself; its only registration is a row in guest/operations.py.
+Each framework's version is found by the names in that row, or else is given in the spec's `calls`.
 
 Probes for narrow types come before `Values`, which then allows for what they found.
 """

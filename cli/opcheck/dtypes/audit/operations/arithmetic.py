@@ -19,8 +19,7 @@ from opcheck.dtypes.audit.recipes import VECTOR, Layout, Operand, Recipe, Storag
 from opcheck.dtypes.audit.session import Offered, Probe, ProbeSession
 from opcheck.dtypes.audit.spec import Answer, OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import NUMBERS, DType
-
-SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+from opcheck.guest.operations import OPERATIONS
 
 
 def label(operand: Operand) -> str:
@@ -44,7 +43,9 @@ class Arithmetic(OperationSpec):
         return ", ".join(map(label, call.operands))
 
     def describe(self, call: ProbeCall) -> str:
-        return f" {SYMBOLS[self.name]} ".join(operand.describe() for operand in call.operands)
+        return f" {OPERATIONS[self.name].symbol} ".join(
+            operand.describe() for operand in call.operands
+        )
 
     def answer(self, call: ProbeCall, parameters: Parameters) -> Answer:
         want = APPLY[self.name](*call.values())
@@ -57,7 +58,7 @@ class Arithmetic(OperationSpec):
         return 4 * rounding.stored * want
 
 
-SPECS = [Arithmetic(name) for name in SYMBOLS]
+SPECS = [Arithmetic(name) for name in APPLY]
 
 
 class EachLength(Probe[Offered]):

@@ -108,7 +108,24 @@ class Attention(Mean):
         return 257
 
 
-ATTENTION = Attention("attention")
+def _heads_last(function: str, swap: str) -> str:
+    """The call of an attention that takes (batch, n, heads, d). `swap` swaps axes 1 and 2."""
+    return swap.format(f"{function}({', '.join(map(swap.format, 'qkv'))})")
+
+
+_CALLS = {
+    # Without jit, each of its twenty steps is compiled on its own.
+    "jax": _heads_last("jax.jit(jax.nn.dot_product_attention)", "{}.swapaxes(1, 2)"),
+    "mlx": "mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5)",
+    "paddle": _heads_last(
+        "paddle.nn.functional.scaled_dot_product_attention", "{}.transpose([0, 2, 1, 3])"
+    ),
+    "tensorflow": _heads_last(
+        "tf.keras.ops.dot_product_attention", "tf.transpose({}, [0, 2, 1, 3])"
+    ),
+    "tvm": _heads_last("relax.op.nn.attention", "relax.op.permute_dims({}, [0, 2, 1, 3])"),
+}
+ATTENTION = Attention("attention", calls=_CALLS)
 SPECS = [ATTENTION]
 
 

@@ -80,7 +80,12 @@ class CrossEntropy(LogSoftmax):
         return ProbeCall((logits, Recipe("int64", layout.sizes, (n - 1, n // 3, 0, n // 2, 1 % n))))
 
 
-SPECS = [CrossEntropy("cross_entropy")]
+_CALLS = {
+    "mlx": "nn.losses.cross_entropy(logits, labels, reduction='mean')",
+    "tensorflow": "tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))",
+    "tvm": "relax.op.nn.nll_loss(relax.op.nn.log_softmax(logits), labels)",
+}
+SPECS = [CrossEntropy("cross_entropy", calls=_CALLS)]
 
 
 def _batch(dtype: DType, row: Line, labels: Line, rows: int, layout: Layout, n: int) -> ProbeCall:

@@ -53,7 +53,7 @@ class Extreme(OperationSpec):
         return [Line.spread(n, fill, *order) for order in orders]
 
 
-SPECS = [Extreme("min"), Extreme("max")]
+SPECS = [Extreme(name, calls={"torch": f"torch.a{name}"}) for name in ("min", "max")]
 
 
 def _in_every_lane(known: Diagnosis) -> Iterator[ProbeCall]:

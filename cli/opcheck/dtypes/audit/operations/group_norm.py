@@ -72,7 +72,16 @@ class GroupNorm(LayerNorm):
         return ProbeCall((x, PythonNumber(groups)))
 
 
-SPECS = [GroupNorm("group_norm")]
+_CALLS = {
+    "mlx": "nn.GroupNorm(groups, x.shape[1], {eps}, False, pytorch_compatible=True)"
+    "(x.swapaxes(1, 2)).swapaxes(1, 2)",
+    "onnxruntime": "GroupNormalization(x, weight, bias, epsilon={eps})",
+    "paddle": "paddle.nn.functional.group_norm(x, groups, {eps}, weight, bias, 'NCL')",
+    "tensorflow": "tf.keras.layers.GroupNormalization("
+    "groups, axis=1, epsilon={eps}, dtype=x.dtype.name)(x)",
+    "tvm": "relax.op.nn.group_norm(x, weight, bias, groups, 1, [2], {eps})",
+}
+SPECS = [GroupNorm("group_norm", calls=_CALLS)]
 
 
 def _other_groups(known: Diagnosis) -> Iterator[ProbeCall]:

@@ -96,7 +96,8 @@ class Matmul(Dot):
         return (rows, n), (n, columns)
 
 
-SPECS = [Dot("dot"), Matmul("matmul")]
+_DOT = {"tensorflow": "tf.tensordot(a, b, 1)", "tvm": "relax.op.matmul", "array-api": "xp.vecdot"}
+SPECS = [Dot("dot", calls=_DOT), Matmul("matmul")]
 
 
 def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:

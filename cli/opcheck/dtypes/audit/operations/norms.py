@@ -57,7 +57,20 @@ class LayerNorm(RmsNorm):
     centres = True
 
 
-SPECS = [LayerNorm("layer_norm"), RmsNorm("rms_norm")]
+_LAYER_NORM = {
+    "jax": "jax.nn.standardize(x, epsilon={eps})",
+    "mlx": "mx.fast.layer_norm(x, weight, bias, {eps})",
+    "onnxruntime": "LayerNormalization(x, weight, bias, epsilon={eps})",
+    "paddle": "paddle.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, {eps})",
+    "tensorflow": "tf.keras.ops.layer_normalization(x, weight, bias, epsilon={eps})",
+}
+_RMS_NORM = {
+    "mlx": "mx.fast.rms_norm(x, weight, {eps})",
+    "onnxruntime": "RMSNormalization(x, weight, epsilon={eps})",
+    "paddle": "paddle.nn.functional.rms_norm(x, x.shape[-1:], weight, {eps})",
+    "tensorflow": "tf.keras.ops.rms_normalization(x, weight, epsilon={eps})",
+}
+SPECS = [LayerNorm("layer_norm", calls=_LAYER_NORM), RmsNorm("rms_norm", calls=_RMS_NORM)]
 
 
 def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:

@@ -48,7 +48,8 @@ class Cumprod(Product):
         return np.cumprod([line, abs(line)], axis=1, dtype=np.float64)
 
 
-SPECS = [Product("prod"), Cumprod("cumprod")]
+_CUMPROD = {"array-api": "xp.cumulative_prod", "paddle": "paddle.cumprod(x, dim={axis})"}
+SPECS = [Product("prod"), Cumprod("cumprod", calls=_CUMPROD)]
 
 
 def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:

@@ -45,7 +45,12 @@ class EuclideanNorm(OperationSpec):
         return constant(norm, norm)
 
 
-SPECS = [Variance("var"), Variance("std"), EuclideanNorm("norm")]
+_NORM = {
+    "torch": "torch.linalg.vector_norm",
+    "jax": "jnp.linalg.vector_norm",
+    "array-api": "xp.linalg.vector_norm",
+}
+SPECS = [Variance("var"), Variance("std"), EuclideanNorm("norm", calls=_NORM)]
 
 
 def narrow_squares(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:

@@ -79,7 +79,13 @@ class Mean(Sum):
         return self.bound(rounding, n, want, scale) if n * rounding.accumulated <= 1 / 8 else None
 
 
-SPECS = [Sum("sum"), Mean("mean"), Cumsum("cumsum"), Sum("nansum", True), Mean("nanmean", True)]
+SPECS = [
+    Sum("sum"),
+    Mean("mean"),
+    Cumsum("cumsum", calls={"array-api": "xp.cumulative_sum"}),
+    Sum("nansum", skips_nan=True, calls={"tensorflow": "tf.experimental.numpy.nansum"}),
+    Mean("nanmean", skips_nan=True, calls={"tensorflow": "tf.experimental.numpy.nanmean"}),
+]
 
 
 def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:

@@ -154,7 +154,7 @@ def test_the_bare_command_is_a_survey_beside_the_native_kernels():
     arguments = ("dtype-audit", "--op", "sum", "--dtype", "bfloat16")
     run = check(*arguments)
     assert run.status == 0 and run.alarms()
-    assert [row["verdict"] for row in run.table("verdicts")] == ["8-bit sum"]
+    assert [row["verdict"] for row in run.table("verdicts")] == ["adds in bfloat16"]
     errors = {
         r["method"]: r["relative_error"] for r in run.table("error-by-size") if r["n"] == 8192
     }
@@ -167,7 +167,7 @@ def test_the_bare_command_is_a_survey_beside_the_native_kernels():
 def test_targets_appear_side_by_side_and_the_bare_command_names_the_others():
     narrowed = ("--op", "sum", "--dtype", "bf16")
     lines = opcheck("dtype-audit", "NP", "mlx", *narrowed).stdout.splitlines()
-    assert ["sum", "bfloat16", "8-bit", "sum", "ok"] in [line.split() for line in lines]
+    assert ["sum", "bfloat16", "adds", "in", "bfloat16", "ok"] in [line.split() for line in lines]
     assert "mlx" in " ".join(check("dtype-audit", *narrowed).report["notices"])
 
 
@@ -252,7 +252,10 @@ def test_a_module_with_no_known_name_is_unchecked():
 def test_the_bare_command_fits_one_screen():
     lines = opcheck("dtype-audit").stdout.splitlines()
     assert len(lines) <= 50 and max(map(len, lines)) <= 80
-    assert ["sum", "11-bit", "sum", "8-bit", "sum"] in [line.split()[:5] for line in lines]
+    assert "sum adds in float16 adds in bfloat16 long sums drift ok" in [
+        " ".join(line.split()) for line in lines
+    ]
+    assert any("numpy.linalg.norm(bfloat16)" in line for line in lines)
 
 
 def test_a_run_that_judges_nothing_does_not_pass():

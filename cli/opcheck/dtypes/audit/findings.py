@@ -5,11 +5,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opcheck.dtypes import rules
 from opcheck.dtypes.audit.calls import ProbeCall
-from opcheck.dtypes.audit.faults import Fault, Shows
+from opcheck.dtypes.audit.faults import Fault, FaultKind, Shows
 from opcheck.dtypes.audit.operations.arithmetic import label
 from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.spec import OperationSpec
+from opcheck.guest.dtypes import NUMBERS, DType
 from opcheck.guest.operations import Form
 from opcheck.report import Finding, Key, Origin, Severity, Value
 
@@ -133,6 +135,14 @@ def _evidence(operator: Operator, dtype: str, fault: Fault) -> Mapping[str, Valu
     return evidence
 
 
+def _fix(kind: FaultKind, dtype: DType) -> str:
+    if kind.fix or kind.rule is not rules.NARROW_ACCUMULATOR:
+        return kind.fix or kind.rule.fix
+    if dtype.is_half:
+        return "Keep partial results in float32, and round once at the end."
+    return f"Find the cast, variable or approximation that is coarser than {dtype.name}."
+
+
 def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
     kind, definition = fault.kind, operator.definition
     subject = _subject(operator, fault.call)
@@ -156,7 +166,7 @@ def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
         severity=fault.severity,
         key=subject,
         message=message,
-        fix=kind.fix or kind.rule.fix,
+        fix=_fix(kind, NUMBERS[dtype]),
         details=details,
         location=definition.location if definition else None,
         snippet=definition.text if definition else None,

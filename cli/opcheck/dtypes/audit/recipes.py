@@ -145,7 +145,9 @@ class Recipe:
             return self._brief(values.tolist())
         cycle = list(dict.fromkeys(self.cycle))
         if len(cycle) > 1:
-            filling = f"that repeats {self._brief(cycle[:4])[:-1]}{', …' * (len(cycle) > 4)}]"
+            is_down = axis == 0 and len(self.shape) == 2 and self.cycle[0] == self.cycle[1]
+            filling = "whose columns repeat " if is_down else "that repeats "
+            filling += f"{self._brief(cycle[:4])[:-1]}{', …' * (len(cycle) > 4)}]"
         else:
             filling = {0.0: "of zeros", 1.0: "of ones"}.get(
                 cycle[0], f"full of {self._brief(cycle[0])}"

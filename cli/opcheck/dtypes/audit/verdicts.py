@@ -7,21 +7,22 @@ from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.faults import Fault
 from opcheck.dtypes.audit.probes.growth import GROWS
 from opcheck.dtypes.audit.results import AuditResult
+from opcheck.guest.dtypes import FLOATS
 from opcheck.plurals import counted
 from opcheck.report import Matrix, Row, Severity, Table
 
 _WORDS = {
     rules.WRONG_VALUE: "wrong value",
-    rules.OPERAND_ORDER: "order matters",
+    rules.OPERAND_ORDER: "dtype not symmetric",
     rules.AXIS_ACCEPTED: "takes bad axis",
     rules.AXIS_REJECTED: "refuses axis",
     rules.CRASH: "crashes",
-    rules.NARROW_ACCUMULATOR: "too few bits",
-    rules.NARROW_COUNT: "wrong count",
-    rules.ERROR_GROWTH: "drifts if long",
-    rules.CANCELLATION: "loses variance",
-    rules.INEXACT_INTEGER: "inexact",
-    rules.LOSSY_PROMOTION: "lossy cast",
+    rules.NARROW_ACCUMULATOR: "rounds early",
+    rules.NARROW_COUNT: "miscounts",
+    rules.ERROR_GROWTH: "long sums drift",
+    rules.CANCELLATION: "large mean fails",
+    rules.INEXACT_INTEGER: "inexact integers",
+    rules.LOSSY_PROMOTION: "rounds an operand",
 }
 _FEW_ROWS = 6
 """A table with no more rows than this keeps the sound ones too."""
@@ -38,8 +39,13 @@ def in_words(*diagnoses: Diagnosis) -> str:
     if (fault := _worst(diagnoses)) is None:
         return "ok" if any(known.answered for known in diagnoses) else "raises"
     if fault.kind.rule is rules.RESULT_DTYPE:
-        return f"gives {fault.got}"
-    return f"{fault.bits}-bit sum" if fault.bits else fault.kind.word or _WORDS[fault.kind.rule]
+        return f"returns {fault.got}"
+    if fault.bits:
+        narrow = (
+            f"adds in {name}" for name, each in FLOATS.items() if each.precision == fault.bits
+        )
+        return next(narrow, f"adds in {fault.bits} bits")
+    return fault.kind.word or _WORDS[fault.kind.rule]
 
 
 def _listed(words: Iterable[str], last: str = "and") -> str:
@@ -100,9 +106,12 @@ def _tally(audit: AuditResult) -> str:
 def conclusion(audits: Sequence[AuditResult], *, is_survey: bool) -> str:
     sentences = list(map(_tally, audits))
     libraries = [k for audit in audits for k in audit.diagnoses if not k.operator.is_users]
-    if any(k.dtype.is_half and k.breaks(rules.NARROW_ACCUMULATOR) for k in libraries):
-        sentences.append("Convert 16-bit arrays to float32 before the operations in the table.")
+    narrow = [
+        k.dtype.name for k in libraries if k.dtype.is_half and k.breaks(rules.NARROW_ACCUMULATOR)
+    ]
+    if narrow:
+        sentences.append(f"Convert {_listed(narrow)} to float32 for those operations.")
     if any(known.found(GROWS) for known in libraries):
-        sentences.append("Where float32 drifts, convert long arrays to float64.")
+        sentences.append("Sum long float32 arrays in float64.")
     advice = ["To see if a program is affected: opcheck dtype-audit -- python SCRIPT"] * is_survey
     return "\n".join(filter(None, [" ".join(filter(None, sentences)), *advice]))

@@ -101,7 +101,7 @@ def _write_group(page: Page, group: Group) -> None:
     page.paragraph(wording.place(first), lead=(f"{margin}--> ", GUTTER))
     if first.snippet:
         _write_snippet(page, first, margin, STYLES[first.severity])
-    for detail in (*([first.message] if headline != first.message else []), *first.details):
+    for detail in (*([first.message] if first.message not in headline else []), *first.details):
         page.paragraph(detail, lead=bullet)
     if first.trace:
         _write_trace(page, first, bullet)

@@ -34,6 +34,7 @@ NUMBER_OVERFLOWS = FaultKind(
     rules.LOSSY_PROMOTION,
     "a Python number overflows when it is cast to the array's dtype",
     fix="Convert the array to float32 for this step, and round the result once.",
+    word="scalar overflows",
 )
 # The product is infinite, which shows, where a quotient is silently zero.
 FACTOR_OVERFLOWS = replace(

@@ -97,12 +97,8 @@ def _constructor(operator: Operator, function: FunctionInfo, width: str) -> str:
     required = [each for each in parameters if each.is_required and each not in given]
     given |= _assign({r"(?:\w+_)?(?:bias|affine)": "True"}, required)
     unknown = [each for each in parameters if each not in given]
-    sized = _named(_WIDTH, [each for each in unknown if each.is_required]) or (
-        next(
-            (p for p in unknown if p.is_required and not re.search("co?n?fi?g|args", p.name)), None
-        )
-        or _named(_WIDTH, unknown)
-    )
+    needed = [p for p in unknown if p.is_required and not re.search("co?n?fi?g|args", p.name)]
+    sized = _named(_WIDTH, needed) or next(iter(needed), None) or _named(_WIDTH, unknown)
     given |= {sized: width} if sized else {}
     if missing := [each.name for each in parameters if each.is_required and each not in given]:
         raise OpcheckError(
@@ -124,13 +120,11 @@ def _as_module(
         layer = runner.describe(example.format(eps=1e-5).replace("=groups", "=1")).layer
         assert layer is not None
     elif operator.op.form is Form.NORMALISATION:
-        own = replace(operator.constants, groups=layer.groups)
-        own = replace(own, size=own.size or layer.width)
+        size, eps = operator.constants.size or layer.width, operator.constants.eps
         if layer.eps is not None and not operator.is_eps_given:
-            own = replace(own, eps=layer.eps)
-        operator = replace(
-            operator, constants=own, is_eps_given=operator.is_eps_given or layer.eps is not None
-        )
+            operator, eps = replace(operator, is_eps_given=True), layer.eps
+        own = replace(operator.constants, groups=layer.groups, size=size, eps=eps)
+        operator = replace(operator, constants=own)
     affine = layer.affine if operator.op.form is Form.NORMALISATION else {}
     values = ", ".join(f"{name!r}: {role}" for role, name in affine.items())
     loaded = f"loaded({source}, {first}" + (f", {{{{{values}}}}})" if values else ")")

@@ -21,11 +21,9 @@ from opcheck.guest.operations import Form
 from opcheck.report import Rule
 
 
-def _answer(op: OperationSpec, call: ProbeCall, parameters: Parameters) -> Answer:
+@functools.lru_cache(maxsize=1024)
+def _cached_answer(op: OperationSpec, call: ProbeCall, parameters: Parameters) -> Answer:
     return op.answer(call, parameters)
-
-
-_cached_answer = functools.lru_cache(maxsize=1024)(_answer)
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,8 @@ class Diagnosis:
     def fitted(self, layout: Layout, *lengths: int) -> list[int]:
         """The nearest lengths that can be tried in `layout`. 0 stands for the smallest."""
         longest = min(layout.longest, self.operator.longest)
-        return list(
-            dict.fromkeys(self.fixed_length or min(n or self.small, longest) for n in lengths)
-        )
+        nearest = (self.fixed_length or min(n or self.small, longest) for n in lengths)
+        return list(dict.fromkeys(nearest))
 
     @property
     def takes_small_terms(self) -> bool:
@@ -156,17 +153,11 @@ class Diagnosis:
         return None
 
     def answer(self, call: ProbeCall) -> Answer:
+        if call.x.size > LARGE // 4 and self.op.form is not Form.REDUCTION:
+            return self.op.answer(call, self.parameters)
         # The answer is the same in every dtype that holds the inputs, so they share a cache entry.
-        operands = (
-            replace(each, dtype="float64") if isinstance(each, Recipe) else each
-            for each in call.operands
-        )
-        compute = (
-            _cached_answer
-            if call.x.size <= LARGE // 4 or self.op.form is Form.REDUCTION
-            else _answer
-        )
-        return compute(self.op, replace(call, operands=tuple(operands)), self.parameters)
+        wide = (replace(x, dtype="float64") if isinstance(x, Recipe) else x for x in call.operands)
+        return _cached_answer(self.op, replace(call, operands=tuple(wide)), self.parameters)
 
     def observe_line(
         self, line: Line, n: int, call: ProbeCall, result: Returned, index: tuple[int, ...]

@@ -42,13 +42,10 @@ def judge_result(known: Diagnosis, call: ProbeCall, result: Returned) -> Diagnos
     if result.shape != (shape := known.op.shape(call)):
         known = known.adding(Fault(faults.WRONG_SHAPE, call, result.shape, shape, result))
     if result.changed:
-        message = (
-            f"the call changes its input {result.changed}, though it returns a separate result"
-        )
-        fault = Fault(
-            faults.CHANGES_INPUT, call, f"{result.changed} changed", f"{result.changed} as it was"
-        )
-        known = known.adding(replace(fault, result=result, message=message))
+        name = result.changed
+        message = f"the call changes its input {name}, though it returns a separate result"
+        got, want = f"{name} changed", f"{name} as it was"
+        known = known.adding(Fault(faults.CHANGES_INPUT, call, got, want, result, message=message))
     return known
 
 

@@ -1,6 +1,5 @@
-"""Faults in words, each with a script that shows it."""
+"""Faults in words."""
 
-import ast
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,20 +9,17 @@ from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.faults import Fault, FaultKind, Shows
 from opcheck.dtypes.audit.operations.arithmetic import label
 from opcheck.dtypes.audit.operators import Operator
+from opcheck.dtypes.audit.reproducers import reproducer
 from opcheck.dtypes.audit.spec import OperationSpec
+from opcheck.guest.audit.functions import DefinitionLine
 from opcheck.guest.dtypes import NUMBERS, DType
 from opcheck.guest.operations import Form
-from opcheck.report import Finding, Key, Origin, Severity, Value
-
-
-def unit_of(operator: Operator, arguments: str) -> Key:
-    """The operator's key, with its arguments after its name."""
-    return replace(operator.key, name=f"{operator.key.name}({arguments})")
+from opcheck.report import Finding, Key, Location, Origin, Severity, Value
 
 
 def _subject(operator: Operator, call: ProbeCall) -> Key:
     axis = f", axis={call.axis}" if operator.takes_axis and call.axis is not None else ""
-    return unit_of(operator, f"{operator.op.signature(call)}{axis}{', keepdims' * call.keepdims}")
+    return operator.unit(f"{operator.op.signature(call)}{axis}{', keepdims' * call.keepdims}")
 
 
 def _numbers(got: Value, want: Value) -> tuple[str, str]:
@@ -55,68 +51,6 @@ def _evidence_line(op: OperationSpec, fault: Fault) -> str:
     return f"the input is {given}"
 
 
-def _swapped(expression: str) -> str:
-    tree = ast.parse(expression)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Name):
-            node.id = {"a": "b", "b": "a"}.get(node.id, node.id)
-    return ast.unparse(tree)
-
-
-def _display(operator: Operator, fault: Fault, expression: str) -> list[str]:
-    result, shows = fault.result, fault.kind.shows
-    dtype = result.dtype if result else fault.call.x.dtype
-    plain = result is not None and not result.native
-    values = "np.asarray(y)" if plain else operator.framework.reader(dtype)
-    if shows is Shows.BOTH_ORDERS:
-        both = (expression, _swapped(expression))
-        return [f'print("{each} gives", ({each}).dtype)' for each in both]
-    if shows is Shows.EXCEPTION:
-        return [
-            "try:",
-            f"    y = {expression}",
-            f"    print({values})",
-            "except Exception as error:",
-            '    print("got", repr(error), "want a result")',
-        ]
-    if shows is Shows.CRASH:
-        return [f"y = {expression}  # the process {fault.got}", f"print({values})"]
-    if shows is Shows.INPUT:
-        name = result.changed if result else "x"
-        return [
-            f"before = str({name})",
-            f"y = {expression}",
-            f'print("got", {name}, "want", before)',
-        ]
-    if shows is Shows.RETURN:
-        return [f"y = {expression}", f'print("got", {values}, "want an exception")']
-    seen = {
-        Shows.VALUE: f"{values}.item({', '.join(map(str, fault.index))})",
-        Shows.DTYPE: "y.dtype",
-        Shows.SHAPE: f"{values}.shape",
-    }[shows]
-    return [f"y = {expression}", f'print("got", {seen}, "want {fault.want}")']
-
-
-def reproducer(operator: Operator, fault: Fault) -> str:
-    script, framework = operator.script(fault.call), operator.framework
-    header = [
-        f"# {framework.target.name} {framework.version}".rstrip(),
-        *(f"# Run with {name}={value}" for name, value in framework.target.environment.items()),
-        script.imports + "import numpy as np",
-        *(f"import {module}" for module in framework.installed),
-        framework.target.imports,
-        operator.preamble,
-    ]
-    model, display = script.model, _display(operator, fault, script.expression)
-    if model and model != operator.model and fault.kind.shows is Shows.EXCEPTION:
-        # A compiler refuses when it builds the model, not when it runs it.
-        display[1:1] = [f"    {line}".rstrip() for line in model.splitlines()]
-        model = ""
-    parts = ["\n".join(filter(None, header)), model, "\n".join([script.inputs, *display])]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
 def _evidence(operator: Operator, dtype: str, fault: Fault) -> Mapping[str, Value]:
     call = fault.call
     evidence: dict[str, Value] = {
@@ -143,9 +77,17 @@ def _fix(kind: FaultKind, dtype: DType) -> str:
     return f"Find the cast, variable or approximation that is coarser than {dtype.name}."
 
 
+def _located(found: Finding, source: DefinitionLine) -> Finding:
+    """The location takes the subject's place on the page, so the subject joins the details."""
+    start = source.text.find(source.name + "(")
+    location = Location.of(source.path, source.line, max(start, 0) + 1)
+    end = location.after(len(source.name) if start >= 0 else 1)
+    details = (f"{found.key.name}: {found.details[0]}", *found.details[1:])
+    return replace(found, location=location, end=end, snippet=source.text, details=details)
+
+
 def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
-    kind, definition = fault.kind, operator.definition
-    subject = _subject(operator, fault.call)
+    kind, subject = fault.kind, _subject(operator, fault.call)
     details = (_evidence_line(operator.op, fault), *fault.details)
     if (
         isinstance(fault.got, float)
@@ -157,23 +99,17 @@ def finding(operator: Operator, dtype: str, fault: Fault) -> Finding:
     name = operator.spelling or operator.name
     owner = name if fault.severity is Severity.ERROR else operator.framework.target.name
     title = kind.title if operator.is_users else f"{owner}: {kind.title}"
-    message = fault.message or kind.title
-    if definition:
-        # The location takes the subject's place on the page.
-        details = (f"{subject.name}: {details[0]}", *details[1:])
-    return Finding(
+    found = Finding(
         rule=kind.rule.name,
         severity=fault.severity,
         key=subject,
-        message=message,
+        message=fault.message or kind.title,
         fix=_fix(kind, NUMBERS[dtype]),
         details=details,
-        location=definition.location if definition else None,
-        snippet=definition.text if definition else None,
-        end=definition.location.after(definition.span) if definition else None,
         evidence=_evidence(operator, dtype, fault),
         reproducer=reproducer(operator, fault),
         group=title,
         spelling=subject.name.replace(operator.name, name, 1) if operator.spelling else "",
-        origin=Origin(unit_of(operator, dtype)),
+        origin=Origin(operator.unit(dtype)),
     )
+    return _located(found, operator.definition) if operator.definition else found

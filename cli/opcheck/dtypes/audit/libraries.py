@@ -18,7 +18,7 @@ from opcheck.dtypes.audit.results import (
     share_out,
     try_operator,
 )
-from opcheck.dtypes.audit.runners import AuditRunner, UnavailableError, WorkerLink
+from opcheck.dtypes.audit.runners import AuditRunner, UnavailableError
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.spec import OperationSpec
 from opcheck.dtypes.audit.weighing import weigh
@@ -72,16 +72,14 @@ def audit_library(
     workers: int,
     progress: Progress,
 ) -> AuditResult:
-    def start(arrays: Adapter) -> AuditRunner:
-        return AuditRunner(partial(WorkerLink, python, arrays), arrays, timeout=timeout)
-
     def unchecked(reason: str) -> AuditResult:
         return AuditResult(target.name, unchecked=(Unchecked(target.name, reason),))
 
     ops, arrays, find = list(scope.ops or SPECS.values()), target, lookup.in_framework
     try:
         if target.name not in ADAPTERS:
-            with start(plain := lookup.as_module(ADAPTERS["numpy"], target.module)) as runner:
+            plain = lookup.as_module(ADAPTERS["numpy"], target.module)
+            with AuditRunner(python, plain, timeout) as runner:
                 if not runner.find([f"{target.module}.asarray"]):
                     arrays, find = plain, lookup.in_module
                     ops = [op for op in ops if lookup.name_in_module(runner, op)]
@@ -92,7 +90,8 @@ def audit_library(
             )
         with progress(target.name, len(ops)) as advance:
             # Loading a framework twice pays only for a long audit.
-            work = partial(_audit_share, partial(start, arrays), find, scope, advance)
+            start = partial(AuditRunner, python, arrays, timeout)
+            work = partial(_audit_share, start, find, scope, advance)
             parts = share_out(work, ops, workers if len(ops) > 4 else 1)
     except UnavailableError as error:
         return unchecked(f"it cannot be loaded as an array library: {error}")

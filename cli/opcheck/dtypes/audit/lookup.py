@@ -77,7 +77,7 @@ def as_module(arrays: Adapter, module: str) -> Adapter:
         arrays,
         name=module,
         imports=f"{arrays.imports}\nimport {module}".strip(),
-        version=f"getattr({module.partition('.')[0]}, '__version__', '')",
+        module=module,
         contract=_KEEP_FLOATS,
     )
 

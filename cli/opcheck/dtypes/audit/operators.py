@@ -10,7 +10,7 @@ from opcheck.dtypes.audit.contracts import Contract, Defaults
 from opcheck.dtypes.audit.recipes import Operand, PythonNumber, Recipe, literal
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters
 from opcheck.guest.audit.functions import DefinitionLine
-from opcheck.report import Key, Location
+from opcheck.report import Key
 
 _WATCHED_SIZE = 2**14
 """Larger inputs are not copied to see whether a call changes them."""
@@ -35,27 +35,6 @@ class Framework:
         template = special[0] if special else self.target.tensor
         tensor = template.format(x=name, dtype=operand.dtype)
         return operand.source(name) + [f"{name} = {tensor}"] * (tensor != name)
-
-    def reader(self, dtype: str | None) -> str:
-        """The expression that turns the result `y` into a numpy array."""
-        if dtype == "bfloat16" and self.target.bfloat16:
-            return self.target.bfloat16[1]
-        return self.target.to_numpy
-
-
-@dataclass(frozen=True)
-class Definition:
-    """Where the user wrote the operator."""
-
-    location: Location
-    text: str
-    span: int
-
-    @classmethod
-    def of(cls, source: DefinitionLine) -> "Definition":
-        start = source.text.find(source.name + "(")
-        location = Location.of(source.path, source.line, max(start, 0) + 1)
-        return cls(location, source.text, len(source.name) if start >= 0 else 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +76,7 @@ class Operator:
     """The function's parameters that are never passed."""
     preamble: str = ""
     """What a reproducer must run to get hold of the operator."""
-    definition: Definition | None = None
+    definition: DefinitionLine | None = None
     filler: int | None = None
     """What the result's memory holds before a call, so that an element left unwritten shows."""
     notices: tuple[str, ...] = ()
@@ -110,14 +89,14 @@ class Operator:
     def name(self) -> str:
         return str(self.key)
 
+    def unit(self, arguments: str) -> Key:
+        """The key, with these arguments after the name."""
+        return replace(self.key, name=f"{self.key.name}({arguments})")
+
     @functools.cached_property
     def parameters(self) -> Parameters:
         """`constants`, with those of weight and bias that the template passes."""
-        passed = (
-            name
-            for name in ("weight", "bias")
-            if re.search(rf"[ =(]{name}\b(?![=(])", self.template)
-        )
+        passed = dict.fromkeys(re.findall(r"[ =(](weight|bias)\b(?![=(])", self.template))
         return replace(self.constants, affine=tuple(passed))
 
     def lacks(self, dtype: str) -> str | None:

@@ -2,9 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 from opcheck import names
 from opcheck.dtypes.audit import native, tables
@@ -42,15 +41,8 @@ def target_named(given: str) -> Adapter | str:
     return ADAPTERS.get(name, name)
 
 
-@dataclass(frozen=True)
-class _Choice:
-    targets: Mapping[str, Adapter]
-    native: bool
-    others: tuple[str, ...]
-    """The frameworks that are installed, and were not chosen."""
-
-
-def _choose(given: Sequence[str], python: str) -> _Choice:
+def _choose(given: Sequence[str], python: str) -> tuple[dict[str, Adapter], list[str]]:
+    """The libraries to audit, and the names of the other frameworks that are installed."""
     for name in given:
         if name.lower().endswith((".py", ".c", ".so")) or ":" in name or "python" in name:
             raise OpcheckError(
@@ -62,14 +54,13 @@ def _choose(given: Sequence[str], python: str) -> _Choice:
     installed = find_installed(python, [each.module for each in (ADAPTERS | named).values()])
     for name, target in named.items():
         if target.module not in installed:
-            if near := difflib.get_close_matches(
-                name.lower(), NAMES.keys() - {name}, n=1, cutoff=0.75
-            ):
+            others = NAMES.keys() - {name}
+            if near := difflib.get_close_matches(name.lower(), others, n=1, cutoff=0.75):
                 raise OpcheckError(f"unknown target {name!r}: did you mean {near[0]}?")
             raise OpcheckError(f"{name} is not installed for {python}: --python picks another")
     present = {name: target for name, target in ADAPTERS.items() if target.module in installed}
     targets = (present if "installed" in chosen else {}) | named
-    return _Choice(targets, "native" in chosen, tuple(n for n in present if n not in targets))
+    return targets, [name for name in present if name not in targets]
 
 
 def _report(
@@ -85,14 +76,11 @@ def _report(
     # One library may lack what was asked for, but a run that judged nothing has not passed.
     if not (unchecked or extra) and all(known.is_refused for known in diagnoses):
         unchecked, limits = [Unchecked(*limit) for limit in limits], []
+    shown = (*tables.tabulate(diagnoses, title), *extra, *([coverage(limits)] if limits else []))
     return Report(
         command="dtype-audit",
         findings=tuple(finding for audit in audits for finding in audit.findings()),
-        tables=(
-            *tables.tabulate(diagnoses, title),
-            *extra,
-            *([coverage(limits)] if limits else []),
-        ),
+        tables=shown,
         unchecked=tuple(unchecked),
         extent=Extent(checked=tuple(unit for each in audits for unit in each.checked())),
         notices=(*notices, *(notice for audit in audits for notice in audit.notices)),
@@ -110,24 +98,25 @@ def audit_targets(
     progress: Progress,
 ) -> Report:
     interpreter = find_interpreter(python)
-    choice = _choose(given or ("numpy", "native"), interpreter)
+    targets, unchosen = _choose(given or ["numpy"], interpreter)
+    has_native = not given or "native" in map(target_named, given)
     dtypes = [dtype for dtype in native.DTYPES if dtype in scope.dtypes or not scope.dtypes]
     sums = not scope.ops or SPECS["sum"] in scope.ops
-    if choice.native and not choice.targets and not (dtypes and sums):
+    if has_native and not targets and not (dtypes and sums):
         raise OpcheckError(f"native has only sum, for {', '.join(native.DTYPES)}")
 
     def audit(target: Adapter) -> AuditResult:
-        limit, workers = timeout or DEFAULT_TIMEOUT, max(1, WORKERS // len(choice.targets))
+        limit, workers = timeout or DEFAULT_TIMEOUT, max(1, WORKERS // len(targets))
         return audit_library(
             target, scope, python=interpreter, timeout=limit, workers=workers, progress=progress
         )
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        pending = pool.map(audit, choice.targets.values())
-        wanted = choice.native and dtypes and sums
+        pending = pool.map(audit, targets.values())
+        wanted = has_native and dtypes and sums
         extra = [native.error_against_size(dtypes, progress, detail=not given)] if wanted else []
         audits = list(pending)
-    others = f" Also installed: {', '.join(choice.others)}." if choice.others else ""
+    others = f" Also installed: {', '.join(unchosen)}." if unchosen else ""
     notices = [] if given else [f"No target was given, so this audits numpy.{others}"]
     return _report(audits, extra, notices, survey=not given)
 
@@ -145,10 +134,8 @@ def audit_operator(
     if len(scope.ops) != 1:
         raise OpcheckError(f"--call needs one --op, to say what it computes: {', '.join(SPECS)}")
     if len(given) > 1 or any(isinstance(target_named(name), str) for name in given):
-        raise OpcheckError(
-            "--call takes at most one target: the framework whose arrays it is given"
-        )
-    (target,) = _choose(given, interpreter).targets.values() if given else [None]
+        raise OpcheckError("--call takes at most one target: the framework whose arrays it gets")
+    (target,) = _choose(given, interpreter)[0].values() if given else [None]
     with progress(spec, None):
         limit = timeout or DEFAULT_TIMEOUT
         return _report([audit_call(spec, target, scope, python=interpreter, timeout=limit)])

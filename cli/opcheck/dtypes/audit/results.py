@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import Effort
-from opcheck.dtypes.audit.findings import finding, unit_of
+from opcheck.dtypes.audit.findings import finding
 from opcheck.dtypes.audit.operations import probes_for
 from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.runners import AuditRunner
@@ -40,7 +40,7 @@ class AuditResult:
             yield from (finding(known.operator, known.dtype.name, f) for f in known.faults)
 
     def checked(self) -> Iterator[Key]:
-        return (unit_of(t.operator, t.dtype.name) for t in self.diagnoses if t.is_complete)
+        return (k.operator.unit(k.dtype.name) for k in self.diagnoses if k.is_complete)
 
 
 def commonest_first(dtypes: Sequence[str]) -> list[str]:
@@ -65,11 +65,7 @@ def try_operator(
     dtypes: Iterable[str],
     hangs: Counter[str] | None = None,
 ) -> list[Diagnosis]:
-    held, hangs, done = (
-        operator.framework.dtypes,
-        Counter() if hangs is None else hangs,
-        list[Diagnosis](),
-    )
+    hangs, done = Counter() if hangs is None else hangs, list[Diagnosis]()
     for name in (each for each in dtypes if not operator.lacks(each)):
         checks_axes = effort.exhaustive or not any(known.layouts for known in done)
         its_effort = replace(
@@ -77,7 +73,7 @@ def try_operator(
             checks_axes=checks_axes,
             # One loop usually serves every dtype, so each need not repeat all of float32's calls.
             crosses=effort.exhaustive and name in ("float32", *scope.dtypes),
-            partners=scope.partners(name, held),
+            partners=scope.partners(name, operator.framework.dtypes),
         )
         session = ProbeSession(runner, Diagnosis(operator, NUMBERS[name], its_effort))
         done.append(session.diagnose(probes_for(operator.op, NUMBERS[name]), hangs))
@@ -94,12 +90,8 @@ def gaps(diagnoses: Sequence[Diagnosis]) -> Iterator[tuple[str, str]]:
     for known in diagnoses:
         unit = f"{known.operator.spelling or known.operator.name}({known.dtype.name})"
         if known.is_refused:
-            yield (
-                unit,
-                f"refused: {known.refusals[0].reason}"
-                if known.operator.is_users
-                else "every call raised",
-            )
+            reason = f"refused: {known.refusals[0].reason}"
+            yield unit, reason if known.operator.is_users else "every call raised"
             continue
         for what, why in {**known.missing_layouts, **known.gaps}.items():
             yield unit, f"{what}: {why}"

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from opcheck.errors import OpcheckError
 from opcheck.guest import codec
 from opcheck.guest.audit.evaluator import Evaluator
 from opcheck.guest.audit.functions import FunctionInfo
-from opcheck.guest.channel import Blob
+from opcheck.guest.channel import Blob, Message
 from opcheck.guest.dtypes import NUMBERS
 from opcheck.process import KILLED, Worker, WorkerLostError, describe_exit
 
@@ -34,35 +34,21 @@ _ENVIRONMENT = {
 }
 
 Outcome = Returned | Refusal | Crash
-Reply = tuple[Mapping[str, Any], Sequence[Blob]]
 
 
 class UnavailableError(OpcheckError):
     """The framework or the user's function could not be loaded."""
 
 
-class WorkerLink:
-    def __init__(self, python: str, target: Adapter) -> None:
-        env = {**_ENVIRONMENT, **target.environment, **os.environ}
-        self._worker = Worker("audit", python=python, env=env)
-
-    def ask(self, request: dict[str, Any], timeout: float) -> Reply:
-        message = self._worker.ask(request, timeout=timeout)
-        return message.body, message.blobs
-
-    def close(self) -> None:
-        self._worker.close()
-
-
-class LocalLink:
-    """Runs `function` in the caller, so nothing can stop a crash or a hang."""
+class _InProcess:
+    """Stands in for a worker, so nothing can stop a crash or a hang."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._evaluator = Evaluator(function)
 
-    def ask(self, request: dict[str, Any], timeout: float) -> Reply:
+    def ask(self, request: dict[str, Any], *, timeout: float) -> Message:
         body, blobs = self._evaluator.answer(request)
-        return json.loads(json.dumps(body)), blobs
+        return Message(json.loads(json.dumps(body)), tuple(blobs))
 
     def close(self) -> None:
         del self._evaluator
@@ -85,22 +71,23 @@ class CallRequest:
 
 
 class AuditRunner:
-    """One framework, and at most one function of the user's, ready to be called."""
+    """One framework, and at most one function of the user's, ready to be called.
+
+    `host` is the interpreter to start a worker in, or else a function to run in this process.
+    """
 
     def __init__(
         self,
-        connect: Callable[[], WorkerLink | LocalLink],
+        host: str | Callable[..., Any],
         target: Adapter,
-        *,
         timeout: float,
         call: str | None = None,
         setup: str = "",
     ) -> None:
-        self.timeout = timeout
-        self._connect = connect
+        self.timeout, self._host, self._call, self._setup = timeout, host, call, setup
+        self._environment = {**_ENVIRONMENT, **target.environment, **os.environ}
         self._subject = call or target.name
-        self._call, self._setup = call, setup
-        self._link: WorkerLink | LocalLink | None = None
+        self._link: Worker | _InProcess | None = None
         self._imports_run = {""}
         self._start(target)
 
@@ -119,12 +106,12 @@ class AuditRunner:
 
     def find(self, names: Sequence[str]) -> str | None:
         """The first of these dotted names that is a function in the worker."""
-        body, _ = self._ask({"verb": "find", "names": names}, _IMPORT_SECONDS)
-        return body.get("name")
+        reply = self._ask({"verb": "find", "names": names}, _IMPORT_SECONDS)
+        return cast("str | None", reply.body.get("name"))
 
     def describe(self, expression: str) -> FunctionInfo:
         try:
-            body, _ = self._ask({"verb": "describe", "expression": expression}, _IMPORT_SECONDS)
+            body = self._ask({"verb": "describe", "expression": expression}, _IMPORT_SECONDS).body
         except WorkerLostError as lost:
             body = {"error": str(lost)}
         if "error" in body:
@@ -135,12 +122,11 @@ class AuditRunner:
         self._opening = {
             "verb": "open",
             "imports": f"{target.imports}\n{self._setup}",
-            "version": target.version,
+            "module": target.module,
             "defaults": target.defaults,
             "optional_modules": target.optional_modules,
             "frameworks": [each.module for each in ADAPTERS.values()],
-            "readers": {"other": target.to_numpy}
-            | ({"bfloat16": target.bfloat16[1]} if target.bfloat16 else {}),
+            "readers": {"other": target.reader(None), "bfloat16": target.reader("bfloat16")},
             "call": self._call,
         }
         _, body = self._open()
@@ -173,10 +159,14 @@ class AuditRunner:
             self._link.close()
             self._link, self._imports_run = None, {""}
 
-    def _open(self) -> tuple[WorkerLink | LocalLink, Mapping[str, Any]]:
-        link = self._link = self._link or self._connect()
+    def _open(self) -> tuple[Worker | _InProcess, Mapping[str, Any]]:
+        if isinstance(self._host, str):
+            link = self._link or Worker("audit", python=self._host, env=self._environment)
+        else:
+            link = self._link or _InProcess(self._host)
+        self._link = link
         try:
-            body, _ = link.ask(self._opening, max(self.timeout, _IMPORT_SECONDS))
+            body = link.ask(self._opening, timeout=max(self.timeout, _IMPORT_SECONDS)).body
         except WorkerLostError as lost:
             body = {"error": f"while loading {self._subject}, {lost}"}
         if "error" in body:
@@ -184,10 +174,10 @@ class AuditRunner:
             raise UnavailableError(body["error"])
         return link, body
 
-    def _ask(self, request: dict[str, Any], timeout: float, *, again: bool = True) -> Reply:
+    def _ask(self, request: dict[str, Any], timeout: float, *, again: bool = True) -> Message:
         link = self._link or self._open()[0]
         try:
-            return link.ask(request, timeout)
+            return link.ask(request, timeout=timeout)
         except WorkerLostError as lost:
             self._close()
             # SIGKILL mostly comes from outside, so it is the operator's only if it recurs.
@@ -223,8 +213,8 @@ class AuditRunner:
             vars(each.script) | {"limit": each.limit, "shape": each.shape, "pick": each.pick}
             for each in requests
         ]
-        body, blobs = self._ask({"verb": "calls", "calls": calls}, timeout)
-        return [_outcome(reply, blobs[0]) for reply in body["replies"]]
+        answer = self._ask({"verb": "calls", "calls": calls}, timeout)
+        return [_outcome(reply, answer.blobs[0]) for reply in answer.body["replies"]]
 
 
 def _outcome(reply: Mapping[str, Any], values: Blob) -> Returned | Refusal:

@@ -47,6 +47,9 @@ class Probe(Generic[T]):
         raise NotImplementedError
 
 
+Probes = Iterator[Probe[Any]]
+
+
 class ProbeSession:
     def __init__(self, runner: AuditRunner, known: Diagnosis) -> None:
         self._runner = runner
@@ -56,7 +59,7 @@ class ProbeSession:
         self._too_large = math.inf
         self._ready: dict[ProbeCall, Outcome] = {}
 
-    def diagnose(self, probes: Iterable[Probe[Any]], hangs: Counter[str]) -> Diagnosis:
+    def diagnose(self, probes: Probes, hangs: Counter[str]) -> Diagnosis:
         """`hangs` counts each probe's hangs over all dtypes, as each costs the whole time limit."""
         for probe in probes:
             if not probe.applies(self._known):
@@ -76,9 +79,8 @@ class ProbeSession:
         return self._known
 
     def _expected_seconds(self, call: ProbeCall) -> float:
-        return self._known.op.cost(call) * self._seconds_an_element.get(
-            (len(call.x.shape), call.axis), 0
-        )
+        pace = self._seconds_an_element.get((len(call.x.shape), call.axis), 0)
+        return self._known.op.cost(call) * pace
 
     def _sampled_index(self, call: ProbeCall) -> tuple[int, ...]:
         """The first element of the result, or the last of a scan's first line."""

@@ -89,6 +89,8 @@ class OperationSpec:
     """The result is one of the inputs, so it is exact and keeps their dtype."""
     has_correction: ClassVar[bool] = False
     """It divides by n − `Parameters.correction`."""
+    identity: ClassVar[int | None] = None
+    """The result of a reduction over no elements, if it has one."""
     is_loss: ClassVar[bool] = False
     """Its result may well be float32 for any input, as nothing is computed from it."""
     conventions: ClassVar[Sequence[Convention]] = ()
@@ -179,18 +181,15 @@ class OperationSpec:
         moved = np.moveaxis(x, axis, -1)
         lines = moved.reshape(math.prod(moved.shape[:-1]), moved.shape[-1])
         keys = [line.tobytes() for line in lines]
+        distinct = dict(zip(keys, lines, strict=True))
         with decimal.localcontext(exact.CONTEXT):
-            solved = {
-                k: self.along(v, parameters) for k, v in dict(zip(keys, lines, strict=True)).items()
-            }
+            solved = {key: self.along(line, parameters) for key, line in distinct.items()}
         want, scale = np.stack([solved[key] for key in keys], 1).reshape(2, *moved.shape[:-1], -1)
         return np.moveaxis(want, -1, axis), np.moveaxis(scale, -1, axis)
 
     def answer(self, call: ProbeCall, parameters: Parameters) -> Answer:
-        x = call.x.values()
-        want, scale = self.along_axis(
-            x.reshape(-1) if call.axis is None else x, call.axis or 0, parameters
-        )
+        x = call.x.values().reshape(-1 if call.axis is None else call.x.shape)
+        want, scale = self.along_axis(x, call.axis or 0, parameters)
         return want.reshape(self.shape(call)), scale.reshape(self.shape(call))
 
     def bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:

@@ -15,8 +15,7 @@ from opcheck.dtypes.audit.contracts import ARRAY_API
 from opcheck.dtypes.audit.conventions import settle
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import ONE_COMPILED_OPERATOR, ONE_OPERATOR
-from opcheck.dtypes.audit.findings import unit_of
-from opcheck.dtypes.audit.operators import Definition, Operator
+from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.results import (
     WORKERS,
     AuditResult,
@@ -25,7 +24,7 @@ from opcheck.dtypes.audit.results import (
     share_out,
     try_operator,
 )
-from opcheck.dtypes.audit.runners import AuditRunner, LocalLink, UnavailableError, WorkerLink
+from opcheck.dtypes.audit.runners import AuditRunner, UnavailableError
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.weighing import weigh
 from opcheck.errors import OpcheckError
@@ -68,11 +67,11 @@ def _result(operator: Operator, diagnoses: Sequence[Diagnosis], scope: AuditScop
     limits, unchecked = list(gaps(answered)), []
     # It would mislead to pass over a dtype that the user named, or an operator that never ran.
     if scope.dtypes:
-        unchecked = [Unchecked(str(unit_of(operator, name)), why) for name, why in reasons.items()]
+        unchecked = [Unchecked(str(operator.unit(name)), why) for name, why in reasons.items()]
     elif not answered:
         unchecked = [Unchecked(operator.name, reasons.get("float32") or min(reasons.values()))]
     else:
-        lacking = [(str(unit_of(operator, d)), why) for d, why in reasons.items() if d not in tried]
+        lacking = [(str(operator.unit(d)), why) for d, why in reasons.items() if d not in tried]
         limits = [*lacking, *gaps(diagnoses)]
     if operator.defaults_kept:
         unused = ", ".join(operator.defaults_kept)
@@ -109,12 +108,8 @@ def _prepare_function(
     dtypes = scope.dtypes_for(scope.ops[0])
 
     def bound() -> Operator:
-        place = function.definition
-        operator = replace(
-            _operator(name, runner, scope),
-            preamble=function.imports,
-            definition=Definition.of(place) if place else None,
-        )
+        blank = _operator(name, runner, scope)
+        operator = replace(blank, preamble=function.imports, definition=function.definition)
         return bind(operator, function, runner)
 
     targets = runner.candidates(function, name) if may_switch else [runner.framework.target]
@@ -139,26 +134,21 @@ def audit_call(
 ) -> AuditResult:
     """The operator that `spec` names, in workers. With no `target`, it gets the arrays it takes."""
     arrays = target or ADAPTERS["numpy"]
-
-    def start(call: str | None = spec, setup: str = "") -> AuditRunner:
-        link = partial(WorkerLink, python, arrays)
-        return AuditRunner(link, arrays, timeout=timeout, call=call, setup=setup)
-
+    start = partial(AuditRunner, python, arrays, timeout)
     if not c_kernels.is_kernel(spec):
-        return _audit(
-            start, partial(_prepare_function, spec, scope, target is None), scope, WORKERS
-        )
+        prepare = partial(_prepare_function, spec, scope, target is None)
+        return _audit(partial(start, call=spec), prepare, scope, WORKERS)
     if arrays.name != "numpy":
         raise OpcheckError(f"a C kernel takes plain memory, not the arrays of {arrays.name}")
     with c_kernels.load(spec, scope) as kernel:
         scope = replace(scope, dtypes=(kernel.dtype,))
 
-        def prepare(runner: AuditRunner) -> Operator:
+        def prepare_kernel(runner: AuditRunner) -> Operator:
             operator = replace(_operator(spec, runner, scope), may_widen=not scope.contract)
             return kernel.prepare(operator, runner)
 
         try:
-            return _audit(partial(start, None, kernel.setup), prepare, scope, 1)
+            return _audit(partial(start, setup=kernel.setup), prepare_kernel, scope, 1)
         except UnavailableError as error:
             raise OpcheckError(f"cannot load {spec}: {c_kernels.explain(error, python)}") from error
 
@@ -168,7 +158,5 @@ def audit_function(
 ) -> AuditResult:
     """`function`, in this process. `timeout` only decides which sizes are too slow to try."""
     name = getattr(function, "__name__", type(function).__name__)
-    start = partial(
-        AuditRunner, partial(LocalLink, function), target or ADAPTERS["numpy"], timeout=timeout
-    )
+    start = partial(AuditRunner, function, target or ADAPTERS["numpy"], timeout)
     return _audit(start, partial(_prepare_function, name, scope, target is None), scope, 1)

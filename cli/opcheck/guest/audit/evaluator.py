@@ -36,6 +36,11 @@ def dtype_name(array: Any, namespace: Any) -> str:
     return next((name for name in names if getattr(namespace, name) == array.dtype), text)
 
 
+def _version(module: str) -> str:
+    package = sys.modules[module.partition(".")[0]]
+    return str(getattr(sys.modules[module], "__version__", getattr(package, "__version__", "")))
+
+
 def _reason(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
@@ -93,7 +98,7 @@ class Evaluator:
             self._names[name] = importlib.import_module(name)
         self._readers, self._models = request["readers"], {}
         return {
-            "version": str(eval(request["version"], self._names)),
+            "version": _version(request["module"]),
             "defaults": [
                 dtype_name(array, self._names.get("xp"))
                 for array in eval(request["defaults"], self._names)

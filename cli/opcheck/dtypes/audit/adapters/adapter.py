@@ -52,10 +52,9 @@ class Adapter:
     module: str
     """What must be importable."""
     imports: str
-    version: str
-    tensor: str
+    tensor: str = "{x}"
     """From the numpy array {x} to the framework's array of that {dtype}."""
-    to_numpy: str
+    to_numpy: str = "np.asarray(y)"
     """From the result `y`."""
     bfloat16: tuple[str, str] | None = None
     """The same two for bfloat16, which numpy holds as float32."""
@@ -82,3 +81,7 @@ class Adapter:
     """Modules that `graph` uses where they are installed."""
     graph: Callable[[GraphNode], tuple[str, str]] | None = None
     """Gives the `Script.expression` and `Script.model` that run a call as a model."""
+
+    def reader(self, dtype: str | None) -> str:
+        """The expression that turns a result `y` of this dtype into a numpy array."""
+        return self.bfloat16[1] if dtype == "bfloat16" and self.bfloat16 else self.to_numpy

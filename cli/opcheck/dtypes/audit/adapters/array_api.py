@@ -9,7 +9,6 @@ def namespace(module: str) -> Adapter:
         name=module,
         module=module,
         imports=f"import {module} as xp",
-        version="getattr(xp, '__version__', '')",
         tensor="xp.asarray({x}, dtype=xp.{dtype})",
         to_numpy="(np.from_dlpack(y) if hasattr(y, '__dlpack__') else np.asarray(y))",
         defaults="xp.asarray(1), xp.asarray(1.0)",

@@ -13,10 +13,8 @@ ADAPTER = Adapter(
     name="jax",
     module="jax",
     imports="import jax\nimport jax.numpy as jnp",
-    version="jax.__version__",
     # Unlike jnp.asarray, device_put compiles nothing for a new shape.
     tensor="jax.device_put({x})",
-    to_numpy="np.asarray(y)",
     bfloat16=("jax.device_put({x}.astype(jnp.bfloat16))", "np.asarray(y).astype(np.float32)"),
     defaults="jnp.asarray(1), jnp.asarray(1.0)",
     namespaces=("jnp", "jax.nn"),

@@ -7,7 +7,6 @@ ADAPTER = Adapter(
     name="mlx",
     module="mlx.core",
     imports="import mlx.core as mx\nfrom mlx import nn",
-    version="mx.__version__",
     tensor="mx.array({x}, mx.{dtype})",
     to_numpy="np.array(y)",
     bfloat16=("mx.array({x}, mx.bfloat16)", "np.array(y.astype(mx.float32))"),

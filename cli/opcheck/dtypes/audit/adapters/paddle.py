@@ -14,7 +14,6 @@ ADAPTER = Adapter(
     aliases=("paddlepaddle",),
     module="paddle",
     imports="import paddle",
-    version="paddle.__version__",
     tensor="paddle.to_tensor({x})",
     to_numpy="y.numpy()",
     bfloat16=("paddle.to_tensor({x}).astype('bfloat16')", "y.astype('float32').numpy()"),

@@ -8,7 +8,6 @@ ADAPTER = Adapter(
     aliases=("pytorch",),
     module="torch",
     imports="import torch",
-    version="torch.__version__",
     tensor="torch.from_numpy({x})",
     to_numpy="y.numpy(force=True)",
     bfloat16=("torch.from_numpy({x}).bfloat16()", "y.float().numpy(force=True)"),

@@ -45,7 +45,6 @@ ADAPTER = Adapter(
     aliases=("apache-tvm",),
     module="tvm",
     imports="import tvm\nfrom tvm import relax",
-    version="tvm.__version__",
     tensor="tvm.runtime.tensor({x})",
     to_numpy="y.numpy()",
     bfloat16=("tvm.runtime.tensor({x}.astype(ml_dtypes.bfloat16))", "y.numpy().astype(np.float32)"),

@@ -14,7 +14,7 @@ from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype, bare_nam
 from opcheck.dtypes.audit.c_kernels.wrappers import FILLER, loader_source, wrapper_source
 from opcheck.dtypes.audit.calls import Crash, ProbeCall, Returned
 from opcheck.dtypes.audit.conventions import is_right, run_once, settle
-from opcheck.dtypes.audit.operators import Definition, Operator
+from opcheck.dtypes.audit.operators import Operator
 from opcheck.dtypes.audit.runners import AuditRunner
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.spec import OperationSpec
@@ -37,7 +37,7 @@ class CKernel:
     """Source that defines `compiled` in the worker."""
     preamble: str
     """The same for a reproducer, which must build its own library."""
-    definition: Definition | None = None
+    definition: DefinitionLine | None = None
     notices: Sequence[str] = ()
     """Of how it was built."""
 
@@ -133,11 +133,11 @@ def _dtype(name: str, element: CType, op: OperationSpec, dtypes: Sequence[str]) 
     return dtype
 
 
-def _definition(source: Path, name: str, line: int | None) -> Definition | None:
+def _definition(source: Path, name: str, line: int | None) -> DefinitionLine | None:
     lines, name = project.read_source(source).split("\n"), bare_name(name)
     if line is None or line > len(lines) or name not in lines[line - 1]:
         return None
-    return Definition.of(DefinitionLine(str(source), line, lines[line - 1], name))
+    return DefinitionLine(str(source), line, lines[line - 1], name)
 
 
 def _kernel(

@@ -9,13 +9,13 @@ Probes for narrow types come before `Values`, which then allows for what they fo
 
 import importlib
 import pkgutil
-from collections.abc import Iterable
-from typing import Any
 
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.probes.axes import AXIS_PROBES
+from opcheck.dtypes.audit.probes.capabilities import Layouts, OwnLayouts, SquareMatrix
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec
 from opcheck.guest.dtypes import DType
-from opcheck.guest.operations import OPERATIONS
+from opcheck.guest.operations import OPERATIONS, Form
 
 _MODULES = [importlib.import_module(f".{m.name}", __name__) for m in pkgutil.iter_modules(__path__)]
 _FOUND = {spec.name: (spec, module) for module in _MODULES for spec in module.SPECS}
@@ -23,5 +23,12 @@ _FOUND = {spec.name: (spec, module) for module in _MODULES for spec in module.SP
 SPECS: dict[str, OperationSpec] = {name: _FOUND[name][0] for name in OPERATIONS if name in _FOUND}
 
 
-def probes_for(op: OperationSpec, dtype: DType) -> Iterable[Probe[Any]]:
-    return list(_FOUND[op.name][1].probes(op, dtype))
+def probes_for(op: OperationSpec, dtype: DType) -> Probes:
+    """The operation's own probes, between those for layouts and those for axes."""
+    has_one_operand = len(OPERATIONS[op.name].operands) == 1
+    if has_one_operand:
+        yield from (Layouts(), SquareMatrix())
+    elif op.form is not Form.ELEMENTWISE:
+        yield OwnLayouts()
+    yield from _FOUND[op.name][1].probes(op, dtype)
+    yield from AXIS_PROBES if has_one_operand else ()

@@ -16,7 +16,7 @@ from opcheck.dtypes.audit.probes.operands import (
     MixedOperands,
 )
 from opcheck.dtypes.audit.recipes import VECTOR, Layout, Operand, Recipe, Storage
-from opcheck.dtypes.audit.session import Offered, Probe, ProbeSession
+from opcheck.dtypes.audit.session import Offered, Probe, Probes, ProbeSession
 from opcheck.dtypes.audit.spec import Answer, OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import NUMBERS, DType
 from opcheck.guest.operations import OPERATIONS
@@ -73,10 +73,8 @@ class EachLength(Probe[Offered]):
         pair = partial(_pair, known.dtype)
         is_thorough = known.effort.exhaustive or known.dtype.name == "float32"
         for n in known.fitted(VECTOR, *known.effort.lengths):
-            call = ProbeCall(pair((n,), (n,)))
-            if (is_thorough or (n == 33 and known.tests_all_shapes)) and (
-                result := session.run(call)
-            ):
+            is_wanted = is_thorough or (n == 33 and known.tests_all_shapes)
+            if is_wanted and (result := session.run(call := ProbeCall(pair((n,), (n,))))):
                 yield call, result
         if known.fixed_length:
             return
@@ -94,10 +92,10 @@ class EachLength(Probe[Offered]):
         return known
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     yield from map(MixedOperands, (*NUMBERS, "int", "float"))
-    if op.name in ("mul", "div"):
-        yield LargeNumber(
-            *((1.0, NUMBER_OVERFLOWS) if op.name == "div" else (0.125, FACTOR_OVERFLOWS))
-        )
+    if op.name == "mul":
+        yield LargeNumber(0.125, FACTOR_OVERFLOWS)
+    if op.name == "div":
+        yield LargeNumber(1.0, NUMBER_OVERFLOWS)
     yield EachLength()

@@ -14,13 +14,12 @@ from opcheck.dtypes.audit.effort import LARGE, TYPICAL
 from opcheck.dtypes.audit.faults import NARROW
 from opcheck.dtypes.audit.operations.sums import Mean
 from opcheck.dtypes.audit.probes.accumulator import Accumulator
-from opcheck.dtypes.audit.probes.capabilities import OwnLayouts
 from opcheck.dtypes.audit.probes.overflow import EXP_OVERFLOWS, OVERFLOWS, Overflow
 from opcheck.dtypes.audit.probes.precision import Precision, narrow_bits
 from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, Recipe
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import Answer, Convention, Parameters, Rounding
 from opcheck.guest.dtypes import DType
 
@@ -159,12 +158,12 @@ def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
         yield ProbeCall((last, k, v))
 
 
-def probes(op: Attention, dtype: DType) -> Iterator[Probe[Any]]:
+def probes(op: Attention, dtype: DType) -> Probes:
     def scored(query: float, keys: Line, values: Line) -> Builder:
         return partial(op.scored, dtype, query, keys.rounded(dtype.name), values)
 
-    yield from (OwnLayouts(), Accumulator())
-    yield Precision(Line((1.1, 2.3, 0.7, 4.9)), control=Line.starting(1, 2))
+    yield Accumulator()
+    yield Precision()
     last, bits = Line((0,), ((-1, 1),)), narrow_bits(dtype)
 
     # ¾ of these keys need two bits more than the keys have.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -14,14 +13,13 @@ from opcheck.dtypes.audit.effort import LARGE, TYPICAL
 from opcheck.dtypes.audit.exact import Solution, Terms
 from opcheck.dtypes.audit.faults import NARROW
 from opcheck.dtypes.audit.operations.log_softmax import LOG_OF_ZERO, LogSoftmax, narrow_logarithms
-from opcheck.dtypes.audit.probes.capabilities import OwnLayouts
 from opcheck.dtypes.audit.probes.count import NARROW_COUNT
 from opcheck.dtypes.audit.probes.overflow import OVERFLOWS, Peaks
 from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.specials import SpecialValue
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, Recipe
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import Answer, Convention, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -108,8 +106,7 @@ def _other_batches(known: Diagnosis) -> Iterator[ProbeCall]:
             yield _three_losses(known.dtype, rows, layout, n)
 
 
-def probes(op: CrossEntropy, dtype: DType) -> Iterator[Probe[Any]]:
-    yield OwnLayouts()
+def probes(op: CrossEntropy, dtype: DType) -> Probes:
     yield from narrow_logarithms(op, dtype)
 
     def equal_losses(loss: float, rows: int) -> Builder:

@@ -10,14 +10,12 @@ from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.exact import Solution, Terms, constant
 from opcheck.dtypes.audit.faults import NARROW, FaultKind
 from opcheck.dtypes.audit.operations.sums import NAN_KEPT
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.integers import ExactIntegers
 from opcheck.dtypes.audit.probes.precision import Precision
 from opcheck.dtypes.audit.probes.specials import WITH_NAN, WRONG_ON_SPECIAL, SpecialValue
 from opcheck.dtypes.audit.probes.values import Values, unusual_arrays
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import FLOATS, DType
 from opcheck.report import Severity
@@ -64,10 +62,9 @@ def _in_every_lane(known: Diagnosis) -> Iterator[ProbeCall]:
     yield from unusual_arrays(known)
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     if dtype.is_float:
-        yield Precision(Line((1.1, 2.3, 0.7, 4.9)), control=Line.starting(1, 2))
+        yield Precision()
     else:
         yield ExactIntegers(lambda odd: Line((odd,)), Line((dtype.largest,)))
     yield Values(_in_every_lane)
@@ -77,4 +74,3 @@ def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
         yield SpecialValue(Line((each.largest if op.name == "min" else each.lowest,)), kind)
     if dtype.is_float:
         yield SpecialValue(WITH_NAN, NAN_KEPT if op.skips_nan else NAN_DROPPED)
-    yield from axis_probes()

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.operations.norms import LayerNorm, with_affine
 from opcheck.dtypes.audit.operations.squares import narrow_squares
-from opcheck.dtypes.audit.probes.capabilities import OwnLayouts
 from opcheck.dtypes.audit.probes.eps import Eps, OtherEps
 from opcheck.dtypes.audit.probes.growth import Cancellation
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Layout, Line, PythonNumber, Recipe
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import Answer, Convention, OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -94,7 +92,7 @@ def _other_groups(known: Diagnosis) -> Iterator[ProbeCall]:
         yield known.op.dense_in(known.dtype, replace(layout, sizes=sizes), n)
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (OwnLayouts(), OtherEps())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
+    yield OtherEps()
     yield from narrow_squares(op, dtype)
     yield from (Values(_other_groups), Eps(), Cancellation())

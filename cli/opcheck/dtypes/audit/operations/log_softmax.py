@@ -1,7 +1,6 @@
 """log_softmax."""
 
 import math
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -9,14 +8,12 @@ from opcheck.dtypes import rules
 from opcheck.dtypes.audit.exact import Solution, Terms
 from opcheck.dtypes.audit.faults import NARROW, FaultKind
 from opcheck.dtypes.audit.operations.softmax import Softmax, narrow_exponentials, shifted_total
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.overflow import Overflow, Peaks
 from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.specials import SpecialValue, UnlikeRows
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import DType
 
@@ -44,7 +41,7 @@ class LogSoftmax(Softmax):
 SPECS = [LogSoftmax("log_softmax")]
 
 
-def narrow_logarithms(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
+def narrow_logarithms(op: OperationSpec, dtype: DType) -> Probes:
     """The probes for narrow types in a logarithm of a softmax."""
 
     def embedding(line: Line) -> Builder:
@@ -58,9 +55,7 @@ def narrow_logarithms(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
     yield Overflow(Line.starting(0, -800 if dtype.name == "float64" else -200), kind=LOG_OF_ZERO)
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     yield from narrow_logarithms(op, dtype)
     yield from (Peaks(), Values(), SpecialValue(Line((0, -math.inf, 1, 0))))
     yield UnlikeRows(Line((0,), ((1, 1024),)))
-    yield from axis_probes()

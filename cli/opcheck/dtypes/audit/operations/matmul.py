@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,12 @@ from opcheck.dtypes.audit.effort import TYPICAL
 from opcheck.dtypes.audit.faults import NARROW
 from opcheck.dtypes.audit.operations.sums import Sum
 from opcheck.dtypes.audit.probes.accumulator import Accumulator, Order
-from opcheck.dtypes.audit.probes.capabilities import OwnLayouts
 from opcheck.dtypes.audit.probes.overflow import OVERFLOWS, Overflow
 from opcheck.dtypes.audit.probes.scenario import Builder, Scenario
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import VECTOR, Layout, Line, Recipe, Storage
-from opcheck.dtypes.audit.session import Probe
-from opcheck.dtypes.audit.spec import Answer, Convention, Parameters, Rounding
+from opcheck.dtypes.audit.session import Probes
+from opcheck.dtypes.audit.spec import Answer, Convention, Parameters
 from opcheck.guest.dtypes import DType
 
 _ONES = Line((1,))
@@ -34,6 +32,7 @@ class Dot(Sum):
     """With ones as the second operand, it is a sum of the first."""
 
     floats_only = True
+    grain = 0.25
 
     def layouts(self, block: int, parameters: Parameters) -> Sequence[Layout]:
         return [VECTOR]
@@ -55,11 +54,6 @@ class Dot(Sum):
         # Every probe's products and sums are exact in float64.
         a, b = call.values()
         return np.asarray(a @ b), np.asarray(abs(a) @ abs(b))
-
-    def dense_bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:
-        # Products are multiples of ¼, so partial sums are exact while they are this small.
-        is_exact = 4 * np.max(scale, initial=0) * rounding.accumulated <= 1
-        return self.bound(rounding, 0 if is_exact else n, want, scale)
 
     def pair(self, dtype: DType, a: Line, b: Line, layout: Layout, n: int) -> ProbeCall:
         """Each row of the first operand is `a`, and each column of the second is `b`."""
@@ -103,13 +97,10 @@ SPECS = [Dot("dot", calls=_DOT), Matmul("matmul")]
 def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
     """Each number of rows and of columns, then transposed and sliced operands."""
     layout, is_exhaustive = known.layouts[-1], known.effort.exhaustive
-    if not (is_exhaustive or known.effort.cheap_shapes or known.dtype.name == "float32"):
+    if not (is_exhaustive or known.tests_all_shapes):
         return
     if layout.sizes:
-        n, (rows, columns) = (
-            known.fitted(layout, known.small if known.small > 4 else 5)[0],
-            layout.sizes,
-        )
+        (n,), (rows, columns) = known.fitted(layout, max(known.small, 5)), layout.sizes
         sides = _SIDES if is_exhaustive else (7, 65)
         shapes = [shape for side in sides for shape in ((side, columns), (rows, side))]
         for sizes in (
@@ -148,8 +139,8 @@ def _narrow_factors(op: Dot, dtype: DType) -> Iterator[Scenario]:
     )
 
 
-def probes(op: Dot, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (OwnLayouts(), Accumulator(), Order())
+def probes(op: Dot, dtype: DType) -> Probes:
+    yield from (Accumulator(), Order())
     yield from _narrow_factors(op, dtype)
     large = partial(op.pair, dtype, Line.starting(0, 300, 300, 1), Line.starting(0, 300, -300, 1))
     yield Scenario(large, OVERFLOWS, 0.5, "a product overflows, though the answer fits")

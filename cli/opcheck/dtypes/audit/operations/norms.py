@@ -1,19 +1,17 @@
 """layer_norm and rms_norm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, ClassVar
 
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.exact import Solution, Terms, total
 from opcheck.dtypes.audit.operations.squares import narrow_squares
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.eps import Eps, OtherEps
 from opcheck.dtypes.audit.probes.growth import Cancellation
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Operand, Recipe
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import Answer, Convention, OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -73,9 +71,8 @@ _RMS_NORM = {
 SPECS = [LayerNorm("layer_norm", calls=_LAYER_NORM), RmsNorm("rms_norm", calls=_RMS_NORM)]
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix(), OtherEps())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
+    yield OtherEps()
     yield from narrow_squares(op, dtype)
     yield from (Values(), Eps())
     yield from [Cancellation()] * op.centres
-    yield from axis_probes()

@@ -1,7 +1,6 @@
 """prod and cumprod."""
 
 import math
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -9,15 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opcheck.dtypes.audit.exact import Solution, Terms, constant
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.integers import ExactIntegers
 from opcheck.dtypes.audit.probes.overflow import Overflow
 from opcheck.dtypes.audit.probes.precision import Precision, narrow_bits
 from opcheck.dtypes.audit.probes.specials import SpecialValue
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -26,6 +23,7 @@ _FACTORS = (2, 1, -1, 1, 1, -1, 0.5, 1, -1, 1, 1, -1, 1)
 
 class Product(OperationSpec):
     floats_only = False
+    identity = 1
 
     def solve(self, terms: Terms, n: Decimal, parameters: Parameters) -> Solution:
         product = Decimal(math.prod(value**count for value, count in terms))
@@ -52,8 +50,7 @@ _CUMPROD = {"array-api": "xp.cumulative_prod", "paddle": "paddle.cumprod(x, dim=
 SPECS = [Product("prod"), Cumprod("cumprod", calls=_CUMPROD)]
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     if dtype.is_float:
         bits = narrow_bits(dtype)
         near_one = [
@@ -67,4 +64,3 @@ def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
         largest = Line.starting(1, dtype.largest, dtype.largest)
         yield ExactIntegers(lambda odd: Line.starting(1, odd), largest)
     yield from (Values(), SpecialValue(Line.starting(1, 2, 0)))
-    yield from axis_probes(identity=1)

@@ -1,20 +1,16 @@
 """softmax and logsumexp."""
 
 import math
-from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
 
 from opcheck.dtypes.audit.effort import LARGE, TYPICAL
 from opcheck.dtypes.audit.exact import Solution, Terms, constant, exp, total
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.overflow import EXP_OVERFLOWS, Overflow, Peaks
 from opcheck.dtypes.audit.probes.precision import Precision, narrow_bits
 from opcheck.dtypes.audit.probes.specials import SpecialValue, UnlikeRows
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -44,7 +40,7 @@ class LogSumExp(Softmax):
 SPECS = [Softmax("softmax"), LogSumExp("logsumexp")]
 
 
-def narrow_exponentials(dtype: DType, *, is_logarithm: bool = False) -> Iterator[Probe[Any]]:
+def narrow_exponentials(dtype: DType, *, is_logarithm: bool = False) -> Probes:
     """The probes for narrow types in any operation that sums exponentials."""
     # Each exponential but the first is just under half an ulp of the first.
     tiny = Line.starting(math.log(0.75 * 2.0 ** -narrow_bits(dtype)), 0)
@@ -57,10 +53,8 @@ def narrow_exponentials(dtype: DType, *, is_logarithm: bool = False) -> Iterator
     yield Overflow(Line((0,)), LARGE, saturates=False)
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     yield from narrow_exponentials(dtype)
     yield from (Peaks(), Values())
     yield SpecialValue(Line((0, -math.inf, 1, 0)))
     yield UnlikeRows(Line((0,), ((1, 1024),)))
-    yield from axis_probes()

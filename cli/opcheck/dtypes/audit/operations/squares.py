@@ -1,17 +1,13 @@
 """var, std and the Euclidean norm."""
 
 import math
-from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
 
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import TYPICAL
 from opcheck.dtypes.audit.exact import Solution, Terms, constant, total
 from opcheck.dtypes.audit.faults import Observation
 from opcheck.dtypes.audit.operations.sums import NAN_KEPT
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.count import ElementCount
 from opcheck.dtypes.audit.probes.growth import Cancellation, Growth
 from opcheck.dtypes.audit.probes.integers import DroppedFraction, ExactIntegers
@@ -20,7 +16,7 @@ from opcheck.dtypes.audit.probes.precision import Precision, RoundedMean, narrow
 from opcheck.dtypes.audit.probes.specials import WITH_NAN, SpecialValue
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters
 from opcheck.guest.dtypes import DType
 
@@ -40,6 +36,8 @@ class Variance(OperationSpec):
 
 
 class EuclideanNorm(OperationSpec):
+    identity = 0
+
     def solve(self, terms: Terms, n: Decimal, parameters: Parameters) -> Solution:
         norm = total(terms, lambda x: x * x).sqrt()
         return constant(norm, norm)
@@ -53,7 +51,7 @@ _NORM = {
 SPECS = [Variance("var"), Variance("std"), EuclideanNorm("norm", calls=_NORM)]
 
 
-def narrow_squares(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
+def narrow_squares(op: OperationSpec, dtype: DType) -> Probes:
     """The probes for narrow types in any operation that sums the squares of floats."""
     # Each of these squares is just under half an ulp of the total that the first two make.
     root = 8 * math.sqrt(1.5 * 2.0 ** -narrow_bits(dtype))
@@ -74,22 +72,14 @@ def _other_correction(known: Diagnosis, seen: Observation) -> list[str]:
     return [f"that is the answer with --correction {other.correction}, if you meant it"] * fits
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     if dtype.is_float:
         yield from narrow_squares(op, dtype)
     else:
         yield DroppedFraction()
         yield ExactIntegers(lambda odd: Line.starting(0, odd), Line((dtype.largest, 0)))
-    if op.centres:
-        yield Values(
-            hint=_other_correction,
-            shortest=lambda known: math.floor(known.parameters.correction) + 1,
-        )
-    else:
-        yield Values()
+    yield Values(hint=_other_correction) if op.has_correction else Values()
     if dtype.is_float:
         yield from [SpecialValue(WITH_NAN, NAN_KEPT)] * op.skips_nan
         yield from [Cancellation()] * op.centres
         yield Growth(Line((0.3, -0.3)), excuses_strided=op.name == "norm")
-    yield from axis_probes(identity=None if op.centres else 0)

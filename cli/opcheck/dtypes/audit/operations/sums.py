@@ -1,9 +1,8 @@
 """sum, mean and cumsum, and the forms that skip NaN."""
 
 import math
-from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,6 @@ from opcheck.dtypes.audit.effort import LARGE, TYPICAL
 from opcheck.dtypes.audit.exact import Solution, Terms, constant, total
 from opcheck.dtypes.audit.faults import FaultKind
 from opcheck.dtypes.audit.probes.accumulator import Accumulator, Order
-from opcheck.dtypes.audit.probes.axes import axis_probes
-from opcheck.dtypes.audit.probes.capabilities import Layouts, SquareMatrix
 from opcheck.dtypes.audit.probes.count import ElementCount
 from opcheck.dtypes.audit.probes.growth import Growth
 from opcheck.dtypes.audit.probes.integers import DroppedFraction, ExactIntegers
@@ -28,7 +25,7 @@ from opcheck.dtypes.audit.probes.specials import (
 )
 from opcheck.dtypes.audit.probes.values import Values
 from opcheck.dtypes.audit.recipes import Line
-from opcheck.dtypes.audit.session import Probe
+from opcheck.dtypes.audit.session import Probes
 from opcheck.dtypes.audit.spec import OperationSpec, Parameters, Rounding
 from opcheck.guest.dtypes import DType
 
@@ -42,6 +39,9 @@ NAN_KEPT = FaultKind(
 
 class Sum(OperationSpec):
     floats_only = False
+    identity: ClassVar[int | None] = 0
+    grain: ClassVar[float] = 0.5
+    """Every term of a dense input is a multiple of this."""
 
     def solve(self, terms: Terms, n: Decimal, parameters: Parameters) -> Solution:
         divisor = n if self.counts else 1
@@ -52,8 +52,8 @@ class Sum(OperationSpec):
         return 2 * rounding.stored * abs(want) + summing + rounding.smallest
 
     def dense_bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:
-        # Every partial sum of halves is exact while it is this small, in any order.
-        is_exact = 2 * np.max(scale, initial=0) * rounding.accumulated <= 1
+        # Every partial sum is exact while it is this small, in any order.
+        is_exact = np.max(scale, initial=0) * rounding.accumulated <= self.grain
         return self.bound(rounding, 0 if is_exact else n, want, scale)
 
     def longest_dense(self, dtype: DType) -> float:
@@ -68,6 +68,7 @@ class Cumsum(Sum):
 
 class Mean(Sum):
     counts = True
+    identity = None
 
     def bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:
         # Each term may be divided, and so rounded or underflow, before it is added.
@@ -88,11 +89,10 @@ SPECS = [
 ]
 
 
-def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
-    yield from (Layouts(), SquareMatrix())
+def probes(op: OperationSpec, dtype: DType) -> Probes:
     if dtype.is_float:
         yield from (Accumulator(), Order())
-        yield Precision(Line((1.1, 2.3, 0.7, 4.9)), control=Line.starting(1, 2))
+        yield Precision()
     if op.counts:
         # 255/257 and 255/256 are a whole step apart even in bfloat16.
         yield ElementCount(Line((0,), ((-1, min(255, dtype.largest)),)), is_one_division=True)
@@ -113,4 +113,3 @@ def probes(op: OperationSpec, dtype: DType) -> Iterator[Probe[Any]]:
             long={8: TYPICAL, 16: 2 * LARGE + 8}.get(dtype.bits, 0),
         )
         yield Values()
-    yield from axis_probes(identity=None if op.counts else 0)

@@ -1,8 +1,7 @@
 """Every valid axis, the invalid ones nearest to them, rank 0 and empty arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +29,8 @@ NOT_IDENTITY = FaultKind(
 REJECTED = FaultKind(rules.AXIS_REJECTED, "a valid axis is refused", Shows.EXCEPTION)
 
 _UNWRITTEN = "if the result is never written, MALLOC_PERTURB_=165 makes that show on every run"
+
+Taken = tuple[ProbeCall, Returned]
 
 
 def judge_offered(known: Diagnosis, call: ProbeCall, outcome: Returned | Refusal) -> Diagnosis:
@@ -85,7 +86,7 @@ class ValidAxes(Probe[Sequence[Offered]]):
         return known
 
 
-class InvalidAxes(Probe[Offered]):
+class InvalidAxes(Probe[Taken]):
     name = "invalid axes"
 
     def applies(self, known: Diagnosis) -> bool:
@@ -95,16 +96,15 @@ class InvalidAxes(Probe[Offered]):
     def cases(self, n: int) -> Sequence[tuple[tuple[int, ...], int]]:
         return [((n,), 1), ((n,), -2), ((2, n), 2), ((2, n), -3)]
 
-    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Offered]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Taken]:
         cases = [] if known.found(ACCEPTED) else self.cases(known.small)
         for call, result in session.offer_all([known.op.dense(known.dtype, *c) for c in cases]):
             if isinstance(result, Returned):
                 yield call, result
                 return
 
-    def judge(self, known: Diagnosis, seen: Sequence[Offered]) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[Taken]) -> Diagnosis:
         for call, result in seen:
-            assert isinstance(result, Returned)
             kind = WRAPPED if abs(call.axis or 0) >= 2**31 else ACCEPTED
             message = f"axis {call.axis} is taken for an array of rank {len(call.x.shape)}"
             fault = Fault(kind, call, "a result", "an exception", result, message=message)
@@ -135,20 +135,18 @@ class RankZero(Probe[Offered]):
             yield call, session.offer(call)
 
     def judge(self, known: Diagnosis, seen: Sequence[Offered]) -> Diagnosis:
-        is_defined = not (known.op.centres and known.parameters.correction)
+        is_defined = not (known.op.has_correction and known.parameters.correction)
         for call, outcome in seen[: is_defined and known.op.form is Form.REDUCTION]:
-            is_scalar = isinstance(outcome, Returned) and outcome.shape == ()
-            if is_scalar and (wrong := known.wrong_element(call, outcome)):  # type: ignore[arg-type]
+            if isinstance(outcome, Refusal) or outcome.shape:
+                continue
+            if wrong := known.wrong_element(call, outcome):
                 known = known.adding(wrong.fault(WRONG_VALUE))
         taken = {call.axis: isinstance(outcome, Returned) for call, outcome in seen}
         return replace(known, rank_0=taken) if known.operator.takes_axis else known
 
 
-@dataclass(frozen=True)
 class EmptyArrays(Probe[Offered]):
     """An empty array may be refused. If it is taken, a total over nothing is the identity."""
-
-    identity: int | None
 
     name = "empty arrays"
 
@@ -168,14 +166,12 @@ class EmptyArrays(Probe[Offered]):
                 continue
             if result.shape != known.op.shape(call):
                 known = judge_result(known, call, result)
-            elif self.identity is not None and known.op.form is Form.REDUCTION:
-                for i in np.flatnonzero(result.values != self.identity)[:1]:
+            elif known.op.identity is not None and known.op.form is Form.REDUCTION:
+                for i in np.flatnonzero(result.values != known.op.identity)[:1]:
                     index, got = (int(i),) * len(result.shape), result.values[i].item()
-                    fault = Fault(NOT_IDENTITY, call, got, self.identity, result, index)
+                    fault = Fault(NOT_IDENTITY, call, got, known.op.identity, result, index)
                     known = known.adding(replace(fault, details=(_UNWRITTEN,)))
         return known
 
 
-def axis_probes(identity: int | None = None) -> list[Probe[Any]]:
-    """`identity` is the result of a reduction over no elements, if it has one."""
-    return [ValidAxes(), RankZero(), InvalidAxes(), HugeAxes(), EmptyArrays(identity)]
+AXIS_PROBES = (ValidAxes(), RankZero(), InvalidAxes(), HugeAxes(), EmptyArrays())

@@ -15,6 +15,7 @@ from opcheck.dtypes.audit.session import Probe, ProbeSession
 from opcheck.guest.dtypes import FLOATS, DType
 
 _COARSEST = FLOATS["bfloat16"]
+_FRACTIONS, _WHOLE_NUMBERS = Line((1.1, 2.3, 0.7, 4.9)), Line.starting(1, 2)
 
 
 def narrow_bits(dtype: DType) -> int:
@@ -26,9 +27,9 @@ def narrow_bits(dtype: DType) -> int:
 class Precision(Probe[tuple[Layout, Observation, Observation]]):
     """Observes an inexact result and a control for each layout that has one."""
 
-    full_mantissas: Line
+    full_mantissas: Line = _FRACTIONS
     """Values that need every bit of the dtype."""
-    control: Line
+    control: Line = _WHOLE_NUMBERS
     """Round numbers: a narrow operator gets them right, and one with a wrong scale does not."""
     stalling: Sequence[tuple[Line, int]] = ()
     """Long lines on which a narrow total stalls, or rounds the same way at every step."""

@@ -7,7 +7,7 @@ from opcheck.dtypes.audit import faults
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import TYPICAL
-from opcheck.dtypes.audit.faults import Fault, Observation
+from opcheck.dtypes.audit.faults import Observation
 from opcheck.dtypes.audit.recipes import Layout, Storage
 from opcheck.dtypes.audit.session import Probe, ProbeSession
 from opcheck.guest.dtypes import NUMBERS
@@ -15,12 +15,6 @@ from opcheck.guest.dtypes import NUMBERS
 _FOR_INTEGERS = (1, 4, 33, 64, 1031)
 """Fewer lengths for the eight integer dtypes, whose kernels are mostly one template."""
 _LONGEST = 2**20 + 3
-
-
-def with_wrong_value(known: Diagnosis, fault: Fault) -> Diagnosis:
-    """Adds `fault`, and withdraws the diagnoses that a plain bug can imitate."""
-    kept = tuple(each for each in known.faults if not each.kind.needs_right_values)
-    return replace(known, faults=kept).adding(fault)
 
 
 def _is_float32_step(known: Diagnosis, seen: Observation) -> bool:
@@ -78,8 +72,6 @@ class Values(Probe[Observation]):
     """The calls to make after each length has been tried."""
     hint: Callable[[Diagnosis, Observation], Sequence[str]] = lambda known, seen: ()
     """Gives lines that explain a wrong element."""
-    shortest: Callable[[Diagnosis], float] = lambda known: 1
-    """Gives the least length that has a right answer."""
 
     name = "values"
 
@@ -88,9 +80,11 @@ class Values(Probe[Observation]):
 
     def _calls_at(self, known: Diagnosis, layout: Layout, n: int) -> Iterator[ProbeCall]:
         op, dtype = known.op, known.dtype
-        if self.shortest(known) <= n <= op.longest_dense(dtype):
+        if op.has_correction and n <= known.parameters.correction:
+            return
+        if n <= op.longest_dense(dtype):
             yield op.dense_in(dtype, layout, n)
-        if self.shortest(known) <= n and known.takes_small_terms:
+        if known.takes_small_terms:
             yield from (op.embed(dtype, layout, line, n) for line in op.sparse(dtype, n))
 
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Observation]:
@@ -134,4 +128,6 @@ class Values(Probe[Observation]):
         if _is_float32_step(known, seen[0]):
             return replace(known.adding(seen[0].fault(faults.NARROW)), kept_bits=24)
         details = self.hint(known, seen[0]) if isinstance(seen[0].got, float) else ()
-        return with_wrong_value(known, seen[0].fault(faults.WRONG_VALUE, "", *details))
+        # A plain bug can imitate some of the earlier diagnoses, which are withdrawn.
+        kept = tuple(each for each in known.faults if not each.kind.needs_right_values)
+        return replace(known, faults=kept).adding(seen[0].fault(faults.WRONG_VALUE, "", *details))

@@ -207,6 +207,20 @@ def test_healthy_models_are_silent_and_run_bit_for_bit(tmp_path):
     assert limits(run)["Linear (1 call)"] == "not judged: the tensor is on the meta device"
 
 
+def test_without_numpy_the_layers_are_still_judged(tmp_path):
+    source = """
+        import sys
+        sys.modules["numpy"] = None
+        import torch, zoo
+        zoo.stack(norm=zoo.NarrowNorm())(torch.full((2, 64), 300.0).half())
+    """
+    run = watch(tmp_path, write(tmp_path, source), env=installed(tmp_path))
+    assert [f["evidence"]["layer"] for f in run.findings()] == ["norm"]
+    assert [each["reason"] for each in run.report["unchecked"]] == [
+        "judging them needs numpy: install it there"
+    ]
+
+
 def test_the_example_and_its_repair():
     folder = ROOT / "examples" / "models"
     (finding,) = watch(folder, "faulty.py").findings()

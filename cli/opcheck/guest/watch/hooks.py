@@ -5,15 +5,19 @@ import sys
 from _thread import _local
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from importlib.util import find_spec
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
 from .arrays import NUMPY, allows_fast_path, library_of
 from .computations import of_call
+from .journal import journal
+from .libraries import NotJudgedError
 from .marks import ArrayMarks
+from .records import Unwatched
 from .shield import shielded
 from .sites import After, HookSite, site_of, sites
-from .switch import HOOKS, PickledByName
+from .switch import HOOKS, PickledByName, set_switch
 from .tensors import TORCH, is_intercepted
 
 Finish = Callable[[Any], Any]
@@ -39,6 +43,10 @@ def _finish(afters: list[After], site: HookSite, result: Any) -> Any:
 @cache
 def _checks() -> Any:
     """They import numpy, so they load only once the program has, or has made an array."""
+    if not sys.modules.get("numpy") and find_spec("numpy") is None:
+        journal.add(Unwatched("the program's lines", "judging them needs numpy: install it there"))
+        set_switch(on=False)
+        raise NotJudgedError("numpy is not installed")
     from . import checks
 
     return checks
@@ -46,7 +54,7 @@ def _checks() -> Any:
 
 def _check_call(site: HookSite, layout: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     run = of_call(values[0], site.operator, layout, values[1:])
-    if "numpy" in sys.modules or (run and run.arrays):
+    if sys.modules.get("numpy") or (run and run.arrays):
         return _checks().before_call(site, run, values[0])
     return site.saw_scalars()
 

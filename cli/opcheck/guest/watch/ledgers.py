@@ -6,7 +6,7 @@ from operator import add, sub
 from typing import Any, Protocol
 
 from ..dtypes import DType
-from .reference import tolerance
+from .libraries import tolerance
 
 _FEWEST_STEPS = 32
 _CONVERGED = 0.05

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..dtypes import DTYPES
+from ..dtypes import DTYPES, DType
 
 
 class NotJudgedError(Exception):
@@ -25,6 +25,13 @@ def dtype_name(dtype: Any) -> str:
         _dtype_names[key] = name if name in DTYPES else str(getattr(dtype, "name", name))
         dtypes_met.add(_dtype_names[key])
     return _dtype_names[key]
+
+
+def tolerance(result: DType) -> float:
+    """The relative error past which a result is far from exact."""
+    if result.is_inexact and result.precision < 24:
+        return max(0.01, 8 * result.roundoff)
+    return 0.001
 
 
 def widen(values: Any, dtype: str) -> Any:

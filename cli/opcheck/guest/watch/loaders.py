@@ -166,7 +166,7 @@ def after_import(actions: Mapping[str, Callable[[ModuleType], None]]) -> None:
     def act(name: str, module: ModuleType) -> None:
         try:
             actions[name](module)
-        except AttributeError as error:
+        except (AttributeError, ImportError) as error:
             journal.add(Unwatched(name, f"its version is not supported: {error}"))
 
     follow(SourceFileLoader, "create_module", arrange)

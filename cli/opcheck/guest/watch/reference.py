@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import DTYPES, DType
-from .libraries import NotJudgedError, widen
+from .libraries import NotJudgedError, tolerance, widen
 from .reductions import Reduction
 
 Typed = tuple[Any, str]
@@ -27,13 +27,6 @@ class WorstOutput(NamedTuple):
     got: float | str
     """A complex number is text."""
     want: float | str
-
-
-def tolerance(result: DType) -> float:
-    """The relative error past which a result is far from exact."""
-    if result.is_inexact and result.precision < 24:
-        return max(0.01, 8 * result.roundoff)
-    return 0.001
 
 
 def _pieces(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:

@@ -10,9 +10,8 @@ from . import layers
 from .arrays import dtype_of, floats, is_narrow, library_for, size_of
 from .computations import Computation
 from .journal import journal
-from .libraries import NotJudgedError
+from .libraries import NotJudgedError, tolerance
 from .records import Drift
-from .reference import tolerance
 from .sites import After, HookSite
 
 _SCATTERS = re.compile(r"add\.at|(index_(add|put|reduce)|put|scatter_(add|reduce))_?|segment_sum")

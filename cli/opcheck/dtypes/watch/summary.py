@@ -11,15 +11,8 @@ from pathlib import Path
 from opcheck.dtypes.watch import layers
 from opcheck.dtypes.watch.findings import find_all
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.guest.watch.records import (
-    NotJudged,
-    ProcessStart,
-    SiteEvent,
-    SourceSpan,
-    Unwatched,
-    UnwatchedChild,
-    WatchedFile,
-)
+from opcheck.guest.watch import records
+from opcheck.guest.watch.records import ProcessStart, SiteEvent, Unwatched, WatchedFile
 from opcheck.guest.watch.scope import WatchScope, is_within
 from opcheck.guest.watch.sites import SCALAR_CALLS
 from opcheck.plurals import counted
@@ -98,7 +91,7 @@ def _brief(argv: Sequence[str], folder: str = ".") -> str:
 
 
 def _unwatched_children(seen: Observations, *, own: bool) -> list[tuple[str, str]]:
-    children = [child for child in seen.of(UnwatchedChild) if child.is_own == own]
+    children = [child for child in seen.of(records.UnwatchedChild) if child.is_own == own]
     return sorted(
         {(_brief(c.argv, c.folder), f"this child ran unwatched, as {c.cause}") for c in children}
     )
@@ -148,17 +141,13 @@ def _files(seen: Observations) -> Iterator[Row]:
         }
 
 
-def _where(span: SourceSpan) -> str:
-    return str(Location.of(span.path, span.line))
-
-
 def _limits(seen: Observations, argv: Sequence[str]) -> Iterator[tuple[str, str]]:
     calls = Counter[tuple[str, int, str]]()
     for each, count in seen.events("not-judged").items():
         calls[display_path(each.span.path), each.span.line, each.reason] += count
     for (path, line, reason), count in sorted(calls.items()):
         yield f"{path}:{line} ({counted(count, 'call')})", reason
-    for call, count in seen.of(NotJudged).items():
+    for call, count in seen.of(records.NotJudged).items():
         yield f"{call.subject} ({counted(count, 'call')})", f"not judged: {call.reason}"
     if idle := _lines(seen, "idle"):
         reason = f"no longer watched after {SCALAR_CALLS:,} runs with no arithmetic on arrays"
@@ -207,7 +196,8 @@ def _unseen(
     for each in sorted(skipped):
         subject = display_path(each.subject) if os.path.isabs(each.subject) else each.subject
         yield Unchecked(subject, each.reason)
-    errors = sorted({(_where(each.span), each.reason) for each in seen.events("error")})
+    failures = seen.events("error")
+    errors = sorted({(str(Location.of(e.span.path, e.span.line)), e.reason) for e in failures})
     yield from starmap(Unchecked, errors + _unwatched_children(seen, own=True))
     if not starts:
         if not skipped:

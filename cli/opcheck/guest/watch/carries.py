@@ -13,18 +13,12 @@ def carries(node: ast.AST) -> dict[ast.AST, Carry]:
     match node:
         case ast.AugAssign(target, _, value):
             return {node: Carry(0, _is_item(target), _mentions(value, _spelling(target)) > 0)}
-        case ast.Assign([target], ast.BinOp() | ast.Call() as value):
-            path = _shortest_path(value, _spelling(target))
-            path = path and [(node, 1), *path]
-        case ast.Call(ast.Attribute(target, "copy_"), [value]):
-            path = _shortest_path(value, _spelling(target))
-            path = path and [(node, 1), *path]
-        case _:
-            return {}
-    if not path:
-        return {}
-    has_feedback = _mentions(value, _spelling(target)) > 1
-    return {step: Carry(side, _is_item(target), has_feedback) for step, side in path}
+        case ast.Assign([target], value) | ast.Call(ast.Attribute(target, "copy_"), [value]) if (
+            path := _shortest_path(value, _spelling(target))
+        ):
+            carry = Carry(1, _is_item(target), _mentions(value, _spelling(target)) > 1)
+            return {node: carry} | {step: carry._replace(side=side) for step, side in path}
+    return {}
 
 
 def _is_item(target: ast.expr) -> bool:

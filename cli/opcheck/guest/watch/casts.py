@@ -66,8 +66,10 @@ def _makes_floats(run: Computation) -> bool:
 
 def before_autocast(site: HookSite, run: Computation) -> After | None:
     """Autocast casts the float32 operands of a product. In a layer, the layer's result decides."""
+    if not run.is_under_autocast or layers.is_inside():
+        return None
     wide = [array for array in run.arrays if dtype_of(array) == "float32"]
-    if not wide or layers.is_inside() or not site.turn("autocast", (sum(map(size_of, wide)),)):
+    if not wide or not site.turn("autocast", (sum(map(size_of, wide)),)):
         return None
 
     def after(result: Any) -> None:

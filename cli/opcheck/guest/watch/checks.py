@@ -1,23 +1,15 @@
 """Decides which checks one run of an operator or a call gets.
 
-Each check looks at the operands, and may return a function that then looks at the result.
+Each check looks at the operands, and may return a function that then looks at the result. Such
+a function must not hold float32 operands, or numpy could not reuse a temporary.
 """
 
-from functools import partial
 from types import BuiltinMethodType
 from typing import Any
 
 from ..operations import BY_SPELLING, Form
 from . import casts, computations, drift, guards, mixing, overflow, reductions, sums, updates
-from .arrays import (
-    NUMPY,
-    NUMPY_SCALAR,
-    allows_fast_path,
-    dtype_of,
-    has_attribute,
-    is_narrow,
-    library_of,
-)
+from .arrays import NUMPY, NUMPY_SCALAR, allows_fast_path, dtype_of, is_narrow, library_of
 from .computations import CASTS, Computation, dtype_named
 from .marks import ArrayMarks
 from .sites import After, HookSite
@@ -35,23 +27,18 @@ def before_operator(site: HookSite, left: Any, right: Any) -> list[After]:
     run = computations.of_operator(site.operator, left, right)
     dtypes = list(map(dtype_of, run.arrays))
     has_narrow = any(map(is_narrow, dtypes))
-    are_scalars = all(library_of(array) is NUMPY_SCALAR for array in run.arrays)
-    if are_scalars and not (has_narrow or (site.carry and "float32" in dtypes)):
+    if _are_scalars(run) and not (has_narrow or (site.carry and "float32" in dtypes)):
         site.saw_scalars()
     else:
         site.saw_arrays()
     site.is_calm = not has_narrow and allows_fast_path(left) and allows_fast_path(right)
-    afters = [follow_widened(site, run), updates.before(site, run)]
-    if has_narrow and site.operator in ("+", "+="):
-        afters.append(guards.before(site, run))
+    afters = [follow_widened(site, run), updates.before(site, run), guards.before(site, run)]
     if not site.operator.startswith("**"):
         afters.append(mixing.before(site, site.operator, left, right))
-    # Holding on to numpy's operands stops it from reusing a temporary, so only these are held.
-    may_narrow = has_narrow or _is_under_autocast(run)
+    may_narrow = has_narrow or run.is_under_autocast
     afters.append(overflow.before(site, run, may_narrow))
-    if may_narrow and site.operator == "@":
-        afters.append(sums.before(site, run, may_narrow))
-        afters.append(None if has_narrow else casts.before_autocast(site, run))
+    if site.operator == "@":
+        afters += sums.before(site, run, may_narrow), casts.before_autocast(site, run)
     return list(filter(None, afters))
 
 
@@ -66,23 +53,16 @@ def before_call(site: HookSite, run: Computation | None, callee: Any) -> list[Af
         return []
     site.op = run.name
     reduction = reductions.recognise(run, callee)
-    afters = [drift.before(site, reduction) if reduction else None, guards.before_constant(run)]
+    afters = [drift.before(site, run, reduction), guards.before_constant(run)]
     if not reduction or run.name == "cumsum":
         afters.append(casts.before(site, run, callee))
     if not run.arrays or (run.module == "builtins" and run.name not in ("abs", "pow")):
         if not reduction:
             site.saw_scalars()
-        if callee is sum and run.arguments and has_attribute(run.arguments[0], "__next__"):
-            afters.append(partial(drift.after_lazy_sum, site))
         return list(filter(None, afters))
-    options = (run.name, *run.values)
-    may_narrow = (
-        any(map(is_narrow, map(dtype_of, run.arrays)))
-        or any(map(is_narrow, map(dtype_named, options)))
-        or _is_under_autocast(run)
-    )
-    are_scalars = all(library_of(array) is NUMPY_SCALAR for array in run.arrays)
-    if run.is_pure and (may_narrow or not are_scalars):
+    dtypes = (*map(dtype_of, run.arrays), *map(dtype_named, (run.name, *run.values)))
+    may_narrow = any(map(is_narrow, dtypes)) or run.is_under_autocast
+    if run.is_pure and (may_narrow or not _are_scalars(run)):
         site.saw_arrays()
     elif not may_narrow and not reduction:
         site.saw_scalars()
@@ -93,8 +73,7 @@ def before_call(site: HookSite, run: Computation | None, callee: Any) -> list[Af
     if run.is_pure:
         afters += [updates.before(site, run), guards.before(site, run), _as_operator(site, run)]
         if not reduction and run.name not in CASTS:
-            afters.append(sums.before(site, run, may_narrow))
-            afters.append(casts.before_autocast(site, run) if _is_under_autocast(run) else None)
+            afters += sums.before(site, run, may_narrow), casts.before_autocast(site, run)
     return list(filter(None, afters))
 
 
@@ -103,6 +82,10 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
     casts.before_store(site, array, value)
     if library_of(array) is library_of(value) or library_of(value) is NUMPY_SCALAR:
         updates.before_store(site, array, value)
+
+
+def _are_scalars(run: Computation) -> bool:
+    return all(library_of(array) is NUMPY_SCALAR for array in run.arrays)
 
 
 def _let_go_of_arrays() -> None:
@@ -119,8 +102,3 @@ def _as_operator(site: HookSite, run: Computation) -> After | None:
     if symbol is None or len(run.arguments) != 2 or run.keywords:
         return None
     return mixing.before(site, symbol + "=" * run.name.endswith("_"), *run.arguments)
-
-
-def _is_under_autocast(run: Computation) -> bool:
-    library = library_of(run.arrays[0])
-    return library is not None and library.is_under_autocast(run.arrays[0])

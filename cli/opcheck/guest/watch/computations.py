@@ -85,6 +85,10 @@ class Computation:
         return *self.arguments, *self.keywords.values()
 
     @property
+    def is_under_autocast(self) -> bool:
+        return library_for(self.arrays[0]).is_under_autocast(self.arrays[0])
+
+    @property
     def target(self) -> Any:
         """The array that it overwrites, or None."""
         if "out" in self.keywords:

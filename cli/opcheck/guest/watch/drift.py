@@ -11,8 +11,8 @@ import numpy
 
 from ..dtypes import DTYPES
 from . import frames, reference
-from .arrays import NUMPY_SCALAR, is_finite, library_for, library_of
-from .computations import dtype_named
+from .arrays import NUMPY_SCALAR, has_attribute, is_finite, library_for, library_of
+from .computations import Computation, dtype_named
 from .journal import journal
 from .libraries import ArrayLibrary, NotJudgedError
 from .records import Drift
@@ -26,8 +26,10 @@ _MOST_STACKED, _COST_OF_AN_ITEM = 1 << 24, 256
 """In elements."""
 
 
-def before(site: HookSite, call: ReductionCall) -> After | None:
-    """Returns what to do with the result, if this call is to be judged."""
+def before(site: HookSite, run: Computation, call: ReductionCall | None) -> After | None:
+    if call is None:
+        is_lazy = run.function is sum and run.values and has_attribute(run.values[0], "__next__")
+        return partial(_after_lazy_sum, site) if is_lazy else None
     site.saw_arrays()
     if type(call.array) in (list, tuple):
         first = call.array[0]
@@ -51,12 +53,11 @@ def _after_overflow(site: HookSite, call: ReductionCall, result: Any) -> None:
 
 
 def _before_table(site: HookSite, call: ReductionCall) -> After | None:
-    if call.owner != "pandas" or type(call.array).__name__ not in ("Series", "DataFrame"):
+    if not frames.is_table(call.array) or call.owner != "pandas":
         foreign = f"a {type(call.array).__name__} may have rules of its own"
         site.not_judged(HIDDEN if call.array is None else foreign)
         return None
-    turn = site.turn((call.name, getattr(call.array, "ndim", 0)), call.array.shape)
-    return partial(_after_table, site, call) if turn else None
+    return partial(_after_table, site, call) if site.turn(call.name, call.array.shape) else None
 
 
 def _after_table(site: HookSite, call: ReductionCall, result: Any) -> None:
@@ -64,7 +65,7 @@ def _after_table(site: HookSite, call: ReductionCall, result: Any) -> None:
         _judge(site, replace(call, array=values), _FIRST_BUDGET, got)
 
 
-def after_lazy_sum(site: HookSite, result: Any) -> None:
+def _after_lazy_sum(site: HookSite, result: Any) -> None:
     if may_drift(result):
         site.saw_arrays()
         site.not_judged(HIDDEN)

@@ -33,11 +33,11 @@ def as_arrays(call: ReductionCall, result: Any) -> Iterator[tuple[Any, Any]]:
     if type(axis) is str:
         axis = int(axis == "columns")
         call.positional, call.keywords = call.positional[:0], {**call.keywords, "axis": axis}
-    dtypes = [table.dtype] if table.ndim == 1 else list(table.dtypes)
+    dtypes = list(table.dtypes)
     plain = {str(d) for d in dtypes if isinstance(d, numpy.dtype) and str(d) in DTYPES}
     if len(set(map(str, dtypes))) == len(plain) == 1:
         parts = [(table, result)]
-    elif plain and axis == 0 and table.ndim == 2 and table.columns.is_unique:
+    elif plain and axis == 0 and table.columns.is_unique:
         names = table.dtypes.astype(str)
         groups = (table.columns[names == name] for name in plain)
         parts = [(table[columns], result[columns]) for columns in groups]

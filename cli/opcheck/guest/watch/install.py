@@ -26,7 +26,7 @@ def install(loaded_before: set[str]) -> None:
     folder = os.environ[FOLDER_VARIABLE]
     with open(os.path.join(folder, INCLUDE), encoding="utf-8") as file:
         scope = WatchScope(file.read().split())
-    journal.open(folder)
+    journal.folder = folder
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=journal.forget)
     atexit.register(_finish)
@@ -51,14 +51,12 @@ def install(loaded_before: set[str]) -> None:
     journal.add(ProcessStart(_unwatched_text()))
 
 
-def _watch_torch(torch: ModuleType) -> None:
-    from .layers.gradients import watch_gradients
-    from .layers.passes import watch_modules
-    from .optimizers import watch_optimizers
+def _watch_torch(_: ModuleType) -> None:
+    from .layers import gradients, optimizers, passes
 
-    watch_gradients(torch)
-    watch_optimizers(torch)
-    watch_modules(torch)
+    passes.watch_modules()
+    gradients.watch_gradients()
+    optimizers.watch_optimizers()
 
 
 def _unshadow(modules: set[str]) -> None:

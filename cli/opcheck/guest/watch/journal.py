@@ -19,10 +19,7 @@ from .records import JournalLine
 
 class Journal:
     def __init__(self) -> None:
-        self.open("")
-
-    def open(self, folder: str) -> None:
-        self._folder = folder
+        self.folder = ""
         self.forget()
 
     def forget(self) -> None:
@@ -51,7 +48,7 @@ class Journal:
     def _write(self, line: JournalLine) -> None:
         # The newline comes first, so that a record cut short cannot spoil the next.
         data = ("\n" + dumps(encode(line))).encode()
-        path, flags = f"{self._folder}/{JOURNAL}", O_WRONLY | O_APPEND
+        path, flags = f"{self.folder}/{JOURNAL}", O_WRONLY | O_APPEND
         if platform == "win32":  # Appending is not atomic there, so each thread has its own file.
             path, flags = f"{path}-{get_native_id()}", flags | O_CREAT
         # Opened each time: a program may close any descriptor, and reuse its number.
@@ -65,7 +62,7 @@ class Journal:
             complete = False
         if not complete:
             with suppress(OSError):
-                unlink(f"{self._folder}/{INTACT}")
+                unlink(f"{self.folder}/{INTACT}")
 
 
 journal = Journal()

@@ -8,14 +8,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from .invocations import (
-    BLOCKING_OPTIONS,
-    FOLDER_VARIABLE,
-    STARTUP,
-    Invocation,
-    is_python,
-    parse_invocation,
-)
+from . import invocations
+from .invocations import BLOCKING_OPTIONS, FOLDER_VARIABLE, STARTUP, Invocation, is_python
 from .journal import journal
 from .loaders import follow
 from .records import UnwatchedChild
@@ -84,7 +78,7 @@ def unwatched_child(
             variables[name] = value
     if not rest or not is_python(rest[0]):
         return None
-    invocation = parse_invocation(rest[1:])
+    invocation = invocations.parse_invocation(rest[1:])
     if invocation.blocking:
         cause = f"-{invocation.blocking} {BLOCKING_OPTIONS[invocation.blocking]}"
     elif STARTUP not in variables.get("PYTHONPATH", "").split(os.pathsep):

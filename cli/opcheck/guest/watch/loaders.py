@@ -66,9 +66,11 @@ def watch_imports(scope: WatchScope) -> None:
 
     steps = {step: getattr(SourceFileLoader, step) for step in ("source_to_code", "get_data")}
     follow(SourceFileLoader, "get_code", watched)
-    # Python 3.10 puts a frame back when it raises again. Under importlib's file name, `import`
-    # drops ours along with its own.
-    wrapper = SourceFileLoader.get_code
+    _pass_for_importlib(SourceFileLoader.get_code)
+
+
+def _pass_for_importlib(wrapper: Any) -> None:
+    """Python 3.10 puts a frame back when it raises again, but `import` drops importlib's own."""
     machinery = SourceFileLoader.source_to_code.__code__.co_filename
     wrapper.__code__ = wrapper.__code__.replace(co_filename=machinery)
 
@@ -110,12 +112,8 @@ def watch_runner(scope: WatchScope) -> None:
                 builtins.compile = plain
             return code
         given = dict(zip(("source", "filename", "mode"), arguments, strict=False), **keywords)
-        source = given["source"]
-        if (
-            type(code) is not CodeType
-            or given["mode"] != "exec"
-            or type(source) not in (str, bytes)
-        ):
+        source, mode = given["source"], given["mode"]
+        if type(code) is not CodeType or mode != "exec" or type(source) not in (str, bytes):
             return code
         # What importlib compiles goes into its cache, and our own compiling must stay plain.
         is_loader = str(caller.f_globals.get("__name__")).startswith(_LOADERS)
@@ -124,9 +122,7 @@ def watch_runner(scope: WatchScope) -> None:
             return code
         return with_hooks(code, source, os.path.abspath(path), "__main__")
 
-    # Python 3.10 puts the frame back, and `import` drops those with importlib's file name.
-    machinery = SourceFileLoader.source_to_code.__code__.co_filename
-    compile_watched.__code__ = compile_watched.__code__.replace(co_filename=machinery)
+    _pass_for_importlib(compile_watched)
     vars(builtins)["compile"] = compile_watched
 
 

@@ -146,9 +146,7 @@ class _Rewriter:
         return getattr(node.func, "attr", "") not in _PLAIN_METHODS
 
     def _rebuild(self, node: Any, change: Any) -> Any:
-        if not node._fields or isinstance(node, ast.Name | ast.Constant):
-            return node
-        if type(node).__name__ == "TypeAlias":
+        if not node._fields or type(node).__name__ in ("Name", "Constant", "TypeAlias"):
             return node
         new: Any = ast.AST.__new__(type(node))
         new.__dict__.update(node.__dict__)
@@ -195,9 +193,8 @@ class _Rewriter:
 
     def _site(self, expression: str, carry: Carry | None, node: Any, operator: str) -> ast.expr:
         span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
-        return _at(
-            node, ast.Constant(site_key(SourceSpan(self._path, *span, operator), expression, carry))
-        )
+        key = site_key(SourceSpan(self._path, *span, operator), expression, carry)
+        return _at(node, ast.Constant(key))
 
     def _operation(self, node: ast.BinOp, site_of: SiteOf) -> ast.expr:
         site = site_of(node, _OPERATORS[type(node.op)][0])
@@ -236,8 +233,8 @@ class _Rewriter:
         layout = [""] * len(values)
         arguments: list[ast.expr] = [_hook(node, "take") for _ in values]
         if stars := [value for value in values if isinstance(value, ast.Starred)]:
-            whole = stars[0].value if len(values) == 1 else ast.Tuple(values, ast.Load())
-            values, layout = [whole if len(values) == 1 else _at(node, whole)], ["*"]
+            whole = stars[0].value if len(values) == 1 else _at(node, ast.Tuple(values, ast.Load()))
+            values, layout = [whole], ["*"]
             arguments = [_at(node, ast.Starred(_hook(node, "take"), ast.Load()))]
         values += [keyword.value for keyword in node.keywords]
         layout += [keyword.arg or "**" for keyword in node.keywords]

@@ -162,10 +162,7 @@ class TorchTensors(ArrayLibrary):
         with Unseen():
             if not isinstance(detached, sys.modules["torch"].Tensor) or why_unreadable(array):
                 return False
-            first, second = (
-                (t.data_ptr(), t.dtype, t.shape, t.stride()) for t in (array, detached)
-            )
-            return first == second
+            return bool(array.dtype == detached.dtype and array.is_set_to(detached))
 
     def detached(self, array: Any) -> Any:
         with Unseen():

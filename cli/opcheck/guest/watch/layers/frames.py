@@ -26,7 +26,7 @@ class LayerCall:
     """A fault of its own has been found, and one is enough."""
     measured: tuple[Any, float] = (None, 0.0)
     """A tensor whose peak is known, since the next layer usually takes it."""
-    statistics: list[str] = field(default_factory=list)
+    statistics: set[str] = field(default_factory=set)
     """The names of its float16 buffers that were finite as it began."""
     first_node: int = 0
     """The sequence number of the next autograd node, as it began."""
@@ -46,7 +46,9 @@ class LayerCall:
             model = whole_model(self.root.module)
             for name, module in model.named_modules():
                 history = history_of(module)
-                history.name = LayerName(type(model).__name__, name, type(module).__name__)
+                history.name = LayerName(
+                    type(model).__name__, name, type(module).__name__
+                )
         if self.history.name is None:  # It was made inside a `forward`, and belongs to no module.
             assert self.parent is not None
             self.history.name = self.parent.name

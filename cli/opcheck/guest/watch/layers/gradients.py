@@ -5,12 +5,12 @@ nothing is reported of gradients that the optimizer skips.
 """
 
 import math
-import sys
 from collections import deque
 from dataclasses import replace
-from functools import cache, partial, wraps
-from types import ModuleType
+from functools import partial, wraps
 from typing import Any
+
+import torch
 
 from .. import stacks
 from ..arrays import dtype_of, is_finite
@@ -37,14 +37,9 @@ def _are_finite(values: Any) -> bool:
         return all(map(is_finite, filter(is_shadowable, tensors_in(values))))
 
 
-@cache
-def _in_float32() -> Any:
-    class InFloat32(quiet_mode()):  # type: ignore[misc]
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            keywords = {key: widened(value, {}) for key, value in (kwargs or {}).items()}
-            return op(*widened(args, {}), **keywords)
-
-    return InFloat32
+class _InFloat32(quiet_mode()):  # type: ignore[misc]
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return op(*widened(args, {}), **widened(kwargs or {}, {}))
 
 
 class _BackwardPass:
@@ -87,11 +82,10 @@ class _BackwardPass:
                 return
 
     def _explain(self, node: Any, received: Any, gradient: Any, index: int) -> None:
-        torch = sys.modules["torch"]
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             return  # Python code may not be run twice. If it is the user's, its lines are watched.
         with repeating("float32"):
-            with torch.no_grad(), torch._C.DisableTorchFunction(), _in_float32()():
+            with torch.no_grad(), torch._C.DisableTorchFunction(), _InFloat32():
                 wide = node(*received)
             with Unseen():
                 wide = wide[index] if type(wide) is tuple else wide
@@ -123,7 +117,7 @@ def note_optimizer_step(optimizer: Any) -> None:
             journal.add(replace(record, fate=fate))
 
 
-def watch_gradients(torch: ModuleType) -> None:
+def watch_gradients() -> None:
     """Wrap the call that both `backward` and `grad` end in. torch has it since version 2.4."""
     plain = getattr(torch.autograd, "_engine_run_backward", None)
     if plain is None or not hasattr(torch.amp, "GradScaler"):

@@ -4,11 +4,12 @@ Views therefore need no work, and an operation in place shows through all of the
 a shadow is taken as it is.
 """
 
-import sys
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import torch
 
 from ...dtypes import DType
 from .. import stacks
@@ -57,7 +58,6 @@ def storage_key(tensor: Any) -> int:
 
 
 def is_shadowable(tensor: Any) -> bool:
-    torch = sys.modules["torch"]
     is_float = tensor.dtype in (torch.float16, torch.bfloat16, torch.float32)
     return is_float and not why_unreadable(tensor) and tensor.numel() > 0
 
@@ -82,7 +82,6 @@ class Lane:
         """The float32 values of `tensor`, and where it left them."""
         if (shadow := self._find(tensor)) is None:
             return None
-        torch = sys.modules["torch"]
         bits = torch.int16 if tensor.element_size() == 2 else torch.int32
         key = storage_key(tensor)
         self._shadows.pop(key, None)
@@ -124,7 +123,7 @@ def first_cause(*deviations: Deviation | None) -> Deviation | None:
 def tensors_in(value: Any, depth: int = 3) -> Iterator[Any]:
     """In tuples, lists, dicts and dataclasses, without running any of their code."""
     kind = type(value)
-    if issubclass(kind, sys.modules["torch"].Tensor):
+    if issubclass(kind, torch.Tensor):
         yield value
     elif depth:
         items: Any = ()

@@ -1,13 +1,13 @@
 """Follows the calls of modules through a forward pass, and decides which are shadowed."""
 
 import math
-import sys
 import weakref
 from _thread import _local
 from functools import wraps
 from itertools import chain
-from types import ModuleType
 from typing import Any
+
+import torch
 
 from ...dtypes import DTYPES
 from .. import stacks
@@ -23,7 +23,7 @@ from .histories import history_of, note_owner
 from .incidents import Incident
 from .lanes import Deviation, Lane, is_shadowable, storage_key, tensors_in
 from .records import LayerFault
-from .shadows import SUBJECT, hide_from_compiler, mode_class
+from .shadows import SUBJECT, ShadowMode, hide_from_compiler
 
 _HALVES = ("float16", "bfloat16")
 _MOST_INCIDENTS = 4
@@ -61,16 +61,13 @@ class _ForwardPass(_local):
                     self.shadow(call)
                 if module._buffers:
                     statistics.before_batch(call)
-                if call.dtype == "float16":
-                    call.statistics = verdicts.finite_statistics(module)
-        call.first_node = sys.modules["torch"].autograd._get_sequence_nr()
+        call.first_node = torch.autograd._get_sequence_nr()
         running.call = call
         self._update_mode()
         return call
 
     def shadow(self, call: LayerCall) -> bool:
         """Give `call` a lane, if it can have one. That works in the middle of a call too."""
-        torch = sys.modules["torch"]
         reason = next(filter(None, map(why_unreadable, call.inputs)), None)
         if isinstance(call.module, torch.jit.ScriptModule):
             reason = "it is compiled by TorchScript"
@@ -91,7 +88,7 @@ class _ForwardPass(_local):
             call.dtype = call.dtype or TORCH.dtype(narrow)
         if not call.dtype:
             return
-        nodes = range(call.first_node, sys.modules["torch"].autograd._get_sequence_nr())
+        nodes = range(call.first_node, torch.autograd._get_sequence_nr())
         if nodes and call.dtype == "float16":
             layer_nodes.append((nodes, call.name))
         with Unseen():
@@ -101,10 +98,8 @@ class _ForwardPass(_local):
                 verdicts.note_output(call, outputs[0])
             if narrow is not None and is_shadowable(narrow):
                 self._test_output(call, narrow)
-            statistics.after_batch(call)
-            is_first = call.statistics and not (call.is_judged or self._is_spoilt)
-            if is_first and (fault := verdicts.find_overflowed_statistic(call)):
-                journal.add(fault)
+            if call.module._buffers:
+                statistics.after_batch(call, is_first=not (call.is_judged or self._is_spoilt))
             for incident in self._incidents:
                 incident.leave(call, outputs)
             if call.parent and call.parent.lane:
@@ -161,14 +156,13 @@ class _ForwardPass(_local):
             lanes += filter(None, (call.lane, above))
         if not lanes and self._mode is None:
             return
-        core = sys.modules["torch"]._C
-        depth = core._len_torch_dispatch_stack()
+        depth = torch._C._len_torch_dispatch_stack()
         # Modes must be left in the reverse order of entering, so ours goes only at the bottom.
         if self._mode is None and depth == 0:
-            self._mode = mode_class()().__enter__()
+            self._mode = ShadowMode().__enter__()
         if self._mode is not None:
             self._mode.lanes, self._mode.maker = lanes, call
-            if not lanes and depth == 1 and core._get_dispatch_stack_at(0) is self._mode:
+            if not lanes and depth == 1 and torch._C._get_dispatch_stack_at(0) is self._mode:
                 self._mode.__exit__(None, None, None)
                 self._mode = None
 
@@ -178,7 +172,7 @@ _pass = _ForwardPass()
 
 def _find_dtype(call: LayerCall) -> None:
     """Leaves `dtype` empty for a call that has no sign of 16 bits."""
-    torch, history = sys.modules["torch"], call.history
+    history = call.history
     history.calls += 1
     if torch._C._is_any_autocast_enabled():
         device = next(filter(torch.is_autocast_enabled, ("cuda", "xpu", "mps")), "cpu")
@@ -204,7 +198,6 @@ def _stays_wide(module: Any, arguments: Any, keywords: Any) -> bool:
             history.first_with_weights = weakref.ref(part[0])
     part = history.first_with_weights()
     weights = () if part is None else part._parameters.values()
-    torch = sys.modules["torch"]
     plain = torch.Tensor, torch.nn.Parameter
     for value in (*weights, *arguments, *keywords.values()):
         if (value.dtype.itemsize == 2) if type(value) in plain else _first_half(tensors_in(value)):
@@ -230,18 +223,17 @@ def _peak(parent: LayerCall | None, tensor: Any) -> float:
     return _size(low.item(), high.item(), TORCH.dtype(tensor))
 
 
-def watch_modules(torch: ModuleType) -> None:
+def watch_modules() -> None:
     """Wrap `Module._call_impl`. A global forward hook would see no keywords and no exceptions."""
-    module_class, core = torch.nn.Module, torch._C
-    plain, is_compiling = module_class._call_impl, torch.compiler.is_compiling
-    compiler_hook = getattr(core._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
+    plain, is_compiling = torch.nn.Module._call_impl, torch.compiler.is_compiling
+    compiler_hook = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
 
     @wraps(plain)
     def call_module(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_compiling():
             return plain(self, *args, **kwargs)
         call = None
-        if compiler_hook() is None and not core._get_tracing_state():
+        if compiler_hook() is None and not torch._C._get_tracing_state():
             call = shielded(SUBJECT, _pass.enter, self, args, kwargs)
         try:
             result = plain(self, *args, **kwargs)
@@ -256,7 +248,8 @@ def watch_modules(torch: ModuleType) -> None:
                 shielded(SUBJECT, _pass.end, call)
 
     hide_from_compiler(call_module, with_callees=False)
-    module_class._call_impl = call_module
+    hide_from_compiler(ShadowMode.__torch_dispatch__, with_callees=True)
+    torch.nn.Module._call_impl = call_module
     torch.nn.modules.module.register_module_module_registration_hook(note_owner)
 
 

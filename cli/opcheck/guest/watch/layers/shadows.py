@@ -1,10 +1,10 @@
 """Repeats torch's operations in float32, beside the real ones, in each active lane."""
 
 import math
-import sys
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
+
+import torch
 
 from .. import stacks
 from ..libraries import NotJudgedError
@@ -23,10 +23,11 @@ _WHOLE_NUMBERS = ("arange", "_to_copy", "to", "type_as")
 
 def widened(value: Any, shadows: dict[int, Any]) -> Any:
     """An operation's argument for a run in float32. `shadows` has stand-ins for tensors, by id."""
-    torch = sys.modules["torch"]
     narrow = (torch.float16, torch.bfloat16)
     if type(value) in (list, tuple):
         return type(value)(widened(item, shadows) for item in value)
+    if type(value) is dict:
+        return {key: widened(item, shadows) for key, item in value.items()}
     if isinstance(value, torch.Tensor):
         # Always a copy: batch_norm writes to its statistics without declaring it.
         value = shadows.get(id(value), value.detach())
@@ -102,9 +103,7 @@ class _TorchOperation:
                 self._twins.append((lane, twins, inherited))
 
     def _twin(self, shadows: dict[int, Any]) -> list[Any]:
-        torch = sys.modules["torch"]
-        arguments = widened(self._arguments, shadows)
-        keywords = {key: widened(value, shadows) for key, value in self._keywords.items()}
+        arguments, keywords = widened((self._arguments, self._keywords), shadows)
         if self._name in ("_softmax", "_log_softmax"):
             arguments = (*arguments[:2], False)  # half_to_float
         unclamped = arguments[0].clone() if self._name.startswith(("clamp", "clip")) else None
@@ -119,7 +118,6 @@ class _TorchOperation:
 
     def _with_masks_as_given(self, real: Any, wide: Any) -> Any:
         """A score plus float16's lowest value is masked, however the sum has been rounded."""
-        torch = sys.modules["torch"]
         if self._name.rstrip("_") != "add" or real.dtype != torch.float16:
             return wide
         lowest = torch.finfo(torch.float16).min
@@ -146,46 +144,37 @@ class _TorchOperation:
         # Merged positions are close to exact, and do their harm later, as in a cosine.
         merges = self._name in _WHOLE_NUMBERS and off.worst > 0 and wide.round().equal(wide)
         is_certain = merges or off.worst > 4 * eps
-        position = stacks.outside_torch()
-        return Deviation(
-            self._name.lstrip("_"), position, off.got, off.want, self._maker, overflows, is_certain
-        )
+        op, position = self._name.lstrip("_"), stacks.outside_torch()
+        return Deviation(op, position, off.got, off.want, self._maker, overflows, is_certain)
 
 
-@cache
-def mode_class() -> Any:
-    torch = sys.modules["torch"]
+class ShadowMode(quiet_mode()):  # type: ignore[misc]
+    lanes: Sequence[Lane] = ()
+    maker: object = None
+    """The innermost layer call."""
 
-    class ShadowMode(quiet_mode()):  # type: ignore[misc]
-        lanes: Sequence[Lane] = ()
-        maker: object = None
-        """The innermost layer call."""
-
-        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            kwargs, twin = kwargs or {}, None
-            # Other namespaces hold collectives and custom kernels, which must run only once.
-            if self.lanes and op.namespace == "aten" and torch.Tag.inplace_view not in op.tags:
-                twin = _TorchOperation(op, args, kwargs, self)
-                if op._schema.is_mutable:
-                    shielded(SUBJECT, twin.before)
-            try:
-                with torch._C.DisableTorchFunction():
-                    result = op(*args, **kwargs)
-            except BaseException as error:
-                drop_own_frame(error)
-                drop_own_frame(error)  # That of `op.__call__`.
-                raise
-            if twin is not None:
-                shielded(SUBJECT, twin.after, result)
-            return result
-
-    hide_from_compiler(ShadowMode.__torch_dispatch__, with_callees=True)
-    return ShadowMode
+    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, twin = kwargs or {}, None
+        # Other namespaces hold collectives and custom kernels, which must run only once.
+        if self.lanes and op.namespace == "aten" and torch.Tag.inplace_view not in op.tags:
+            twin = _TorchOperation(op, args, kwargs, self)
+            if op._schema.is_mutable:
+                shielded(SUBJECT, twin.before)
+        try:
+            with torch._C.DisableTorchFunction():
+                result = op(*args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            drop_own_frame(error)  # That of `op.__call__`.
+            raise
+        if twin is not None:
+            shielded(SUBJECT, twin.after, result)
+        return result
 
 
 def hide_from_compiler(function: Any, *, with_callees: bool) -> None:
     """Otherwise torch.compile would take a frame of ours for the program's."""
-    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    frames = torch._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy"):
         skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
         strategy = frames._FrameExecStrategy(skip, skip if with_callees else default)

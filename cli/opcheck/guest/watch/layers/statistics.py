@@ -1,11 +1,14 @@
-"""Finds a batch norm whose 16-bit running statistics stall. Call these within `Unseen`.
+"""Finds running statistics that overflow or stall. Call these within `Unseen`.
 
-torch updates them inside one kernel, so a ledger repeats that update for a few channels.
+Neither shows in training, where a batch norm's output is right all the same. torch updates its
+statistics inside one kernel, so a ledger repeats that update for a few channels.
 """
 
 import math
-import sys
 from dataclasses import dataclass
+from typing import Any
+
+import torch
 
 from ...dtypes import DTYPES
 from .. import stacks
@@ -15,8 +18,10 @@ from ..ledgers import Ledger
 from .frames import LayerCall
 from .lanes import is_shadowable
 from .records import StalledStatistic
+from .verdicts import are_sound, unconfirmed_overflow
 
 _CHANNELS = 4
+_MOST_ELEMENTS = 1 << 16
 _NAMES = ("running_var", "running_mean")
 
 
@@ -31,9 +36,20 @@ def _probed(call: LayerCall, name: str) -> list[float]:
     return list(call.module._buffers[name][:_CHANNELS].tolist())
 
 
+def _finite_buffers(module: Any) -> set[str]:
+    """Of the float16 buffers that a call in training may update."""
+    return {
+        name
+        for name, buffer in (module._buffers.items() if module.training else ())
+        if dtype_of(buffer) == "float16" and is_shadowable(buffer)
+        if buffer.numel() <= _MOST_ELEMENTS and buffer.max() < math.inf
+    }
+
+
 def before_batch(call: LayerCall) -> None:
+    call.statistics = _finite_buffers(call.module)
     module, known = call.module, call.history.statistics
-    is_norm = isinstance(module, sys.modules["torch"].nn.modules.batchnorm._BatchNorm)
+    is_norm = isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
     if not (is_norm and module.training and type(module.momentum) is float):
         known.clear()
         return
@@ -46,11 +62,17 @@ def before_batch(call: LayerCall) -> None:
             known[name] = Statistic(Ledger(values, values), values)
 
 
-def after_batch(call: LayerCall) -> None:
+def after_batch(call: LayerCall, *, is_first: bool) -> None:
+    """`is_first` unless a fault that may explain an overflow has been seen in this pass."""
+    for name in call.statistics - _finite_buffers(call.module) if is_first else ():
+        buffer = call.module._buffers.get(name)
+        is_readable = dtype_of(buffer) == "float16" and is_shadowable(buffer)
+        if is_readable and not are_sound([buffer]) and are_sound(call.inputs):
+            journal.add(unconfirmed_overflow(call, buffer.max().item(), name))
     if not (call.history.statistics and call.inputs and is_shadowable(call.inputs[0])):
         return
     channels = call.inputs[0][:, :_CHANNELS].transpose(0, 1).flatten(1).float()
-    batch = dict(zip(_NAMES, sys.modules["torch"].var_mean(channels, dim=1), strict=True))
+    batch = dict(zip(_NAMES, torch.var_mean(channels, dim=1), strict=True))
     for name, statistic in call.history.statistics.items():
         ledger, new, momentum = statistic.ledger, _probed(call, name), call.module.momentum
         forms = [(1 - momentum, momentum * value) for value in batch[name].tolist()]

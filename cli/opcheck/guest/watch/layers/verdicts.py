@@ -18,7 +18,6 @@ _SOFTMAX_ALLOWANCE = 2
 """Softmax magnifies the rounding of large scores: a sound DINOv2 reaches 24 eps in attention."""
 _AFTER_OVERFLOW = 16
 _FEWEST_ELEMENTS = 16
-_LARGEST_STATISTIC = 1 << 16
 
 
 def is_far(off: Distance, dtype: str) -> bool:
@@ -69,40 +68,20 @@ def note_output(call: LayerCall, output: Any) -> None:
         journal.add(LayerMeasure(call.name, call.dtype, dtype, history.peak, history.error))
 
 
-def finite_statistics(module: Any) -> list[str]:
-    """The names of the float16 buffers that a call in training may update, if they are finite."""
-    return [
-        name
-        for name, buffer in (module._buffers.items() if module.training else ())
-        if dtype_of(buffer) == "float16" and is_shadowable(buffer)
-        if buffer.numel() <= _LARGEST_STATISTIC and buffer.max() < math.inf
-    ]
-
-
-def find_overflowed_statistic(call: LayerCall) -> LayerFault | None:
-    """Batch norm's output is right in training, even once its running variance is infinite."""
-    for name in set(call.statistics).difference(finite_statistics(call.module)):
-        buffer = call.module._buffers.get(name)
-        if dtype_of(buffer) == "float16" and is_shadowable(buffer) and _are_sound(call.inputs):
-            got = buffer.max().item()
-            return None if got < math.inf else _unconfirmed_overflow(call, got, name)
-    return None
-
-
 def find_unshadowed_overflow(call: LayerCall, got: float) -> LayerFault | None:
     """For a call that gave +inf or NaN, with no float32 result to compare."""
-    is_sound = _are_sound([*call.inputs, *call.module.parameters(), *call.module.buffers()])
+    is_sound = are_sound([*call.inputs, *call.module.parameters(), *call.module.buffers()])
     if not is_sound or call.history.is_excused or call.dtype != "float16":
         return None
-    return _unconfirmed_overflow(call, got)
+    return unconfirmed_overflow(call, got)
 
 
-def _are_sound(tensors: list[Any]) -> bool:
+def are_sound(tensors: list[Any]) -> bool:
     """-inf may be a mask."""
     return all((tensor < math.inf).all() for tensor in filter(is_shadowable, tensors))
 
 
-def _unconfirmed_overflow(call: LayerCall, got: float, buffer: str = "") -> LayerFault:
+def unconfirmed_overflow(call: LayerCall, got: float, buffer: str = "") -> LayerFault:
     deviation = Deviation("", stacks.outside_torch(), got, None, call, overflows=True)
     return _fault(call, deviation, math.inf, buffer)
 

@@ -8,21 +8,22 @@ import sys
 from dataclasses import dataclass, field
 from functools import partial
 from inspect import unwrap
-from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from . import stacks
-from .arrays import dtype_of, is_narrow
-from .guards import vanishes
-from .journal import journal
-from .layers.gradients import note_optimizer_step
-from .layers.records import AbsorbedSteps
-from .records import VanishedGuard
-from .scope import is_within
-from .shield import repeating, shielded
-from .sites import next_due
-from .tensors import TORCH, Unseen, why_unreadable
+import torch
+
+from .. import stacks
+from ..arrays import dtype_of, is_narrow
+from ..guards import vanishes
+from ..journal import journal
+from ..records import VanishedGuard
+from ..scope import is_within
+from ..shield import repeating, shielded
+from ..sites import next_due
+from ..tensors import TORCH, Unseen, why_unreadable
+from .gradients import note_optimizer_step
+from .records import AbsorbedSteps
 
 _MOST_PARAMETERS, _MOST_ELEMENTS = 16, 1 << 14
 
@@ -49,7 +50,7 @@ class _Tally:
 
 
 def _first_rows(value: Any, parameter: Any) -> Any:
-    if not isinstance(value, sys.modules["torch"].Tensor):
+    if not isinstance(value, torch.Tensor):
         return value
     if value.shape == parameter.shape and value.numel() > _MOST_ELEMENTS:
         value = value[: max(1, _MOST_ELEMENTS // value[0].numel())]
@@ -127,7 +128,7 @@ def _after_step(optimizer: Any) -> None:
     journal.add(AbsorbedSteps(**where, dtype=dtype, steps=tally.steps, lost=share))
 
 
-def watch_optimizers(torch: ModuleType) -> None:
+def watch_optimizers() -> None:
     def hook(look: Any, optimizer: Any, *_: Any) -> None:
         if not torch.compiler.is_compiling():
             shielded("torch.optim", look, optimizer)

@@ -126,6 +126,28 @@ def test_one_batch_in_hundreds(tmp_path):
     assert found == [("energy", "*"), ("norm", "mul")]
 
 
+def test_a_sharp_softmax_counts_only_if_it_reaches_the_models_result(tmp_path):
+    source = """
+        import torch
+        class Attention(torch.nn.Module):
+            def forward(self, x):
+                return (x.flip(1) @ x.T + 3000).softmax(-1) @ x
+        class Block(torch.nn.Module):
+            def __init__(self, name, share):
+                super().__init__()
+                self.add_module(name, Attention())
+                self.share = share
+            def forward(self, x):
+                return (1 - self.share) * x + self.share * next(self.children())(x)
+        torch.manual_seed(0)
+        x = torch.randn(64, 64)
+        x = (x - x.mean(1, keepdim=True)).bfloat16()
+        Block("faint", 0.01)(x), Block("loud", 1)(x)
+    """
+    run = watch(tmp_path, write(tmp_path, source))
+    assert [f["evidence"]["layer"] for f in run.findings("layer-drift")] == ["loud"]
+
+
 def test_healthy_models_are_silent_and_run_bit_for_bit(tmp_path):
     source = """
         import hashlib, traceback, warnings

@@ -4,7 +4,9 @@ A lane starts from the layer's float32 result, and so computes what the rest of 
 have got. That shows which layers inherit the fault, and where the values fit the dtype again.
 """
 
+import math
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from ...dtypes import DTYPES
@@ -14,7 +16,7 @@ from .frames import LayerCall
 from .histories import whole_model
 from .lanes import Lane, is_shadowable
 from .records import LayerAftermath, LayerFault, LayerName
-from .verdicts import is_far
+from .verdicts import drifts, is_far, is_softmax
 
 
 class Incident:
@@ -56,11 +58,21 @@ class Incident:
         self._pending.add(call)
         return True
 
+    def _note_absorption(self, call: LayerCall, outputs: list[Any]) -> None:
+        """An infinity must be gone from the enclosing layer's result. A drift in softmax need only
+        be gone from the model's: a sound DINOv2 has rows of attention that are 90 eps off."""
+        fault, op = self.fault, self.fault.op or ""
+        if fault.error == math.inf and call is self._call.parent and not self._also_faulty:
+            is_off = partial(is_far, dtype=fault.dtype)
+        elif not fault.overflows and is_softmax(op) and call.parent is None:
+            is_off = partial(drifts, dtype=fault.dtype, op=op)
+        else:
+            return
+        found = [distance(t, shadow[0]) for t in outputs if (shadow := self.lane.get(t))]
+        self._is_absorbed = bool(found) and not any(map(is_off, found))
+
     def leave(self, call: LayerCall, outputs: list[Any]) -> None:
-        if call is self._call.parent and self.fault.error == float("inf") and not self._also_faulty:
-            found = [(t, shadow[0]) for t in outputs if (shadow := self.lane.get(t))]
-            is_right = not any(is_far(distance(*pair), self.fault.dtype) for pair in found)
-            self._is_absorbed = bool(found) and is_right
+        self._note_absorption(call, outputs)
         # Without a float32 result, an infinite output may be right in size.
         is_unknown = self.fault.want is None and call.parent is not None
         fits = self._fits(outputs) and not is_unknown and call not in self._has_unfit_input

@@ -92,4 +92,4 @@ class LayerAftermath:
     shares_weights: bool
     """One of `keep` has a parameter that another layer uses too."""
     is_absorbed: bool
-    """The enclosing layer's result is right all the same."""
+    """The enclosing layer's result, or the model's, is right all the same."""

@@ -15,7 +15,7 @@ from .records import LayerFault, LayerMeasure
 _WORST_ROW, _TYPICAL_ROW = 32, 4
 """In units of the dtype's eps. A layer drifts if its errors pass both."""
 _SOFTMAX_ALLOWANCE = 2
-"""Softmax magnifies the rounding of large scores: a sound DINOv2 reaches 24 eps in attention."""
+"""Softmax magnifies the rounding of large scores."""
 _AFTER_OVERFLOW = 16
 _FEWEST_ELEMENTS = 16
 
@@ -31,9 +31,15 @@ def _is_fault(call: LayerCall, tensor: Any, off: Distance, deviation: Deviation)
     # A sound last layer can give a single number that is near zero by chance.
     if tensor.numel() < _FEWEST_ELEMENTS and deviation.maker is not call:
         return False
-    eps = 2 * DTYPES[call.dtype].roundoff
-    if "softmax" in deviation.op or "attention" in deviation.op:
-        eps *= _SOFTMAX_ALLOWANCE
+    return drifts(off, call.dtype, deviation.op)
+
+
+def is_softmax(op: str) -> bool:
+    return "softmax" in op or "attention" in op
+
+
+def drifts(off: Distance, dtype: str, op: str) -> bool:
+    eps = 2 * DTYPES[dtype].roundoff * (_SOFTMAX_ALLOWANCE if is_softmax(op) else 1)
     return off.worst > _WORST_ROW * eps and off.typical > _TYPICAL_ROW * eps
 
 

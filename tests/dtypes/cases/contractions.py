@@ -236,3 +236,20 @@ def group_norm_in_half(x, groups):
 @expect("group_norm", "float32", WRONG)
 def group_norm_over_the_batch(x, groups):
     return standardised(x.reshape(groups, -1)).reshape(x.shape)
+
+
+@expect("matmul", "float32", NARROW)
+def matmul_rounding_only_large_inputs(a, b):
+    return (wide(a.astype(np.float16)) if min(*a.shape, *b.shape) >= 32 else a) @ b
+
+
+@expect("attention", "float32", WRONG)
+def attention_with_one_maximum_for_all_queries(q, k, v):
+    weights = np.exp(scores(q, k) - scores(q, k).max())
+    return weights / weights.sum(3, keepdims=True) @ v
+
+
+@expect("cross_entropy", "float32", WRONG)
+def cross_entropy_with_one_maximum_for_all_rows(logits, labels):
+    shifted = logits - logits.max()
+    return (np.log(np.exp(shifted).sum(1)) - shifted[np.arange(len(labels)), labels]).mean()

@@ -142,6 +142,10 @@ def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
     (n,) = known.fitted(square, 5 if known.small == 4 else 0)
     if known.operator.rank != 2:
         yield op.dense_in(dtype, replace(square, sizes=(2, 3, *square.sizes[2:])), n)
+    if not known.faults:
+        # One maximum for all queries would make every other row underflow.
+        q, k, v = ATTENTION.scored(dtype, 0, _ONES, Line.starting(1, 2), square, known.small).arrays
+        yield ProbeCall((replace(q, spots=((0, 256),)), k, v))
     if not known.tests_all_shapes:
         return
     for layout in known.layouts:

@@ -98,6 +98,10 @@ def _three_losses(dtype: DType, rows: int, layout: Layout, n: int) -> ProbeCall:
 
 def _other_batches(known: Diagnosis) -> Iterator[ProbeCall]:
     layout, n = known.layouts[0], known.small
+    if not known.faults:
+        # One maximum for all rows would make the first underflow.
+        logits, labels = known.op.dense_in(known.dtype, layout, n).arrays
+        yield ProbeCall((replace(logits, spots=((1, 1024),)), labels))
     counts = _ROWS if known.effort.exhaustive else (7, 1031) if known.tests_all_shapes else ()
     for rows in counts if layout.sizes == (2,) else (3 * layout.sizes[0],):
         rows = min(rows, _MOST_LOGITS // n)

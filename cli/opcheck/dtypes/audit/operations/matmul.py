@@ -82,6 +82,7 @@ class Matmul(Dot):
             Layout("small", 2, None, "two rows and columns", (2, 2)),
             Layout("one row", 2, None, "a single row", (1, 3)),
             Layout("one column", 2, None, "a single column", (3, 1)),
+            Layout("large", 2, None, "at least 64 rows and columns", (64, 64), 128),
             Layout("tiles", 2, None, "many rows and columns", (17, 18), TYPICAL // 2),
         ]
 

@@ -22,8 +22,7 @@ class ProbeCall:
     @property
     def x(self) -> Recipe:
         """The first operand that is an array."""
-        first = self.operands[0]
-        return first if isinstance(first, Recipe) else self.arrays[0]
+        return self.arrays[0]
 
     def values(self) -> list[NDArray[np.float64]]:
         return [array.values().astype(np.float64) for array in self.arrays]

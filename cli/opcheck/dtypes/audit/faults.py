@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from opcheck.dtypes import rules
 from opcheck.dtypes.audit.calls import ProbeCall, Returned
+from opcheck.dtypes.audit.recipes import Layout
 from opcheck.report import Rule, Severity, Value
 
 
@@ -88,6 +89,14 @@ class Observation:
         whole = "float" not in self.call.x.dtype and self.want == self.want.to_integral_value()
         want = int(self.want) if whole else float(self.want)
         return Fault(kind, self.call, self.got, want, self.result, self.index, message, details)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    layout: Layout
+    seen: Observation
+    control: Observation | None = None
+    """A similar input without the difficulty. If that is wrong too, the cause is another."""
 
 
 WRONG_DTYPE = FaultKind(rules.RESULT_DTYPE, "the result's dtype breaks the contract", Shows.DTYPE)

@@ -8,16 +8,10 @@ from opcheck.dtypes.audit.adapters import ADAPTERS
 from opcheck.dtypes.audit.adapters.adapter import Adapter
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import COMPILER, LIBRARY
+from opcheck.dtypes.audit.jobs import share_out, try_operator
 from opcheck.dtypes.audit.operations import SPECS
 from opcheck.dtypes.audit.operators import Operator
-from opcheck.dtypes.audit.results import (
-    AuditResult,
-    commonest_first,
-    gaps,
-    in_order,
-    share_out,
-    try_operator,
-)
+from opcheck.dtypes.audit.results import AuditResult, commonest_first, gaps, in_order
 from opcheck.dtypes.audit.runners import AuditRunner, UnavailableError
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.spec import OperationSpec

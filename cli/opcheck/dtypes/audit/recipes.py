@@ -8,6 +8,7 @@ import enum
 import functools
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -106,10 +107,12 @@ class Recipe:
         if 0 < self.size <= _SPELT_OUT:
             lines = [f"{name} = np.array({_spelt_out(self)}, {kind})"]
         else:
-            lines = [f"{name} = {self._background(kind)}"]
-            lines += [f"{name}[{':, ' * self.axis}{i}] = {literal(v)}" for i, v in self.spots]
+            lines = [f"{name} = {self._background(kind)}", *self._assignments(name, literal)]
         stored = self.storage.value.format(x=name)
         return lines + [f"{name} = {stored}"] * (stored != name)
+
+    def _assignments(self, name: str, spell: Callable[[float], str]) -> list[str]:
+        return [f"{name}[{':, ' * self.axis}{i}] = {spell(value)}" for i, value in self.spots]
 
     def _background(self, kind: str) -> str:
         if self.size == 0 or self.cycle == (0,):
@@ -149,13 +152,10 @@ class Recipe:
             filling = "whose columns repeat " if is_down else "that repeats "
             filling += f"{self._brief(cycle[:4])[:-1]}{', …' * (len(cycle) > 4)}]"
         else:
-            filling = {0.0: "of zeros", 1.0: "of ones"}.get(
-                cycle[0], f"full of {self._brief(cycle[0])}"
-            )
+            words = {0.0: "of zeros", 1.0: "of ones"}
+            filling = words.get(cycle[0], f"full of {self._brief(cycle[0])}")
         size = " × ".join(map(str, self.shape)) + "-element" * (len(self.shape) == 1)
-        spots = ", ".join(
-            f"{name}[{':, ' * self.axis}{i}] = {self._brief(v)}" for i, v in self.spots
-        )
+        spots = ", ".join(self._assignments(name, self._brief))
         return f"a {size} array {filling}" + (f" except {spots}" if spots else "")
 
     def _brief(self, value: Any) -> str:

@@ -9,9 +9,10 @@ from opcheck import names
 from opcheck.dtypes.audit import native, tables
 from opcheck.dtypes.audit.adapters import ADAPTERS, array_api
 from opcheck.dtypes.audit.adapters.adapter import Adapter
+from opcheck.dtypes.audit.jobs import WORKERS
 from opcheck.dtypes.audit.libraries import audit_library
 from opcheck.dtypes.audit.operations import SPECS
-from opcheck.dtypes.audit.results import WORKERS, AuditResult, in_order
+from opcheck.dtypes.audit.results import AuditResult, in_order
 from opcheck.dtypes.audit.runners import find_installed
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.user_operators import audit_call

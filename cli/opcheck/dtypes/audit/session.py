@@ -2,9 +2,10 @@
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from opcheck.dtypes.audit.calls import Crash, Exchange, ProbeCall, Refusal, Returned, TooSlow
 from opcheck.dtypes.audit.diagnosis import Diagnosis
@@ -33,7 +34,9 @@ class CrashedError(Exception):
 class Probe(Generic[T]):
     """One question about an operator. `T` is the frozen record of what it observes."""
 
-    name: ClassVar[str]
+    @property
+    def name(self) -> str:
+        return re.sub(r"\B(?=[A-Z])", " ", type(self).__name__).lower()
 
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts)

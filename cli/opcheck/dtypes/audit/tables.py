@@ -99,20 +99,12 @@ def _promotions(diagnoses: Sequence[Diagnosis], detail: bool) -> Iterator[Table]
                 if {x.dtype for x in fault.call.operands} == {left, right}
                 and _has_scalar(fault.call) == (form != "arrays")
             )
-            rows.append(
-                {
-                    "target": known.operator.framework.target.name,
-                    "op": known.op.name,
-                    "form": form,
-                    "left": left,
-                    "right": right,
-                    "result": result,
-                    "status": _status(fault.severity for fault in faults) if result else None,
-                    "a": abbreviate(left),
-                    "b": abbreviate(right),
-                    "cell": abbreviate(result) if result else "raises",
-                }
-            )
+            status = _status(fault.severity for fault in faults) if result else None
+            mix = {"form": form, "left": left, "right": right, "result": result, "status": status}
+            cell = abbreviate(result) if result else "raises"
+            shown = {"a": abbreviate(left), "b": abbreviate(right), "cell": cell}
+            target = known.operator.framework.target.name
+            rows.append({"target": target, "op": known.op.name, **mix, **shown})
     keys = [key for key in ("target", "op") if len({row[key] for row in rows}) > 1]
     arrays = tuple(row for row in rows if row["form"] == "arrays")
     chart = Matrix(rows=(*keys, "a"), column="b", cell="cell", heat="status")

@@ -15,15 +15,9 @@ from opcheck.dtypes.audit.contracts import ARRAY_API
 from opcheck.dtypes.audit.conventions import settle
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import ONE_COMPILED_OPERATOR, ONE_OPERATOR
+from opcheck.dtypes.audit.jobs import WORKERS, share_out, try_operator
 from opcheck.dtypes.audit.operators import Operator
-from opcheck.dtypes.audit.results import (
-    WORKERS,
-    AuditResult,
-    commonest_first,
-    gaps,
-    share_out,
-    try_operator,
-)
+from opcheck.dtypes.audit.results import AuditResult, commonest_first, gaps
 from opcheck.dtypes.audit.runners import AuditRunner, UnavailableError
 from opcheck.dtypes.audit.scope import AuditScope
 from opcheck.dtypes.audit.weighing import weigh

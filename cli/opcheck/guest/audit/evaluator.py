@@ -97,12 +97,10 @@ class Evaluator:
         for name in installed:
             self._names[name] = importlib.import_module(name)
         self._readers, self._models = request["readers"], {}
+        defaults = eval(request["defaults"], self._names)
         return {
             "version": _version(request["module"]),
-            "defaults": [
-                dtype_name(array, self._names.get("xp"))
-                for array in eval(request["defaults"], self._names)
-            ],
+            "defaults": [dtype_name(array, self._names.get("xp")) for array in defaults],
             "installed": installed,
             "has_ml_dtypes": is_installed("ml_dtypes"),
             "function": self._adopt(request["call"]),

@@ -138,7 +138,6 @@ def read_prototype(library: Path, name: str) -> Prototype | None:
     except OSError as error:
         raise OpcheckError(f"cannot read {library}: {error.strerror}") from error
     except (ELFError, DWARFError) as error:
-        raise OpcheckError(
-            f"{library} is not a shared library that can be read: {error}"
-        ) from error
+        problem = f"{library} is not a shared library that can be read"
+        raise OpcheckError(f"{problem}: {error}") from error
     return None

@@ -64,8 +64,6 @@ SPECS = [Arithmetic(name) for name in APPLY]
 class EachLength(Probe[Offered]):
     """Operands of one dtype at each length, then in shapes and orders that may be refused."""
 
-    name = "lengths"
-
     def applies(self, known: Diagnosis) -> bool:
         return known.pairs.get(("arrays", known.dtype.name, known.dtype.name)) is not None
 

@@ -131,9 +131,8 @@ SPECS = [ATTENTION]
 def _peak(dtype: DType, score: float, where: float, layout: Layout, n: int) -> ProbeCall:
     """One key, `where` of the way along, has this score and a value of its own."""
     at = round(where * (n - 1))
-    return ATTENTION.scored(
-        dtype, 1, Line((0,), ((at, score),)), Line((1,), ((at, -3),)), layout, n
-    )
+    keys, values = Line((0,), ((at, score),)), Line((1,), ((at, -3),))
+    return ATTENTION.scored(dtype, 1, keys, values, layout, n)
 
 
 def _other_shapes(known: Diagnosis) -> Iterator[ProbeCall]:
@@ -183,9 +182,8 @@ def probes(op: Attention, dtype: DType) -> Probes:
     yield Scenario(tiny, NARROW, share, message, (512, TYPICAL), control, kept_bits=bits)
 
     for where in (1, 0.5, 0):
-        yield Scenario(
-            partial(_peak, dtype, 1024, where), EXP_OVERFLOWS, 0.1, "", (0, 512, TYPICAL)
-        )
+        peak = partial(_peak, dtype, 1024, where)
+        yield Scenario(peak, EXP_OVERFLOWS, 0.1, lengths=(0, 512, TYPICAL))
     yield Scenario(scored(1, Line((-1024,)), last), EXP_OVERFLOWS, 0.1)
     message = "the scores overflow before they are divided by √d, though the answer fits"
     yield Scenario(scored(256, Line((80,)), last), OVERFLOWS, 0.1, message)

@@ -71,7 +71,7 @@ class CrossEntropy(LogSoftmax):
         return np.asarray(loss), np.asarray(1 + loss + abs(top).mean())
 
     def embed(self, dtype: DType, layout: Layout, line: Line, n: int, lines: int = 2) -> ProbeCall:
-        return _batch(dtype, line, Line((0,)), layout.sizes[0], layout, n)
+        return _batch(dtype, line, Line((0,)), layout.sizes[0], n)
 
     def dense_in(self, dtype: DType, layout: Layout, n: int) -> ProbeCall:
         logits = Recipe(dtype.name, (*layout.sizes, n), self.dense_values(dtype))
@@ -86,14 +86,14 @@ _CALLS = {
 SPECS = [CrossEntropy("cross_entropy", calls=_CALLS)]
 
 
-def _batch(dtype: DType, row: Line, labels: Line, rows: int, layout: Layout, n: int) -> ProbeCall:
+def _batch(dtype: DType, row: Line, labels: Line, rows: int, n: int) -> ProbeCall:
     return ProbeCall((row.array(dtype.name, (rows, n), 1), labels.array("int64", (rows,), 0)))
 
 
-def _three_losses(dtype: DType, rows: int, layout: Layout, n: int) -> ProbeCall:
+def _three_losses(dtype: DType, rows: int, n: int) -> ProbeCall:
     """Only the first, middle and last rows have a loss, so their sum is exact in any type."""
     row = Line.starting(-16384, 0)
-    return _batch(dtype, row, Line.spread(rows, 0, 1, 1, 1), rows, layout, n)
+    return _batch(dtype, row, Line.spread(rows, 0, 1, 1, 1), rows, n)
 
 
 def _other_batches(known: Diagnosis) -> Iterator[ProbeCall]:
@@ -107,7 +107,7 @@ def _other_batches(known: Diagnosis) -> Iterator[ProbeCall]:
         rows = min(rows, _MOST_LOGITS // n)
         yield known.op.dense_in(known.dtype, replace(layout, sizes=(rows,)), n)
         if n > 1 and not known.found(LOG_OF_ZERO):
-            yield _three_losses(known.dtype, rows, layout, n)
+            yield _three_losses(known.dtype, rows, n)
 
 
 def probes(op: CrossEntropy, dtype: DType) -> Probes:
@@ -116,9 +116,7 @@ def probes(op: CrossEntropy, dtype: DType) -> Probes:
     def equal_losses(loss: float, rows: int) -> Builder:
         """All classes but two are out of the running, so the loss is the same for any number."""
         row = Line.starting(-64, 0, math.log(math.expm1(loss))).rounded(dtype.name)
-        return lambda layout, n: _batch(
-            dtype, row, Line((0,)), min(rows, _MOST_LOGITS // n), layout, n
-        )
+        return lambda layout, n: _batch(dtype, row, Line((0,)), min(rows, _MOST_LOGITS // n), n)
 
     message = "the sum of the rows' losses keeps too few bits"
     for rows in (TYPICAL, LARGE // 2):

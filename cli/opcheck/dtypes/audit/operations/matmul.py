@@ -135,9 +135,8 @@ def _narrow_factors(op: Dot, dtype: DType) -> Iterator[Scenario]:
     i, j = (precision - 1,) * 2 if dtype.is_half else ((precision - 1) // 2, precision // 2)
     product = residue(1 + 2.0**-i, 1 + 2.0**-j, 1 + 2.0**-i + 2.0**-j)
     message = f"each product is rounded to {dtype.name if dtype.is_half else 'too few bits'}"
-    yield scenario(
-        product, f"{message} before it is added", min(precision, 24) if precision != 24 else 8
-    )
+    kept = 8 if precision == 24 else min(precision, 24)
+    yield scenario(product, f"{message} before it is added", kept)
 
 
 def probes(op: Dot, dtype: DType) -> Probes:

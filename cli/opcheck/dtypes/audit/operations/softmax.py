@@ -46,10 +46,8 @@ def narrow_exponentials(dtype: DType, *, is_logarithm: bool = False) -> Probes:
     tiny = Line.starting(math.log(0.75 * 2.0 ** -narrow_bits(dtype)), 0)
     stalling = [(Line((0,)), TYPICAL), (tiny, TYPICAL)]
     yield Precision(Line((1.1, 0.7, 1.3, 0.9)), Line.starting(-128, 8), stalling)
-    for value in (1024, -1024):
-        yield Overflow(
-            Line((value,)), kind=EXP_OVERFLOWS, saturates=False, is_implied_by_width=is_logarithm
-        )
+    for line in (Line((1024,)), Line((-1024,))):
+        yield Overflow(line, kind=EXP_OVERFLOWS, saturates=False, is_implied_by_width=is_logarithm)
     yield Overflow(Line((0,)), LARGE, saturates=False)
 
 

@@ -72,9 +72,8 @@ class Mean(Sum):
 
     def bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:
         # Each term may be divided, and so rounded or underflow, before it is added.
-        return (
-            2 * (rounding.stored + (n + 8) * rounding.accumulated) * scale + n * rounding.smallest
-        )
+        relative = 2 * (rounding.stored + (n + 8) * rounding.accumulated)
+        return relative * scale + n * rounding.smallest
 
     def dense_bound(self, rounding: Rounding, n: int, want: Any, scale: Any) -> Any:
         return self.bound(rounding, n, want, scale) if n * rounding.accumulated <= 1 / 8 else None

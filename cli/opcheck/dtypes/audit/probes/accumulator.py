@@ -133,8 +133,6 @@ class _Gauge:
 
 
 class Accumulator(Probe[Width]):
-    name = "accumulator"
-
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Width]:
         guess = known.needed_bits
         for layout in known.layouts:
@@ -164,7 +162,7 @@ class Accumulator(Probe[Width]):
 
 
 @dataclass(frozen=True)
-class LostTerms:
+class LostCounts:
     """How many small terms between B and −B go missing, in a line of n and in one of n / 4."""
 
     layout: Layout
@@ -173,9 +171,7 @@ class LostTerms:
     few: float
 
 
-class Order(Probe[LostTerms]):
-    name = "order"
-
+class Order(Probe[LostCounts]):
     def _exact_readings(self, known: Diagnosis) -> Iterator[Reading]:
         for each in known.readings:
             is_exact = not each.at_least and each.bits < _most_visible(known, TYPICAL)
@@ -183,7 +179,7 @@ class Order(Probe[LostTerms]):
             if each.n == TYPICAL and is_exact and is_wanted:
                 yield each
 
-    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[LostTerms]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[LostCounts]:
         for reading in (each for each in self._exact_readings(known) if each.bits in _PRECISIONS):
             s = _small_term(known, reading.bits + 1)
             big = s * 2.0 ** (reading.bits + 1)
@@ -194,9 +190,9 @@ class Order(Probe[LostTerms]):
                 if seen and math.isfinite(seen.got):
                     lost.append((1 - seen.got / float(seen.want)) * (n - 2))
             if len(lost) == 2:
-                yield LostTerms(reading.layout, long, *lost)
+                yield LostCounts(reading.layout, long, *lost)
 
-    def judge(self, known: Diagnosis, seen: Sequence[LostTerms]) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[LostCounts]) -> Diagnosis:
         extra_bit = (r.layout for r in self._exact_readings(known) if r.bits - 1 in _PRECISIONS)
         orders = dict.fromkeys(extra_bit, "compensated")
         for each in seen:

@@ -45,8 +45,6 @@ def judge_offered(known: Diagnosis, call: ProbeCall, outcome: Returned | Refusal
 class ValidAxes(Probe[Sequence[Offered]]):
     """Observes, for each shape, the outcome on each of its axes."""
 
-    name = "valid axes"
-
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and known.effort.checks_axes and known.longest > 0
 
@@ -70,9 +68,7 @@ class ValidAxes(Probe[Sequence[Offered]]):
 
     def judge(self, known: Diagnosis, seen: Sequence[Sequence[Offered]]) -> Diagnosis:
         for offers in seen:
-            on_an_axis = [
-                each for each in offers if each[0].axis is not None and not each[0].keepdims
-            ]
+            on_an_axis = [(c, o) for c, o in offers if c.axis is not None and not c.keepdims]
             # To refuse a shape on every axis says nothing about axes.
             if all(isinstance(outcome, Refusal) for _, outcome in on_an_axis):
                 continue
@@ -87,8 +83,6 @@ class ValidAxes(Probe[Sequence[Offered]]):
 
 
 class InvalidAxes(Probe[Taken]):
-    name = "invalid axes"
-
     def applies(self, known: Diagnosis) -> bool:
         checks = known.operator.takes_axis and known.operator.checks_axis
         return bool(known.layouts) and known.effort.checks_axes and checks
@@ -113,16 +107,12 @@ class InvalidAxes(Probe[Taken]):
 
 
 class HugeAxes(InvalidAxes):
-    name = "huge axes"
-
     def cases(self, n: int) -> Sequence[tuple[tuple[int, ...], int]]:
         return [((2, n), axis) for axis in (2**32, 2**32 + 1, 2**32 - 1, -(2**32), 2**31)]
 
 
 class RankZero(Probe[Offered]):
     """Libraries differ on which axes a scalar has, so only its value over all axes is judged."""
-
-    name = "rank 0"
 
     def applies(self, known: Diagnosis) -> bool:
         return ValidAxes().applies(known) and not known.fixed_length
@@ -147,8 +137,6 @@ class RankZero(Probe[Offered]):
 
 class EmptyArrays(Probe[Offered]):
     """An empty array may be refused. If it is taken, a total over nothing is the identity."""
-
-    name = "empty arrays"
 
     def applies(self, known: Diagnosis) -> bool:
         # An integer division by a count of 0 kills the process.

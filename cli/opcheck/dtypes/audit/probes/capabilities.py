@@ -68,8 +68,6 @@ def _inputs(layout: Layout) -> str:
 
 
 class Layouts(Probe[LayoutAnswer]):
-    name = "small inputs"
-
     def applies(self, known: Diagnosis) -> bool:
         return True
 
@@ -137,9 +135,8 @@ class OwnLayouts(Layouts):
                 # Longer than any tile, since an operator may take one size from another operand.
                 call = op.embed(known.dtype, layout, op.sparse(known.dtype, 1024)[0], 1024)
                 outcome = _offer(session, call)
-                answers.append(
-                    LayoutAnswer(layout, n, call, outcome, is_near(known.answer(call)[0], outcome))
-                )
+                is_meant = is_near(known.answer(call)[0], outcome)
+                answers.append(LayoutAnswer(layout, n, call, outcome, is_meant))
             if not known.tests_all_shapes:
                 break
         return answers
@@ -147,8 +144,6 @@ class OwnLayouts(Layouts):
 
 class SquareMatrix(Probe[Observation]):
     """A forgotten keepdims fails to broadcast, except where there are as many rows as columns."""
-
-    name = "square matrices"
 
     def applies(self, known: Diagnosis) -> bool:
         lacks_rows = _inputs(CONTIGUOUS) in known.missing_layouts and not known.operator.takes_axis
@@ -159,10 +154,8 @@ class SquareMatrix(Probe[Observation]):
         result = session.offer(call)
         if isinstance(result, Refusal) or is_near(known.answer(call)[0], result):
             return
-        if _means_rows(session, known, call, result) and (
-            seen := known.wrong_element(call, result)
-        ):
-            yield seen
+        if _means_rows(session, known, call, result):
+            yield from filter(None, [known.wrong_element(call, result)])
 
     def judge(self, known: Diagnosis, seen: Sequence[Observation]) -> Diagnosis:
         hint = "it raises unless the array is square, as when keepdims=True is missing"

@@ -22,30 +22,26 @@ NARROW_COUNT = FaultKind(
 
 _SUSPECTS = ("float16", "bfloat16", "float32", "int8", "uint8", "int16", "uint16")
 
+ByLength = Mapping[int, Observation]
+
 
 @dataclass(frozen=True)
-class ElementCount(Probe[Mapping[int, Observation]]):
+class ElementCount(Probe[ByLength]):
     """Observes, for each layout, the result at each length."""
 
     line: Line
     is_one_division: bool = False
     """A plain mean rounds once, so even a count that is off by one shows."""
 
-    name = "count"
-
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and (known.dtype.is_float or known.tests_all_shapes)
 
-    def measure(
-        self, session: ProbeSession, known: Diagnosis
-    ) -> Iterator[Mapping[int, Observation]]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[ByLength]:
+        is_double = known.dtype.name == "float64"
         for layout in known.layouts if known.effort.exhaustive else known.layouts[:1]:
             lengths = known.fitted(layout, 257, LARGE)
-            if (
-                self.is_one_division
-                and known.dtype.name == "float64"
-                and layout is known.layouts[0]
-            ):
+            # The first count that float32 cannot hold. Only a float64 result can show that.
+            if self.is_one_division and is_double and layout is known.layouts[0]:
                 lengths.append(2**24 + 1)
             yield {n: seen for n in lengths if (seen := session.sample(layout, self.line, n))}
 
@@ -64,7 +60,7 @@ class ElementCount(Probe[Mapping[int, Observation]]):
         want, _ = known.op.line_answer(self.line, n, known.parameters, count)
         return abs(seen.got - float(want)) <= slack * max(1, abs(float(want / seen.want)))
 
-    def judge(self, known: Diagnosis, seen: Sequence[Mapping[int, Observation]]) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[ByLength]) -> Diagnosis:
         for by_length in seen:
             off = [n for n, each in by_length.items() if each.error > self._slack(known, each)]
             for held_in in sorted(_SUSPECTS, key=lambda name: name != known.dtype.name):

@@ -49,8 +49,6 @@ def _explains(known: Diagnosis, eps: float, seen: Sequence[Observation]) -> bool
 class OtherEps(Probe[Observation]):
     """Finds an eps that is added in the right place, but is another number. Later probes use it."""
 
-    name = "eps"
-
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Observation]:
         sizes = (2.0**-k for k in (*range(1, 24, 2), 27, 33))
         lines = [Line((size, -size)) for size in sizes if size >= known.dtype.smallest]
@@ -80,8 +78,6 @@ class OtherEps(Probe[Observation]):
 
 class Eps(Probe[Observation | None]):
     """Observes a row whose variance is near eps, and a row of zeros."""
-
-    name = "place of eps"
 
     def applies(self, known: Diagnosis) -> bool:
         # An error of under 1% on ordinary values may come from eps, and a larger one cannot.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from opcheck.dtypes import rules
 from opcheck.dtypes.audit.diagnosis import Diagnosis
-from opcheck.dtypes.audit.faults import WRONG_VALUE, FaultKind, Observation
+from opcheck.dtypes.audit.faults import WRONG_VALUE, FaultKind, Observation, Symptom
 from opcheck.dtypes.audit.recipes import CONTIGUOUS, STRIDED, Layout, Line
 from opcheck.dtypes.audit.session import Probe, ProbeSession
 from opcheck.report import Severity
@@ -22,21 +22,11 @@ _CANCELLATION_LIMIT = 1e-2
 
 
 @dataclass(frozen=True)
-class Grown:
-    layout: Layout
-    seen: Observation
-    control: Observation | None
-    """A sparse line of the same length. If that is wrong too, rounding is not the cause."""
-
-
-@dataclass(frozen=True)
-class Growth(Probe[Grown]):
+class Growth(Probe[Symptom]):
     line: Line
     """Equal terms round the same way every time. Random ones would hide most of the loss."""
     excuses_strided: bool = False
     """It is only a note if the loss shows on a strided axis alone."""
-
-    name = "growth"
 
     def applies(self, known: Diagnosis) -> bool:
         return known.dtype.name != "float64" and not known.found(WRONG_VALUE)
@@ -49,11 +39,10 @@ class Growth(Probe[Grown]):
         # 2^24 roundings of 2^-36 each cannot add up to 0.1%. Below 24 bits the width is the fault.
         if bits and not 24 <= min(bits) < 36:
             return False
-        return not known.dtype.is_half or known.orders.get(layout, "").endswith(
-            ("sequential", "lanes")
-        )
+        order = known.orders.get(layout, "")
+        return not known.dtype.is_half or order.endswith(("sequential", "lanes"))
 
-    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Grown]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Symptom]:
         line = self.line.rounded(known.dtype.name)
         for layout in (each for each in known.layouts if self._can_grow(known, each)):
             lines = 2 if layout == STRIDED else 1
@@ -64,10 +53,10 @@ class Growth(Probe[Grown]):
                     break
                 if not seen.is_within(_GROWTH_LIMIT + 2 * known.rounding(seen.result).stored):
                     sparse = known.op.sparse(known.dtype, n)[0]
-                    yield Grown(layout, seen, session.sample(layout, sparse, n, lines))
+                    yield Symptom(layout, seen, session.sample(layout, sparse, n, lines))
                     break
 
-    def judge(self, known: Diagnosis, seen: Sequence[Grown]) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[Symptom]) -> Diagnosis:
         grown = {}
         for each in seen:
             if each.control and not each.control.is_within(0.1):
@@ -88,8 +77,6 @@ class Growth(Probe[Grown]):
 
 class Cancellation(Probe[Observation]):
     """Observes the worst element for a normal sample, then for a pair that is simpler to read."""
-
-    name = "cancellation"
 
     def applies(self, known: Diagnosis) -> bool:
         return (known.kept_bits is None or known.dtype.is_half) and not known.found(WRONG_VALUE)

@@ -28,8 +28,6 @@ def _layouts(known: Diagnosis) -> Sequence[Layout]:
 
 
 class DroppedFraction(Probe[Observation | None]):
-    name = "fractions"
-
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Observation | None]:
         return (session.sample(layout, Line((1, 2)), known.small) for layout in _layouts(known))
 
@@ -56,8 +54,6 @@ class ExactIntegers(Probe[Observation]):
     """A line that wraps an accumulator of the input's own width."""
     long: int = 0
     """If given, the length at which `largest` wraps an accumulator of twice that width."""
-
-    name = "integers"
 
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and not (known.truncates and known.op.centres)

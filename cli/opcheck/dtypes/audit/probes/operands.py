@@ -62,9 +62,8 @@ class Side:
     def operand(self, values: Sequence[float], size: int | None) -> Operand:
         if self.form == "number":
             return PythonNumber(float(values[0]) if self.dtype == "float" else int(values[0]))
-        return Recipe(
-            self.dtype, (size or len(values),) if self.form == "array" else (), tuple(values)
-        )
+        shape = (size or len(values),) if self.form == "array" else ()
+        return Recipe(self.dtype, shape, tuple(values))
 
 
 @dataclass(frozen=True)
@@ -95,9 +94,8 @@ def _cases(op: str, left: Side, right: Side) -> list[Case]:
     neutral = 0 if op in ("add", "sub") else 1
     cases = [Case(6, 3, None), Case(7, 2, None)]
     cases += [Case(value, neutral, 0) for value in _boundary_values(left, right)]
-    return cases + [
-        Case(100 if op == "div" else neutral, b, 1) for b in _boundary_values(right, left)
-    ]
+    a = 100 if op == "div" else neutral
+    return cases + [Case(a, b, 1) for b in _boundary_values(right, left)]
 
 
 def _batches(cases: list[Case], left: Side, right: Side) -> Iterator[list[Case]]:
@@ -191,8 +189,6 @@ class MixedOperands(Probe[Mixed]):
     other: str
     """A dtype, or Python's "int" or "float"."""
 
-    name = "pair"
-
     def applies(self, known: Diagnosis) -> bool:
         if self.other in NUMBERS:
             return self.other in known.effort.partners
@@ -203,9 +199,8 @@ class MixedOperands(Probe[Mixed]):
         theirs = Side(self.other, "array" if self.other in NUMBERS else "number")
         yield from ((mine, theirs), (theirs, mine))
         for array, scalar in [(mine, theirs), (theirs, mine)] * (self.other in NUMBERS):
-            if known.effort.exhaustive or (
-                scalar.dtype in _COMMON_SCALARS and array.dtype in _NARROW
-            ):
+            is_common = scalar.dtype in _COMMON_SCALARS and array.dtype in _NARROW
+            if is_common or known.effort.exhaustive:
                 rank_0 = replace(scalar, form="0-d")
                 yield from ((array, rank_0), (rank_0, array))
 
@@ -263,15 +258,12 @@ class LargeNumber(Probe[Offered]):
     element: float
     kind: FaultKind
 
-    name = "large numbers"
-
     def applies(self, known: Diagnosis) -> bool:
         return known.dtype.name == "float16" and known.operator.framework.target.takes_numbers
 
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Offered]:
-        call = ProbeCall(
-            (Recipe("float16", (known.fixed_length or 1,), (self.element,)), PythonNumber(70000))
-        )
+        array = Recipe("float16", (known.fixed_length or 1,), (self.element,))
+        call = ProbeCall((array, PythonNumber(70000)))
         yield call, session.offer(call)
 
     def judge(self, known: Diagnosis, seen: Sequence[Offered]) -> Diagnosis:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from opcheck.dtypes import rules
 from opcheck.dtypes.audit.diagnosis import Diagnosis
 from opcheck.dtypes.audit.effort import TYPICAL
-from opcheck.dtypes.audit.faults import FaultKind, Observation
-from opcheck.dtypes.audit.recipes import Layout, Line
+from opcheck.dtypes.audit.faults import FaultKind, Observation, Symptom
+from opcheck.dtypes.audit.recipes import Line
 from opcheck.dtypes.audit.session import Probe, ProbeSession
 
 OVERFLOWS = FaultKind(
@@ -29,7 +29,7 @@ EXP_OVERFLOWS = FaultKind(
 
 
 @dataclass(frozen=True)
-class Overflow(Probe[tuple[Layout, Observation]]):
+class Overflow(Probe[Symptom]):
     line: Line
     n: int = 0
     """By default, the smallest length that the operator takes."""
@@ -39,38 +39,31 @@ class Overflow(Probe[tuple[Layout, Observation]]):
     is_implied_by_width: bool = False
     """A narrow accumulator would overflow here anyway, which needs no second finding."""
 
-    name = "range"
-
     def applies(self, known: Diagnosis) -> bool:
         # The other floats have float32's range or more, and no accumulator need exceed that.
         if self.kind is OVERFLOWS and known.dtype.name != "float16":
             return False
         is_known = known.found(self.kind) or (self.kind is OVERFLOWS and known.found(EXP_OVERFLOWS))
-        return bool(known.layouts) and not (
-            is_known or (self.is_implied_by_width and known.kept_bits)
-        )
+        is_implied = self.is_implied_by_width and known.kept_bits
+        return bool(known.layouts) and not (is_known or is_implied)
 
-    def measure(
-        self, session: ProbeSession, known: Diagnosis
-    ) -> Iterator[tuple[Layout, Observation]]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Symptom]:
         for layout in known.layouts:
             if seen := session.sample(layout, self.line, known.fitted(layout, self.n)[0]):
-                yield layout, seen
+                yield Symptom(layout, seen)
 
-    def judge(self, known: Diagnosis, seen: Sequence[tuple[Layout, Observation]]) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[Symptom]) -> Diagnosis:
         def is_lost(each: Observation) -> bool:
             is_far = self.saturates and each.is_off and not each.is_within(0.3)
             return each.got == 0 or not math.isfinite(each.got) or is_far
 
-        failing = {layout: each for layout, each in seen if is_lost(each)}
+        failing = {each.layout: each.seen for each in seen if is_lost(each.seen)}
         only = known.only_in(failing)
         return known.adding(*(each.fault(self.kind, "", *only) for each in failing.values()))
 
 
 class Peaks(Probe[Observation]):
     """A shift by anything but the largest element overflows, wherever that element lies."""
-
-    name = "peaks"
 
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and not known.found(EXP_OVERFLOWS) and known.takes_small_terms

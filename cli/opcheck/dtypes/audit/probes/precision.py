@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opcheck.dtypes.audit.diagnosis import Diagnosis
-from opcheck.dtypes.audit.faults import NARROW, Observation
+from opcheck.dtypes.audit.faults import NARROW, Observation, Symptom
 from opcheck.dtypes.audit.recipes import Layout, Line
 from opcheck.dtypes.audit.session import Probe, ProbeSession
 from opcheck.guest.dtypes import FLOATS, DType
@@ -24,7 +24,7 @@ def narrow_bits(dtype: DType) -> int:
 
 
 @dataclass(frozen=True)
-class Precision(Probe[tuple[Layout, Observation, Observation]]):
+class Precision(Probe[Symptom]):
     """Observes an inexact result and a control for each layout that has one."""
 
     full_mantissas: Line = _FRACTIONS
@@ -33,8 +33,6 @@ class Precision(Probe[tuple[Layout, Observation, Observation]]):
     """Round numbers: a narrow operator gets them right, and one with a wrong scale does not."""
     stalling: Sequence[tuple[Line, int]] = ()
     """Long lines on which a narrow total stalls, or rounds the same way at every step."""
-
-    name = "precision"
 
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and known.kept_bits is None
@@ -59,9 +57,7 @@ class Precision(Probe[tuple[Layout, Observation, Observation]]):
                 return seen
         return None
 
-    def measure(
-        self, session: ProbeSession, known: Diagnosis
-    ) -> Iterator[tuple[Layout, Observation, Observation]]:
+    def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Symptom]:
         exact = self.control
         # At a long fixed size, a narrow total would stall on the control too.
         if known.small > 64 and len(exact.cycle) > 1:
@@ -69,16 +65,14 @@ class Precision(Probe[tuple[Layout, Observation, Observation]]):
         for layout in known.layouts:
             seen = self._inexact(session, known, layout)
             if seen and (control := session.sample(layout, exact, known.small)):
-                yield layout, seen, control
+                yield Symptom(layout, seen, control)
 
-    def judge(
-        self, known: Diagnosis, seen: Sequence[tuple[Layout, Observation, Observation]]
-    ) -> Diagnosis:
+    def judge(self, known: Diagnosis, seen: Sequence[Symptom]) -> Diagnosis:
         def is_right(control: Observation) -> bool:
             want = float(control.want)
             return control.error <= control.allowed + 2 * abs(want - _COARSEST.round(want))
 
-        failing = {layout: inexact for layout, inexact, control in seen if is_right(control)}
+        failing = {s.layout: s.seen for s in seen if s.control and is_right(s.control)}
         if not failing:
             return known
         smallest = min(failing.values(), key=lambda each: each.call.x.size)
@@ -94,8 +88,6 @@ class RoundedMean(Probe[Observation]):
     ratio: float
     """The result with a rounded mean, as a multiple of the right one."""
 
-    name = "rounded mean"
-
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and known.dtype.is_half and known.kept_bits is None
 
@@ -108,6 +100,5 @@ class RoundedMean(Probe[Observation]):
         if not (seen and math.isclose(seen[0].got, self.ratio * float(seen[0].want), rel_tol=0.01)):
             return known
         message = f"the mean is rounded to {known.dtype.name} before it is subtracted"
-        return replace(
-            known.adding(seen[0].fault(NARROW, message)), kept_bits=known.dtype.precision
-        )
+        known = known.adding(seen[0].fault(NARROW, message))
+        return replace(known, kept_bits=known.dtype.precision)

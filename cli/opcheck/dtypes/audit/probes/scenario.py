@@ -6,20 +6,13 @@ from dataclasses import dataclass, replace
 from opcheck.dtypes import rules
 from opcheck.dtypes.audit.calls import ProbeCall
 from opcheck.dtypes.audit.diagnosis import Diagnosis
-from opcheck.dtypes.audit.faults import FaultKind, Observation
+from opcheck.dtypes.audit.faults import FaultKind, Symptom
 from opcheck.dtypes.audit.probes.overflow import OVERFLOWS
 from opcheck.dtypes.audit.recipes import Layout
 from opcheck.dtypes.audit.session import Probe, ProbeSession
 
 Builder = Callable[[Layout, int], ProbeCall]
 """Makes a call in a layout, at a length."""
-
-
-@dataclass(frozen=True)
-class Symptom:
-    layout: Layout
-    seen: Observation
-    control: Observation | None
 
 
 @dataclass(frozen=True)
@@ -36,14 +29,11 @@ class Scenario(Probe[Symptom]):
     kept_bits: int | None = None
     """For a narrow partial result, the bits that later probes may then count on."""
 
-    name = "built inputs"
-
     def applies(self, known: Diagnosis) -> bool:
         is_explained = known.kept_bits and (self.kept_bits or self.kind.rule is rules.NARROW_COUNT)
         is_out_of_reach = self.kind is OVERFLOWS and known.dtype.name != "float16"
-        return bool(known.layouts) and not (
-            known.found(self.kind) or is_explained or is_out_of_reach
-        )
+        is_needless = known.found(self.kind) or is_explained or is_out_of_reach
+        return bool(known.layouts) and not is_needless
 
     def measure(self, session: ProbeSession, known: Diagnosis) -> Iterator[Symptom]:
         for layout in known.layouts:

@@ -23,8 +23,6 @@ class SpecialValue(Probe[Observation | None]):
     line: Line
     kind: FaultKind = WRONG_ON_SPECIAL
 
-    name = "special values"
-
     def applies(self, known: Diagnosis) -> bool:
         is_broken = known.found(faults.WRONG_VALUE) or known.breaks(rules.INEXACT_INTEGER)
         return bool(known.layouts) and not is_broken and known.takes_small_terms

@@ -54,9 +54,8 @@ def unusual_arrays(known: Diagnosis) -> Iterator[ProbeCall]:
             break
         call = op.dense_in(dtype, layout, known.small)
         if layout.rank == 2 and (is_exhaustive or is_float32):
-            yield op.dense(
-                dtype, layout.shape(known.fixed_length or known.small + 1, 67), layout.axis
-            )
+            n = known.fixed_length or known.small + 1
+            yield op.dense(dtype, layout.shape(n, 67), layout.axis)
             yield replace(call, operands=(replace(call.x, storage=Storage.COLUMN_MAJOR),))
         if layout.rank == 2 and is_exhaustive and is_float32:
             yield op.dense(dtype, layout.shape(known.small, 1031), layout.axis)
@@ -72,8 +71,6 @@ class Values(Probe[Observation]):
     """The calls to make after each length has been tried."""
     hint: Callable[[Diagnosis, Observation], Sequence[str]] = lambda known, seen: ()
     """Gives lines that explain a wrong element."""
-
-    name = "values"
 
     def applies(self, known: Diagnosis) -> bool:
         return bool(known.layouts) and known.longest > 0

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opcheck.dtypes.audit.c_kernels import building, project
-from opcheck.dtypes.audit.c_kernels.forms import KernelForm, forms, input_type
+from opcheck.dtypes.audit.c_kernels.forms import KernelForm, forms
 from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype, bare_name, read_prototype
+from opcheck.dtypes.audit.c_kernels.roles import input_type
 from opcheck.dtypes.audit.c_kernels.wrappers import FILLER, loader_source, wrapper_source
 from opcheck.dtypes.audit.calls import Crash, ProbeCall, Returned
 from opcheck.dtypes.audit.conventions import is_right, run_once, settle

@@ -1,8 +1,9 @@
 """The Python source that calls a C kernel through cffi."""
 
 from opcheck.dtypes.audit.c_kernels.building import GETTER
-from opcheck.dtypes.audit.c_kernels.forms import KernelForm, SignatureError
+from opcheck.dtypes.audit.c_kernels.forms import KernelForm
 from opcheck.dtypes.audit.c_kernels.prototypes import CType, Prototype
+from opcheck.dtypes.audit.c_kernels.roles import ZEROS, SignatureError
 from opcheck.dtypes.audit.spec import OperationSpec
 from opcheck.guest.dtypes import FLOATS, NUMBERS
 from opcheck.guest.operations import Form
@@ -112,7 +113,7 @@ def _call(form: KernelForm, op: OperationSpec, dtype: str) -> list[str]:
     margin += ", 256 + min(max(m, k, n), 192) ** 2" * (op.name == "matmul")
     lines += [f"{role}_buffer = padded({role}{margin})" for role in arrays]
     values = ", ".join(f"{role}_buffer[1]" if role in arrays else role for role in roles)
-    if "zeros()" in roles:
+    if ZEROS in roles:
         size = "max(m, n)" if op.name == "matmul" else f"{x}.size"
         lines.append(f"zeros = lambda: ffi.new('double[]', {size} + 256)")
     lines.append(f"returned = compiled({values})")

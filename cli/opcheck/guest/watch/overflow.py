@@ -172,9 +172,9 @@ def _is_mask(run: Computation, got: Any, want: Any, lost: Any, dtype: DType) -> 
     """Some scores became -inf through the dtype's lowest value, or one huge negative constant."""
     if not (got[lost] == -math.inf).all():
         return False
-    is_constant = want[lost].min() == want[lost].max() <= (-1e9 if lost.all() else -1e5)
+    is_constant = want[lost].min() == want[lost].max() <= -1e5
     if lost.all():
-        return bool(is_constant or (want < -1e30).all())
+        return bool(want.max() < -1e30 or (run.name in CASTS and want.min() == want.max() <= -1e9))
     return bool(is_constant or any((floats(array) == dtype.lowest).any() for array in run.arrays))
 
 

@@ -46,9 +46,7 @@ class LayerCall:
             model = whole_model(self.root.module)
             for name, module in model.named_modules():
                 history = history_of(module)
-                history.name = LayerName(
-                    type(model).__name__, name, type(module).__name__
-                )
+                history.name = LayerName(type(model).__name__, name, type(module).__name__)
         if self.history.name is None:  # It was made inside a `forward`, and belongs to no module.
             assert self.parent is not None
             self.history.name = self.parent.name

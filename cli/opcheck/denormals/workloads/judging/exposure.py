@@ -133,7 +133,9 @@ def _history(subject: Key, growth: ExposureHistory, total: Share) -> str:
     if moment(growth.latest) != moment(growth.onset):
         early = joined(growth.periods[growth.onset : growth.latest]).share.value
         late = (growth.later_state.share if subject.program else total).value
-        events.append(f"grow from {percent(early)} to {percent(late)} by {moment(growth.latest)}")
+        events.append(
+            f"grow from {percent(early)} to {percent(late)} after {moment(growth.latest)}"
+        )
     ended = 1 + max(index for index, p in enumerate(growth.periods) if p.meets_subnormals)
     if ended < 0.8 * len(growth.periods):
         events.append(f"are gone after {moment(ended)}")

@@ -9,7 +9,7 @@ from harness import check
 
 pytestmark = pytest.mark.usefixtures("traps")
 
-SCRIPT = """import numpy as np
+SCRIPT = """import time, numpy as np
 a = np.full(200_000, 1e-40, np.float32)
 def old():
     return np.sqrt(a * np.float32(0.5))
@@ -37,7 +37,9 @@ def bench(tmp_path):
 
 @pytest.mark.slow
 def test_a_program_is_the_same_from_any_folder_and_from_the_config(bench, tmp_path):
-    (tmp_path / "s.py").write_text(SCRIPT + "for _ in range(20): step()\n")
+    (tmp_path / "s.py").write_text(
+        SCRIPT + "start = time.process_time()\nwhile time.process_time() < start + 0.2: step()\n"
+    )
     bench("--update-baseline", "--", sys.executable, "s.py")
     program = json.dumps([sys.executable, "s.py"])
     (tmp_path / "opcheck.toml").write_text(f"[bench-denormals]\nprogram = {program}\n")

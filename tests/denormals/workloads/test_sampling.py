@@ -226,3 +226,13 @@ def test_only_a_kind_that_was_timed_has_a_figure():
 def test_an_addition_is_also_timed_where_its_inputs_cancel(code, kernels):
     seen = replace(trap(0, COST), instruction=bytes.fromhex(code))
     assert [kind.kernel for kind in kinds_to_time([seen])] == kernels
+
+
+@pytest.mark.parametrize(("library", "is_torch"), [("", True), ("/gone/libnumpy.so", False)])
+def test_generated_code_gets_the_advice_for_its_python_caller(library, is_torch):
+    caller = SourceLine("/gone/site-packages/torch/nn/linear.py", 1)
+    traps = [replace(trap(0, COST, Address(library, 0)), python=(caller,))] * 100
+    with SiteFinder() as finder:
+        found = finder.exposure([RunTrace(samples=[tick(0)] * 1000, traps=traps)])
+    study = Study(sampling=sampling.Sampling(1, 1, [], None, found, None))
+    assert ("torch" in exposure.judge(SUBJECT, study).findings[0].fix) == is_torch

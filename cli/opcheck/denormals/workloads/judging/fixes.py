@@ -85,7 +85,9 @@ def _advice_at(site: SubnormalSite) -> Advice:
     callers = [address.library for address in trap.native]
     if trap.python or any(map(is_interpreter, callers)):
         # Generated code has no library and cannot be unwound, so the Python caller names the stack.
-        return advice_among([*callers, *(line.path for line in trap.python[:1])], PYTHON)
+        if site.through and not site.place.library:
+            callers.append(site.through.path)
+        return advice_among(callers, PYTHON)
     return advice_among(callers, C if site.function else PACKAGED)
 
 

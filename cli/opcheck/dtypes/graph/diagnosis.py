@@ -201,7 +201,9 @@ class DiagnosingWalk(GraphWalk[_Twin]):
         is_far = apart.error > max(self._tolerance, _GROWTH * inherited.error)
         earlier = inherited.origins or inherited.absorbed
         if earlier and not apart.is_broken:
-            is_far = is_far or measures.peak(got - want) > _SPIKE * self._tolerance * peak > 0
+            pairs = zip(measures.chunks(got), measures.chunks(want), strict=True)
+            spike = max((measures.peak(a - b) for a, b in pairs), default=0)
+            is_far = is_far or spike > _SPIKE * self._tolerance * peak > 0
             inherited = replace(inherited, origins=earlier) if is_far else inherited
         if is_far or apart.is_broken:
             return self._follow_damage(node, inherited, edge, twin, apart.is_broken)

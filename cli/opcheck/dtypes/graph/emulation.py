@@ -9,7 +9,7 @@ import numpy as np
 from opcheck.dtypes.graph import measures
 from opcheck.dtypes.graph.network import FLOAT32, Data, Edge, Kept, Network, OnnxNode
 from opcheck.dtypes.graph.operators import MEANS, MOVES
-from opcheck.dtypes.graph.sessions import CHUNK_ELEMENTS, NodeSessions, in_chunks, rounded
+from opcheck.dtypes.graph.sessions import NodeSessions, in_chunks, rounded
 from opcheck.dtypes.graph.walking import GraphWalk
 from opcheck.guest.dtypes import DType
 
@@ -77,7 +77,7 @@ class Emulator:
             return self._constants[edge]
         stored = stored_constant(edge.constant, dtype, np.float32)
         # A mixed model's weights already take twice their size in the file.
-        if not self.network.is_mixed or stored.size <= CHUNK_ELEMENTS:
+        if not self.network.is_mixed or stored.size <= measures.CHUNK_ELEMENTS:
             self._constants[edge] = stored
         return stored
 

@@ -1,6 +1,7 @@
 """Sizes of arrays, and distances between them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from opcheck.dtypes.graph.network import Data
 from opcheck.guest.dtypes import DType
 
+CHUNK_ELEMENTS = 1 << 16
 HEADROOM = 4
 """A value within this factor of the dtype's largest may overflow on other inputs."""
 
@@ -24,10 +26,18 @@ def is_float_array(data: Data) -> bool:
     return isinstance(data, np.ndarray) and data.dtype.kind == "f"
 
 
+def chunks(values: Data) -> Iterator[Data]:
+    """Flat parts, so that temporary arrays fit in the cache however large `values` is."""
+    flat = values.ravel()
+    return (flat[start : start + CHUNK_ELEMENTS] for start in range(0, flat.size, CHUNK_ELEMENTS))
+
+
 def peak(values: Data) -> float:
     """The largest finite magnitude."""
     largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-    return largest if math.isfinite(largest) else peak(values[np.isfinite(values)])
+    if math.isfinite(largest):
+        return largest
+    return max(peak(part[np.isfinite(part)]) for part in chunks(values))
 
 
 def norm(values: Data) -> float:
@@ -48,14 +58,17 @@ class ArrayDistance:
 
 def distance(exact: Data, emulated: Data, least_rms: float = 0) -> ArrayDistance:
     """Between float arrays of one shape. `exact` counts as having at least `least_rms`."""
-    apart, is_broken = norm(emulated - exact), False
-    if not math.isfinite(apart):
-        usable = np.isfinite(exact)
-        both = usable & np.isfinite(emulated)
-        is_broken = not np.array_equal(both, usable)
-        exact = exact[both]
-        apart = norm(emulated[both] - exact)
-    size = max(norm(exact), least_rms * math.sqrt(exact.size)) if apart else 1
+    apart, size, compared, is_broken = 0.0, 0.0, 0, False
+    for want, got in zip(chunks(exact), chunks(emulated), strict=True):
+        if not math.isfinite(gap := norm(got - want)):
+            usable = np.isfinite(want)
+            both = usable & np.isfinite(got)
+            is_broken |= not np.array_equal(both, usable)
+            want = want[both]
+            gap = norm(got[both] - want)
+        apart, size = math.hypot(apart, gap), math.hypot(size, norm(want))
+        compared += want.size
+    size = max(size, least_rms * math.sqrt(compared)) if apart else 1
     return ArrayDistance(apart / size if size else 1.0, is_broken)
 
 

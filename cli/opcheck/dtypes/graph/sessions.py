@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from opcheck.dtypes.graph.measures import chunks
 from opcheck.dtypes.graph.network import FLOAT32, Data, OnnxNode
 from opcheck.dtypes.graph.operators import CONTRACTIONS
 from opcheck.errors import OpcheckError
@@ -21,7 +22,6 @@ from opcheck.guest.models import open_session, runtime
 
 _IR_VERSION = 10
 _FEW_ELEMENTS = 512
-CHUNK_ELEMENTS = 1 << 16
 
 
 class NodeFailedError(OpcheckError):
@@ -145,8 +145,8 @@ def rounded(values: Data, dtype: DType) -> Data:
 
 
 def in_chunks(function: Callable[[Data], Data], values: Data, dtype: Any = np.float32) -> Data:
-    """Applies an elementwise function, with temporary arrays that fit in the cache."""
-    flat, result = values.ravel(), np.empty(values.size, dtype)
-    for start in range(0, flat.size, CHUNK_ELEMENTS):
-        result[start : start + CHUNK_ELEMENTS] = function(flat[start : start + CHUNK_ELEMENTS])
-    return result.reshape(values.shape)
+    """Applies an elementwise function, a chunk at a time."""
+    result = np.empty(values.shape, dtype)
+    for source, target in zip(chunks(values), chunks(result), strict=True):
+        target[:] = function(source)
+    return result

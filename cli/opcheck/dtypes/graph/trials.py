@@ -69,7 +69,7 @@ class Trials:
                 ) from error
             for edge, data, seen in zip(judged, outputs, sizes, strict=True):
                 for array in filter(measures.is_float_array, _arrays(data)):
-                    finite = array[np.isfinite(array)]
+                    finite = array if np.isfinite(array).all() else array[np.isfinite(array)]
                     seen.append(measures.norm(finite) / math.sqrt(max(finite.size, 1)))
                     if finite.size < array.size and (np.isnan(array).any() or not finite.size):
                         self.not_finite.setdefault(edge, sample.name)

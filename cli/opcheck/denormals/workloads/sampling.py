@@ -68,18 +68,6 @@ def _seconds_to_decay(found: Sampling, limit: TimeLimit) -> float:
     return min(limit.most, limit.usual * (2 if may_grow else 1))
 
 
-def _analyse(
-    workload: Workload, traces: list[RunTrace], marks: Sequence[tuple[int, int]], finder: SiteFinder
-) -> tuple[ExposureHistory | None, Exposure | None]:
-    periods = within_runs(traces) if workload.is_program else []
-    if not (workload.is_program or workload.is_model):
-        periods = between_calls(traces[0], marks)
-    growth = ExposureHistory.of(periods) if periods else None
-    judged = growth.later_state.traces if growth and not workload.is_program else traces
-    can_trap = all(trace.can_trap and trace.can_tick for trace in traces)
-    return growth, finder.exposure(judged) if can_trap else None
-
-
 def sample(workload: Workload, limit: TimeLimit, warmup: int, progress: Progress) -> Sampling:
     """A callable is called for all of `limit.usual`, since its state may take long to decay.
 
@@ -98,7 +86,13 @@ def sample(workload: Workload, limit: TimeLimit, warmup: int, progress: Progress
 
         def look(failure: WorkloadFailedError | None = None) -> Sampling:
             traces = session.traces()
-            growth, exposure = _analyse(workload, traces, marks, finder)
+            growth = None
+            if not workload.is_model:
+                periods = between_calls(traces[0], marks) if keeps_state else within_runs(traces)
+                growth = ExposureHistory.of(periods) if periods else None
+            judged = growth.later_state.traces if growth and keeps_state else traces
+            can_trap = all(trace.can_trap and trace.can_tick for trace in traces)
+            exposure = finder.exposure(judged) if can_trap else None
             return Sampling(marks[-1][0], seconds, traces, growth, exposure, failure)
 
         while True:

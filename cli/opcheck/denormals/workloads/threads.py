@@ -67,20 +67,12 @@ def undoing(flushed: Sequence[RunTrace]) -> ModeMismatch | None:
     return mode_mismatch(flushed, MODE_BITS)
 
 
-@dataclass(frozen=True)
-class ModeChange:
-    before: int
-    after: int
-    threads: int
-
-
-def left_changed(trace: RunTrace) -> ModeChange | None:
-    """The threads whose mode after the last call differs from their mode before the first."""
+def left_changed(trace: RunTrace) -> list[tuple[int, int]]:
+    """The mode before the first call and after the last, of each thread where they differ."""
     history: dict[Thread, list[int]] = {}
     for sample in trace.of_kind(RecordKind.CENSUS):
         history.setdefault(sample.thread, []).append(sample.mode)
-    changes = [(modes[0], modes[-1]) for modes in history.values() if modes[0] != modes[-1]]
-    return ModeChange(*most_common(changes), len(changes)) if changes else None
+    return [(modes[0], modes[-1]) for modes in history.values() if modes[0] != modes[-1]]
 
 
 def mode_after_import(trace: RunTrace) -> int:

@@ -64,10 +64,10 @@ def _report_changes(answer: Answer, timed: Experiment, restore: str) -> None:
             fix = "no switch reaches that code: set its subnormal inputs to zero before the call"
         report("mode undone", message, detail, fix, mode=found, share=undone.share)
     last_traces = [ieee[-1]] if undone else [ieee[-1], flushed[-1]]
-    if change := next(filter(None, map(threads.left_changed, last_traces)), None):
-        before, after = _NAMES[change.before], _NAMES[change.after]
+    if changes := next(filter(None, map(threads.left_changed, last_traces)), None):
+        before, after = (_NAMES[mode] for mode in statistics.mode(changes))
         message = f"the call changes the mode from {before} to {after}, and does not restore it"
-        detail = f"on {counted(change.threads, 'thread')}"
+        detail = f"on {counted(len(changes), 'thread')}"
         report("mode left changed", message, detail, restore, before=before, after=after)
     elif own := threads.mode_mismatch(ieee, MODES[IEEE]):
         who = "its import" if threads.mode_after_import(ieee[-1]) else "it"

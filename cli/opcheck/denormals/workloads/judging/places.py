@@ -13,9 +13,10 @@ from opcheck.denormals.workloads.instructions import InstructionKind, kinds_in, 
 from opcheck.denormals.workloads.judging.answers import library_name
 from opcheck.denormals.workloads.ownership import is_own
 from opcheck.denormals.workloads.sites import CodePlace, SubnormalSite
+from opcheck.inputs import first_few
 from opcheck.report import Location, Row, display_path
 
-_LONGEST_NAME, _MOST_NAMES = 28, 3
+_LONGEST_NAME = 28
 
 Penalties = Mapping[InstructionKind, Ratio | None]
 
@@ -56,10 +57,8 @@ def whereabouts(site: SubnormalSite) -> Iterator[str]:
         yield f"called from {shown(place.python)}"
     elif place.python and site.through and site.through != place.python:
         yield f"through {shown(site.through)}"
-    others = list(dict.fromkeys(map(short_name, (place, *site.others))))[1:]
-    if others:
-        more = f" and {len(others) - _MOST_NAMES} more" if others[_MOST_NAMES:] else ""
-        yield f"and in {', '.join(others[:_MOST_NAMES])}{more}"
+    if others := list(dict.fromkeys(map(short_name, (place, *site.others))))[1:]:
+        yield f"and in {first_few(others)}"
     if place.line is None and is_own(place.library):
         yield (
             "build it with -g to see the line" if place.symbol else "it is stripped, so has no line"

@@ -20,6 +20,8 @@ class LayerCall:
     dtype: str = ""
     """The 16-bit dtype that it computes in, if any."""
     under_autocast: bool = False
+    is_resting: bool = False
+    """It is part of a pass that comes between the samples of a busy model."""
     lane: Lane | None = None
     error: float = 0.0
     is_judged: bool = False

@@ -50,6 +50,10 @@ class LayerHistory:
         self.largest_input = max(self.largest_input, peak)
         return True
 
+    def may_rest(self) -> bool:
+        """Whether a model has run so often that only some of its passes need a close look."""
+        return self.narrow_calls > 2 * _GAP and self.narrow_calls % _GAP > 0
+
     def is_inner_record(self, dtype: str, peak: float) -> bool:
         is_record = peak > _LARGER[dtype] * self.largest_inner
         self.largest_inner = peak if is_record else self.largest_inner

@@ -45,26 +45,39 @@ class _ForwardPass(_local):
         parent, inputs = running.call, list(tensors_in((arguments, keywords), depth=4))
         call = LayerCall(module, parent, history_of(module), inputs)
         _find_dtype(call)
-        if call.dtype:
+        call.is_resting = parent is not None and parent.is_resting
+        if call.dtype and not self._is_spared(call):
             with Unseen():
-                if parent and not call.is_leaf:
-                    self._judge(parent, inputs)
-                for incident in self._incidents:
-                    incident.enter(call)
-                first = next((t for t in inputs if t.is_floating_point()), None)
-                size = inputs[0].numel() if inputs and not why_unreadable(inputs[0]) else 0
-                peak = _peak(parent, first)
-                call.measured = first, peak
-                is_due = call.history.is_due(call.dtype, size, peak if peak < math.inf else 0.0)
-                # A parent's lane runs on through a leaf, so the leaf's own faults must be known.
-                if is_due or (parent and parent.lane and call.is_leaf):
-                    self.shadow(call)
-                if module._buffers:
-                    statistics.before_batch(call)
+                self._begin(call)
         call.first_node = torch.autograd._get_sequence_nr()
         running.call = call
         self._update_mode()
         return call
+
+    def _begin(self, call: LayerCall) -> None:
+        parent, inputs, history = call.parent, call.inputs, call.history
+        if parent and not call.is_leaf:
+            self._judge(parent, inputs)
+        for incident in self._incidents:
+            incident.enter(call)
+        first = next((t for t in inputs if t.is_floating_point()), None)
+        size = inputs[0].numel() if inputs and not why_unreadable(inputs[0]) else 0
+        peak = _peak(parent, first)
+        call.measured = first, peak
+        is_due = history.is_due(call.dtype, size, peak if peak < math.inf else 0.0)
+        # A parent's lane runs on through a leaf, so the leaf's own faults must be known.
+        if is_due or (parent and parent.lane and call.is_leaf):
+            self.shadow(call)
+        if call.module._buffers:
+            statistics.before_batch(call)
+        if parent is None:
+            call.is_resting = call.lane is None and history.may_rest()
+
+    def _is_spared(self, call: LayerCall) -> bool:
+        """bfloat16 overflows only where float32 does, so its values need not be read every time."""
+        is_inner = call.parent is not None and not call.parent.lane and not call.lane
+        is_plain = call.dtype == "bfloat16" and not call.module._buffers
+        return call.is_resting and is_inner and is_plain and not self._incidents
 
     def shadow(self, call: LayerCall) -> bool:
         """Give `call` a lane, if it can have one. That works in the middle of a call too."""
@@ -80,6 +93,8 @@ class _ForwardPass(_local):
         return not reason
 
     def leave(self, call: LayerCall, result: Any) -> None:
+        if self._is_spared(call) and not call.on_narrow_output:
+            return
         outputs = list(tensors_in(result))
         narrow = next((t for t in outputs if TORCH.dtype(t) in _HALVES), None)
         if narrow is not None:

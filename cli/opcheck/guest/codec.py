@@ -12,7 +12,7 @@ import math
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import PurePath
+from os import PathLike
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def encode(value: Any) -> Any:
         return value.value
     if isinstance(value, tuple):
         return [item if type(item) in _SCALARS else encode(item) for item in value]
-    if isinstance(value, str | PurePath):
+    if isinstance(value, str | PathLike):
         return str(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else str(float(value))
@@ -114,7 +114,7 @@ def _decoder(hint: Any) -> Decoder:
         return lambda data: data
     if issubclass(hint, enum.Enum):
         return functools.partial(_decode_member, hint)
-    if issubclass(hint, PurePath):
+    if issubclass(hint, PathLike):
         return lambda data: hint(_expect(str, data))
     return functools.partial(_decode_row if issubclass(hint, tuple) else _decode_record, hint)
 

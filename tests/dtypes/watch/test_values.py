@@ -126,6 +126,7 @@ def test_casts_scatters_and_widening(tmp_path):
         np.append(ids, np.nan).astype("float32")  # cast
         np.stack([random.random(200), ids * 1.1], 1)[::-1].astype("float32"), np.eye(3, dtype="f2")
         np.memmap("mapped", "float16", "w+", shape=3).fill(3000)
+        np.memmap(filename="mapped", dtype="float16", mode="r+", shape=3)
         assert len(open("mapped", "rb").read()) == 6
         half, single = np.zeros(3000, "float16"), np.zeros(20, "float32")
         half[:] = np.arange(3000)  # cast
@@ -198,14 +199,17 @@ def test_reducers_of_other_libraries(tmp_path):
         @numba.njit
         def last(values):
             return values[-1]
-        for last.__name__ in ("mean", "weighted_mean"):
-            last(np.linspace(1, 1.01, 1_000_000 if "_" in last.__name__ else 3, dtype="float32"))
+        last.__name__ = "mean"
+        last(np.float32([1, 2, 3]))
+        last.__name__ = "weighted_mean"
+        last(np.linspace(1, 1.01, 1_000_000, dtype="float32"))
         """,
     )
     run = watch(tmp_path, "program.py")
     assert_marks(run, program)
     assert list(limits(run).values()) == [
-        "weighted_mean not judged: it does not compute what its name suggests"
+        f"{name} not judged: it does not compute what its name suggests"
+        for name in ("mean", "weighted_mean")
     ]
 
 

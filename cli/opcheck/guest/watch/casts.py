@@ -30,6 +30,7 @@ from .sites import After, HookSite
 STORES = ("copy_", "copyto", "fill", "fill_")
 """Calls that do what `array[...] = value` does."""
 _RANGES = ("arange", "linspace")
+_LAYOUT = {"device", "order", "casting", "axis", "requires_grad"}
 _UNIFORM = ("zeros", "ones", "eye", "rand")
 _MOST_COUNTED, _MOST_REPLAYED = 1 << 20, 1 << 23
 _NUMBERS_COMPARED = (16, 64, 256, 1000)
@@ -60,7 +61,8 @@ def _makes_floats(run: Computation) -> bool:
     if not (named or counts or run.name in ("new_tensor", "new_full")):
         return False
     # Any other argument might be a file or an iterator, which a second run would disturb.
-    is_plain = all(dtype_named(each) in DTYPES or _is_plain(each) for each in run.arguments)
+    given = (*run.arguments, *(run.keywords[key] for key in run.keywords.keys() - _LAYOUT))
+    is_plain = all(dtype_named(each) in DTYPES or _is_plain(each) for each in given)
     return is_plain and run.is_pure and not run.name.removeprefix("new_").startswith(_UNIFORM)
 
 
@@ -182,7 +184,7 @@ def _after(
     may_overflow = target.bits < 32 and not is_seen
     # A missing value hides the bounds of the others.
     has_gaps = math.isnan(bounds[0]) and site.turn(("gaps", part), (size_of(result),))
-    has_overflowed = may_overflow and math.inf in map(abs, bounds)
+    has_overflowed = may_overflow and math.inf in map(abs, bounds) and site.turn(("inf", part), ())
     if has_gaps or has_overflowed or _is_merge_due(site, target, bounds, part):
         exact = exact_of(result)
         merges.report(site, library, exact, target, part)

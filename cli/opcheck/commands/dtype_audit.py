@@ -187,7 +187,7 @@ def command(
     """
     choose_mode({_CALL: call, _MODEL: onnx, _PROGRAM: program}, _APPLIES_TO)
     if program:
-        from opcheck.dtypes.watch import watch_program
+        from opcheck.dtypes.watch.program import watch_program
 
         return watch_program(program, include=include, timeout=timeout, python=python)
 

@@ -115,7 +115,7 @@ def _decoder(hint: Any) -> Decoder:
     if issubclass(hint, enum.Enum):
         return functools.partial(_decode_member, hint)
     if issubclass(hint, PathLike):
-        return lambda data: hint(_expect(str, data))
+        return lambda data: hint(_expect(str, data))  # type: ignore[call-arg]
     return functools.partial(_decode_row if issubclass(hint, tuple) else _decode_record, hint)
 
 

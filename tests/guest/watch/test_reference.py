@@ -9,14 +9,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from opcheck.guest.watch import reference
-from opcheck.guest.watch.arrays import NUMPY
 from opcheck.guest.watch.reductions import ReductionCall, interpret
 
 OPS = ["sum", "mean", "var", "std", "prod", "nansum", "nanmean", "nanvar", "cumsum", "nancumprod"]
 
 
 def compare(op, x, axis, got, budget=1 << 20):
-    request = interpret(ReductionCall(op, "numpy", x, NUMPY, [axis], {}), x.ndim)
+    request = interpret(ReductionCall(op, "numpy", x, [axis], {}), x.ndim)
     got = np.asarray(got)
     with np.errstate(all="ignore"):
         return reference.compare(request, (x, x.dtype.name), None, (got, got.dtype.name), budget)

@@ -6,7 +6,7 @@ from typing import Any
 
 from opcheck.dtypes.watch import drifts, layers, mixes, training, values
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.dtypes.watch.sources import Sighting, SourceCache, step_at
+from opcheck.dtypes.watch.sources import Sighting, step_at
 from opcheck.guest.watch import records
 from opcheck.guest.watch.records import LineRecord, SourceSpan
 from opcheck.report import Finding, Key, Severity
@@ -16,16 +16,13 @@ _Worded = Iterator[tuple[LineRecord, Finding]]
 
 def find_all(seen: Observations) -> list[Finding]:
     """Layers come first, then wrong results, then mixed dtypes. Lines are in source order."""
-    sources = SourceCache()
-    in_layers = list(layers.findings(seen, sources))
+    in_layers = list(layers.findings(seen))
     layer_lines = {(f.location.path, f.location.line) for f in in_layers if f.location}
     wrong, mixed, taken = list[Finding](), list[Finding](), dict[SourceSpan, type]()
-    for record, finding in _candidates(seen, sources):
-        assert finding.location is not None
-        if isinstance(record, records.LineOverflow):
-            is_in_layer = (finding.location.path, finding.location.line) in layer_lines
-            if is_in_layer or record.cause in taken:
-                continue
+    for record, finding in _candidates(seen):
+        is_in_layer = _source_order(finding)[:2] in layer_lines
+        if isinstance(record, records.LineOverflow) and (is_in_layer or record.cause in taken):
+            continue
         is_note = finding.severity is Severity.NOTE
         if not is_note and taken.setdefault(record.span, type(record)) is not type(record):
             continue
@@ -33,16 +30,11 @@ def find_all(seen: Observations) -> list[Finding]:
     return in_layers + sorted(wrong, key=_source_order) + sorted(mixed, key=_source_order)
 
 
-def _candidates(seen: Observations, sources: SourceCache) -> _Worded:
+def _candidates(seen: Observations) -> _Worded:
     """Where several checks fire on one operation, the first says it best."""
-
-    def worded(word: Callable[[Any], Finding], counts: Iterable[tuple[Any, int]]) -> _Worded:
-        for record, count in counts:
-            yield record, word(Sighting(record, count, sources.excerpt(record.span)))
-
     guards, every_overflow = seen.of(records.VanishedGuard), seen.of(records.LineOverflow)
-    yield from worded(drifts.finding, seen.of(records.Drift).items())
-    yield from worded(values.guard, guards.items())
+    yield from _worded(drifts.finding, seen.of(records.Drift).items())
+    yield from _worded(values.guard, guards.items())
     overflows = list(values.harmful_overflows(seen))
     # A scalar such as -1e9 is no loss if all that it does is to mask.
     masks = {each.span for each in every_overflow if each.fate in ("mask", "absorbed")}
@@ -51,16 +43,20 @@ def _candidates(seen: Observations, sources: SourceCache) -> _Worded:
     for mix, count in seen.of(records.Mix).items():
         verdict = mixes.judge(mix, is_narrowed_again=mix.span in narrowed)
         if verdict and (mix.lost_side is None or mix.span not in masks):
-            yield mix, mixes.finding(Sighting(mix, count, sources.excerpt(mix.span)), verdict)
-    yield from worded(values.overflow, overflows)
-    yield from worded(values.merged, seen.of(records.MergedValues).items())
-    yield from worded(values.update, seen.of(records.AbsorbedUpdate).items())
-    yield from worded(training.stalled, training.stalled_optimizers(seen))
-    yield from worded(training.statistic, training.stalled_statistics(seen))
-    yield from worded(training.gradient, training.harmful_gradients(seen))
+            yield mix, mixes.finding(Sighting(mix, count), verdict)
+    yield from _worded(values.overflow, overflows)
+    yield from _worded(values.merged, seen.of(records.MergedValues).items())
+    yield from _worded(values.update, seen.of(records.AbsorbedUpdate).items())
+    yield from _worded(training.stalled, training.stalled_optimizers(seen))
+    yield from _worded(training.statistic, training.stalled_statistics(seen))
+    yield from _worded(training.gradient, training.harmful_gradients(seen))
     if not (overflows or guards):  # These say where a NaN has come from, when nothing else does.
         also_wide = (each for each in every_overflow.items() if each[0].fate == "also-wide")
-        yield from worded(values.not_from_dtype, also_wide)
+        yield from _worded(values.not_from_dtype, also_wide)
+
+
+def _worded(word: Callable[[Any], Finding], counts: Iterable[tuple[Any, int]]) -> _Worded:
+    return ((record, word(Sighting(record, count))) for record, count in counts)
 
 
 def _for_the_user(record: LineRecord, finding: Finding) -> Finding:

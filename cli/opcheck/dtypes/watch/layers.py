@@ -8,7 +8,7 @@ from itertools import chain
 
 from opcheck.dtypes.run_rules import LAYER_DRIFT, OVERFLOW
 from opcheck.dtypes.watch.observations import Observations
-from opcheck.dtypes.watch.sources import SourceCache, step_at
+from opcheck.dtypes.watch.sources import excerpt_at, step_at
 from opcheck.dtypes.watch.wording import number
 from opcheck.guest.dtypes import DTYPES
 from opcheck.guest.watch.layers.records import LayerAftermath, LayerFault, LayerMeasure, LayerName
@@ -47,7 +47,7 @@ def _full_name(layer: LayerName) -> str:
     return f"{layer.model}.{layer.name}".rstrip(".")
 
 
-def findings(seen: Observations, sources: SourceCache) -> Iterator[Finding]:
+def findings(seen: Observations) -> Iterator[Finding]:
     """One for each line at fault, naming the first layer in which it was."""
     aftermaths: dict[LayerName, list[LayerAftermath]] = {}
     for each in seen.of(LayerAftermath):
@@ -64,12 +64,10 @@ def findings(seen: Observations, sources: SourceCache) -> Iterator[Finding]:
         groups.setdefault(cause, []).append(fault)
     for faults in groups.values():
         after = [each for fault in faults for each in aftermaths.get(fault.layer, [])]
-        yield _finding(faults, after, sources)
+        yield _finding(faults, after)
 
 
-def _finding(
-    faults: list[LayerFault], after: list[LayerAftermath], sources: SourceCache
-) -> Finding:
+def _finding(faults: list[LayerFault], after: list[LayerAftermath]) -> Finding:
     fault, layer = faults[0], faults[0].layer
     named = (*(name for a in after for name in a.also_faulty), *(each.layer for each in faults))
     others = [title(name) for name in dict.fromkeys(named) if name != layer]
@@ -88,16 +86,13 @@ def _finding(
         details.append(f"it recurs in {counted(len(others), 'more layer')}, first in {others[0]}")
     keep = list(dict.fromkeys(name for each in after for name in each.keep)) or [layer]
     rule = OVERFLOW if fault.overflows else LAYER_DRIFT
-    where = sources.excerpt(fault.span) if fault.span else None
+    where = excerpt_at(fault.span) if fault.span else None
+    # The user's file, so that a baseline does not depend on where a library is installed.
+    file = excerpt_at(own).location.path if (own := fault.caller or fault.span) else ""
     return Finding(
         rule=rule.name,
         severity=rule.severity,
-        # The user's file, so that a baseline does not depend on where a library is installed.
-        key=Key(
-            file=sources.excerpt(own).location.path if (own := fault.caller or fault.span) else "",
-            scope=_full_name(layer),
-            variant=fault.dtype,
-        ),
+        key=Key(file=file, scope=_full_name(layer), variant=fault.dtype),
         message=message,
         details=tuple(details),
         location=where.location if where else None,
@@ -146,10 +141,8 @@ def _fix(fault: LayerFault, keep: list[LayerName], after: Sequence[LayerAftermat
         )
     setup = ["forward = layer.float().forward"]
     if any(each.shares_weights for each in after):
-        setup = [
-            "import copy  # It shares weights.",
-            "forward = copy.deepcopy(layer).float().forward",
-        ]
+        setup = ["import copy  # It shares weights."]
+        setup += ["forward = copy.deepcopy(layer).float().forward"]
     if fault.under_autocast:
         setup += [
             "device = next(model.parameters()).device.type",

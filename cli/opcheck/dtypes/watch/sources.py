@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from warnings import catch_warnings
@@ -31,11 +32,10 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Sighting(Generic[R]):
-    """A record, how often it was seen, and the code that it is about."""
+    """A record, and how often it was seen."""
 
     record: R
     count: int
-    excerpt: Excerpt
 
     def finding(
         self,
@@ -47,7 +47,7 @@ class Sighting(Generic[R]):
         **fields: Any,
     ) -> Finding:
         """`variant` tells it from others of the same rule on this code."""
-        seen, where = self.record, self.excerpt
+        seen, where = self.record, excerpt_at(self.record.span)
         common: dict[str, Value] = {"op": seen.op, "dtype": seen.dtype, "library": seen.library}
         values = {} if seen.got is None else {"got": seen.got, "want": seen.want}
         return Finding(
@@ -71,50 +71,44 @@ def step_at(span: SourceSpan, text: str) -> Step:
     return Step(Location.of(span.path, span.line), text)
 
 
-def _by_end(source: str) -> _Ends:
+@cache
+def _by_end(path: str) -> _Ends:
     """The expressions that end at each line and column, the outermost first."""
     ends: _Ends = {}
     with suppress(SyntaxError, ValueError, RecursionError), catch_warnings(action="ignore"):
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(ast.parse("\n".join(_read_lines(path)))):
             if isinstance(node, ast.expr | ast.AugAssign):
                 ends.setdefault((node.end_lineno, node.end_col_offset), []).append(node)
     return ends
 
 
-class SourceCache:
-    def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {}
-        self._ends: dict[str, _Ends] = {}
+@cache
+def _read_lines(path: str) -> list[str]:
+    try:
+        # Not splitlines, which also breaks at characters that end no line of Python.
+        return importlib.util.decode_source(Path(path).read_bytes()).split("\n")
+    except (OSError, SyntaxError, UnicodeError):
+        return []
 
-    def excerpt(self, span: SourceSpan) -> Excerpt:
-        lines = self._read(span.path)[span.line - 1 : span.end_line]
-        if not lines:
-            return Excerpt(Location.of(span.path, span.line), None, 1, span.operator)
-        parts = [line.encode(errors="replace") for line in lines]
-        column = len(parts[0][: span.column].decode(errors="ignore"))
-        parts[-1] = parts[-1][: span.end_column]
-        parts[0] = parts[0][span.column :]
-        texts = [part.decode(errors="ignore") for part in parts]
-        code = " ".join((self._spelt(span) or " ".join(texts)).split())[:_LONGEST_CODE]
-        location = Location.of(span.path, span.line, column + 1)
-        return Excerpt(location, lines[0], max(1, len(texts[0].rstrip())), code)
 
-    def _spelt(self, span: SourceSpan) -> str | None:
-        """Found by its end, since the span of a wrapped method call starts at the method."""
-        if span.path not in self._ends:
-            self._ends[span.path] = _by_end("\n".join(self._read(span.path)))
-        nodes = self._ends[span.path].get((span.end_line, span.end_column), [])
-        around = [n for n in nodes if (n.lineno, n.col_offset) <= (span.line, span.column)]
-        with suppress(ValueError, RecursionError):
-            return ast.unparse(around[-1]) if around else None
-        return None
+def excerpt_at(span: SourceSpan) -> Excerpt:
+    lines = _read_lines(span.path)[span.line - 1 : span.end_line]
+    if not lines:
+        return Excerpt(Location.of(span.path, span.line), None, 1, span.operator)
+    parts = [line.encode(errors="replace") for line in lines]
+    column = len(parts[0][: span.column].decode(errors="ignore"))
+    parts[-1] = parts[-1][: span.end_column]
+    parts[0] = parts[0][span.column :]
+    texts = [part.decode(errors="ignore") for part in parts]
+    code = " ".join((_spelt(span) or " ".join(texts)).split())[:_LONGEST_CODE]
+    location = Location.of(span.path, span.line, column + 1)
+    return Excerpt(location, lines[0], max(1, len(texts[0].rstrip())), code)
 
-    def _read(self, path: str) -> list[str]:
-        if path not in self._lines:
-            try:
-                # Not splitlines, which also breaks at characters that end no line of Python.
-                lines = importlib.util.decode_source(Path(path).read_bytes()).split("\n")
-            except (OSError, SyntaxError, UnicodeError):
-                lines = []
-            self._lines[path] = lines
-        return self._lines[path]
+
+def _spelt(span: SourceSpan) -> str | None:
+    """Found by its end, since the span of a wrapped method call starts at the method."""
+    nodes = _by_end(span.path).get((span.end_line, span.end_column), [])
+    around = [n for n in nodes if (n.lineno, n.col_offset) <= (span.line, span.column)]
+    with suppress(ValueError, RecursionError):
+        return ast.unparse(around[-1]) if around else None
+    return None

@@ -80,9 +80,7 @@ def extremes(array: Any) -> tuple[float, float]:
 
 def is_finite(array: Any) -> bool:
     dtype = DTYPES.get(dtype_of(array))
-    if dtype is None or not dtype.is_float:
-        return True
-    return library_for(array).is_finite(array)
+    return not (dtype and dtype.is_float) or library_for(array).is_finite(array)
 
 
 def library_for(array: Any) -> ArrayLibrary:

@@ -95,32 +95,22 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
     elif not site.turn("store", (size_of(value),)):
         return
     library = library_for(array).name
-    bounds = (value, value) if is_number else extremes(value)
-    for bound in set(bounds):
-        _report_too_large(site, library, target, bound)
-    if not 2**target.precision <= max(map(abs, bounds)) <= target.largest:
+    if not is_number and size_of(value) != 1:
+        _compare(site, library, target, extremes(value), partial(_values, value))
         return
-    if is_number or size_of(value) == 1:
-        stored = _stored_numbers.setdefault(site, [])
-        if len(stored) <= _NUMBERS_COMPARED[-1]:
-            stored.append(bounds[0])
+    number = value if is_number else extremes(value)[0]
+    _report_too_large(site, library, target, number)
+    stored = _stored_numbers.setdefault(site, [])
+    if abs(number) >= 2**target.precision and len(stored) < _NUMBERS_COMPARED[-1]:
+        stored.append(number)
         if len(stored) in _NUMBERS_COMPARED:
-            merges.report(site, library, numpy.array(stored), target)
-    elif _is_merge_due(site, target, bounds):
-        merges.report(site, library, _values(value), target)
+            merges.report(site, library, numpy.array(stored, float), target)
 
 
 def _may_lose(target: DType, source: DType | None) -> bool:
     # Pixels and audio samples come as 8 or 16 bits, and are measurements.
     is_harmless = source and (target.holds(source) or source.bits <= 16 or source.kind == "complex")
     return target.is_float and target.bits <= 32 and not is_harmless
-
-
-def _is_merge_due(site: HookSite, target: DType, bounds: Sequence[float], part: str = "") -> bool:
-    """Larger values than before get turns of their own."""
-    peak = max(map(abs, bounds))
-    is_in_reach = 2**target.precision <= peak <= target.largest
-    return is_in_reach and bool(site.turn(("merge", part, int(4 * math.log2(peak))), ()))
 
 
 def _before_module_cast(site: HookSite, run: Computation, module: Any) -> After:
@@ -180,16 +170,29 @@ def _after(
         site.saw_arrays()
     elif size_of(result) < 2 or not site.turn(("cast", part), (size_of(result),)):
         return
-    bounds, library = extremes(result), library_for(result).name
+    library, exact = library_for(result).name, partial(exact_of, result)
+    _compare(site, library, target, extremes(result), exact, part, is_seen)
+
+
+def _compare(
+    site: HookSite,
+    library: str,
+    target: DType,
+    bounds: Sequence[float],
+    exact_values: Callable[[], Any],
+    part: str = "",
+    is_seen: bool = False,
+) -> None:
+    """Larger values than before get turns of their own. So does NaN, which hides the bounds."""
+    peak = max(map(abs, bounds))
     may_overflow = target.bits < 32 and not is_seen
-    # A missing value hides the bounds of the others.
-    has_gaps = math.isnan(bounds[0]) and site.turn(("gaps", part), (size_of(result),))
-    has_overflowed = may_overflow and math.inf in map(abs, bounds) and site.turn(("inf", part), ())
-    if has_gaps or has_overflowed or _is_merge_due(site, target, bounds, part):
-        exact = exact_of(result)
+    if peak < 2**target.precision or (peak > target.largest and not may_overflow):
+        return
+    if site.turn((part, f"{math.log2(peak) * 4:.0f}"), ()):
+        exact = exact_values()
         merges.report(site, library, exact, target, part)
-        finite = exact[numpy.isfinite(exact)] if may_overflow else exact.flat[:0]
-        for value in {finite.max(), finite.min()} if len(finite) else ():
+        finite = exact[numpy.isfinite(exact)]
+        for value in {finite.max(), finite.min()} if finite.size and may_overflow else ():
             _report_too_large(site, library, target, float(value))
 
 

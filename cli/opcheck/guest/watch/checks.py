@@ -90,8 +90,8 @@ def _are_scalars(run: Computation) -> bool:
 
 def _let_go_of_arrays() -> None:
     """numpy refuses to resize an array that anything else refers to, even weakly."""
-    overflow.forget_history()
-    updates.forget_ledgers()
+    overflow.history.clear()
+    updates.ledgers.clear()
     for marks in list(ArrayMarks.in_use):
         marks.clear()
 

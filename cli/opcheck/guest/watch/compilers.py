@@ -6,18 +6,16 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from .compiling import without_hooks
+from .loaders import follow
 from .sites import idle
 from .switch import IDLE, PickledByName
 
 
 def spare_numba(bytecode: ModuleType) -> None:
-    find = bytecode.get_code_object
-
-    def get_code_object(function: Any) -> Any:
-        code = find(function)
+    def plain(code: Any, function: Any) -> Any:
         return without_hooks(code) if isinstance(code, CodeType) else code
 
-    vars(bytecode)["get_code_object"] = get_code_object
+    follow(bytecode, "get_code_object", plain)
 
 
 def spare_dynamo(_: ModuleType) -> None:

@@ -11,6 +11,7 @@ from ..dtypes import DTYPES
 from .arrays import floats, has_attribute, library_for, library_of, package_of
 from .compiling import no_warnings, watched_files
 from .libraries import NotJudgedError
+from .rewrite import OPERATORS
 from .shield import repeating
 
 CASTS = frozenset(
@@ -23,14 +24,7 @@ CASTS = frozenset(
     }
 )
 
-_OPERATORS = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "@": operator.matmul,
-    "**": operator.pow,
-}
+_BY_SYMBOL = {symbol: getattr(operator, name) for symbol, name in OPERATORS.values()}
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodDescriptorType)
 _WRAPPER_PACKAGES = ("numpy", "jax", "jaxlib", "nanobind", "mlx", "numba")
 # Their functions change nothing but their arguments. Random ones are stopped by `replaying`.
@@ -170,7 +164,7 @@ def _is_short_list(value: Any) -> bool:
 
 
 def of_operator(symbol: str, left: Any, right: Any) -> Computation:
-    return Computation(symbol, [left, right], {}, _OPERATORS[symbol.removesuffix("=")])
+    return Computation(symbol, [left, right], {}, _BY_SYMBOL[symbol.removesuffix("=")])
 
 
 def of_call(

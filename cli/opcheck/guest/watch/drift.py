@@ -11,10 +11,18 @@ import numpy
 
 from ..dtypes import DTYPES
 from . import frames, reference
-from .arrays import NUMPY_SCALAR, has_attribute, is_finite, library_for, library_of
+from .arrays import (
+    NUMPY_SCALAR,
+    dtype_of,
+    has_attribute,
+    is_finite,
+    library_for,
+    library_of,
+    shape_of,
+)
 from .computations import Computation, dtype_named
 from .journal import journal
-from .libraries import ArrayLibrary, NotJudgedError
+from .libraries import NotJudgedError
 from .records import Drift
 from .reductions import FOREIGN, HIDDEN, Reduction, ReductionCall, interpret, may_drift
 from .sites import After, HookSite
@@ -32,12 +40,11 @@ def before(site: HookSite, run: Computation, call: ReductionCall | None) -> Afte
         return partial(_after_lazy_sum, site) if is_lazy else None
     site.saw_arrays()
     if type(call.array) in (list, tuple):
-        first = call.array[0]
-        dtype, shape = call.library.dtype(first), (len(call.array), *call.library.shape(first))
+        dtype, shape = dtype_of(call.array[0]), (len(call.array), *shape_of(call.array[0]))
     elif library_of(call.array) is None:
         return _before_table(site, call)
     else:
-        dtype, shape = call.library.dtype(call.array), call.library.shape(call.array)
+        dtype, shape = dtype_of(call.array), shape_of(call.array)
     options = tuple(map(_option, (*call.positional, *call.keywords.values())))
     turn = site.turn((call.name, dtype, options), shape)
     if turn:
@@ -76,16 +83,20 @@ def _option(value: Any) -> object:
     kind = type(value)
     if kind is tuple or kind is list:
         return tuple([item for item in value[:8] if type(item) is int])
-    if kind is int or kind is bool or kind is str:
-        return value
-    return dtype_named(value)
+    return value if kind in (int, bool, str) else dtype_named(value)
 
 
-def _stacked(library: ArrayLibrary, items: Sequence[Any]) -> tuple[Any, str]:
-    """For a list of another library's arrays, such as the losses of an epoch."""
-    if any(type(item) is not type(items[0]) for item in items):
-        raise NotJudgedError("its list holds several kinds of value")
-    if len(items) * max(prod(library.shape(items[0])), _COST_OF_AN_ITEM) > _MOST_STACKED:
+def _stacked(items: Sequence[Any]) -> tuple[Any, str]:
+    """For a list of arrays, such as the losses of an epoch."""
+    first = library_of(items[0]) if items else None
+    if first is None or first.name == "numpy":
+        plain = (numpy.ndarray, int, float)
+        if not all(type(item) in plain or library_of(item) is NUMPY_SCALAR for item in items):
+            raise NotJudgedError("its list holds more than numpy's plain arrays and numbers")
+        if len({numpy.shape(item) for item in items}) > 1:
+            raise NotJudgedError("its list holds arrays of several shapes")
+        return _read(numpy.asarray(items))
+    if len(items) * max(prod(shape_of(items[0])), _COST_OF_AN_ITEM) > _MOST_STACKED:
         raise NotJudgedError("its list is too large to copy")
     parts = [_read(item) for item in items]
     if len({(values.shape, dtype) for values, dtype in parts}) > 1:
@@ -96,15 +107,7 @@ def _stacked(library: ArrayLibrary, items: Sequence[Any]) -> tuple[Any, str]:
 def _read(array: Any) -> tuple[Any, str]:
     """Its values as a numpy array, and its dtype."""
     if type(array) in (list, tuple):
-        first = library_of(array[0]) if array else None
-        if first and first.name != "numpy":
-            return _stacked(first, array)
-        plain = (numpy.ndarray, int, float)
-        if not all(type(item) in plain or library_of(item) is NUMPY_SCALAR for item in array):
-            raise NotJudgedError("its list holds more than numpy's plain arrays and numbers")
-        if len({numpy.shape(item) for item in array}) > 1:
-            raise NotJudgedError("its list holds arrays of several shapes")
-        array = numpy.asarray(array)
+        return _stacked(array)
     library = library_for(array)
     dtype = library.dtype(array)
     if dtype not in DTYPES:
@@ -165,7 +168,7 @@ def _rounding_explains(
         in_order = total / terms.size if request.op == "mean" else total
         return in_order == got or abs(in_order - got) < 0.01 * abs(got - want)
     count = prod(values.shape[axis] for axis in request.axes)
-    slip = count * DTYPES[call.library.dtype(call.array)].roundoff
+    slip = count * DTYPES[dtype_of(call.array)].roundoff
     # A mean that is off by d adds d to a standard deviation, at most.
     shift = slip * float(numpy.nanmax(abs(values))) if request.op in ("var", "std") else 0
     bound = slip * max(abs(want), abs(got)) + shift ** (2 if request.op == "var" else 1)

@@ -15,6 +15,7 @@ from .journal import journal
 from .libraries import NotJudgedError
 from .marks import ArrayMarks
 from .records import Unwatched
+from .rewrite import OPERATORS
 from .shield import shielded
 from .sites import After, HookSite, site_of, sites
 from .switch import HOOKS, PickledByName, set_switch
@@ -181,19 +182,14 @@ class Hooks(PickledByName, _local):
     builtin_name = HOOKS
     target = staticmethod(_target)
     store = staticmethod(_store)
-    # C functions add no frame, so warnings and tracebacks name the program's line.
-    iadd = staticmethod(operator.iadd)
-    isub = staticmethod(operator.isub)
-    imul = staticmethod(operator.imul)
-    itruediv = staticmethod(operator.itruediv)
-    imatmul = staticmethod(operator.imatmul)
-    ipow = staticmethod(operator.ipow)
 
     def __init__(self) -> None:
         waiting: list[Any] = []
         self.set_aside = waiting.extend
         self.take = waiting.pop
         self.operands, self.call = _with_fast_paths(waiting)
+        # For `+=` and its kin. C functions add no frame, so tracebacks name the program's line.
+        vars(self).update({f"i{op}": getattr(operator, f"i{op}") for _, op in OPERATORS.values()})
 
 
 hooks = Hooks()

@@ -47,7 +47,7 @@ class _Earlier:
 
 _spills: ArrayMarks[tuple[_Spill, Any]] = ArrayMarks()
 """For an array that an overflow has reached: that overflow, and the array's float32 values."""
-_history: deque[_Earlier] = deque(maxlen=6)
+history: deque[_Earlier] = deque(maxlen=6)
 """The last 16-bit results. log(p) is infinite in any dtype, if p has been rounded to 0."""
 
 
@@ -68,24 +68,16 @@ def before(site: HookSite, run: Computation, may_narrow: bool) -> After | None:
     def after(result: Any) -> None:
         array = run.outcome(result)
         dtype = DTYPES.get(dtype_of(array))
-        if dtype is None or not dtype.is_float:
-            return
         try:
-            if spills:
+            if spills and dtype and dtype.is_float:
                 _follow(site, intact, spills, array)
-            elif is_narrow(dtype.name) and is_finite(array):
-                _remember(site, intact, array)
-            elif is_narrow(dtype.name):
-                _explain(site, intact, array, dtype)
+            elif is_narrow(dtype_of(array)):
+                (_remember if is_finite(array) else _explain)(site, intact, array)
         except NotJudgedError:
             if run.is_pure:
                 raise
 
     return after
-
-
-def forget_history() -> None:
-    _history.clear()
 
 
 def _after_overwriting(site: HookSite, run: Computation, result: Any) -> None:
@@ -98,30 +90,27 @@ def _has_finite_numbers(run: Computation) -> bool:
     return all(math.isfinite(value) for value in run.values if type(value) is float)
 
 
-def _detached(array: Any) -> Any:
-    return library_for(array).detached(array)
-
-
 def _remember(site: HookSite, run: Computation, array: Any) -> None:
     if not run.is_pure or layers.is_inside() or sum(map(size_of, run.arrays)) > _MOST_ELEMENTS_KEPT:
         return
     # A constant that is lost has its own finding, and what follows from it needs no other.
     numbers = (value for value in run.values if type(value) is float)
     if not any(map(DTYPES[dtype_of(array)].loses, numbers)):
-        _history.append(_Earlier(_detached(array), run.mapped(_detached), site.span))
+        kept = run.mapped(lambda each: library_for(each).detached(each))
+        history.append(_Earlier(library_for(array).detached(array), kept, site.span))
 
 
 def _replay_from_earlier(
-    run: Computation, history: list[_Earlier]
+    run: Computation, earlier_runs: list[_Earlier]
 ) -> tuple[Any, SourceSpan | None]:
     """Its float32 result if the recent steps had been float32 too, and the last of those steps."""
     stand_ins, span = {}, None
     for array in run.arrays:
         library = library_for(array)
-        for age, earlier in reversed(list(enumerate(history))):
+        for age, earlier in reversed(list(enumerate(earlier_runs))):
             if library.is_same(array, earlier.result):
                 with suppress(NotJudgedError):
-                    values = _replay_from_earlier(earlier.run, history[:age])[0]
+                    values = _replay_from_earlier(earlier.run, earlier_runs[:age])[0]
                     # The program may have written to the array since, as in `p[mask] = 0`.
                     if _agrees(floats(array), values.reshape(library.shape(array))):
                         stand_ins[id(array)] = values.reshape(library.shape(array))
@@ -130,7 +119,8 @@ def _replay_from_earlier(
     return run.replay("float32", stand_ins), span
 
 
-def _explain(site: HookSite, run: Computation, array: Any, dtype: DType) -> None:
+def _explain(site: HookSite, run: Computation, array: Any) -> None:
+    dtype = DTYPES[dtype_of(array)]
     has_finite_input = all(map(is_finite, run.arrays)) and _has_finite_numbers(run)
     if not run.is_pure:
         if has_finite_input and dtype.name in map(dtype_of, run.arrays):
@@ -143,7 +133,7 @@ def _explain(site: HookSite, run: Computation, array: Any, dtype: DType) -> None
     if want.size != got.size:
         return
     if has_finite_input and not (numpy.isfinite(want).ravel() > numpy.isfinite(got).ravel()).any():
-        want, cause = _replay_from_earlier(run, list(_history))
+        want, cause = _replay_from_earlier(run, list(history))
     want = want.reshape(got.shape)
     lost = numpy.isfinite(want) & ~numpy.isfinite(got)
     if not lost.any():

@@ -29,7 +29,6 @@ class ReductionCall:
     """The library whose function it is, which need not be the array's."""
     array: Any
     """An array, a list of them, something like a table, or None if hidden in an iterator."""
-    library: ArrayLibrary
     positional: list[Any]
     keywords: dict[str, Any]
     is_guessed: bool = False
@@ -59,7 +58,7 @@ def recognise(run: Computation, callee: Any) -> ReductionCall | None:
     if run.module and receiver is not None and library_of(receiver) is None:
         package = package_of(type(receiver))
         if package == "pandas" or has_attribute(receiver, "__array__"):
-            return ReductionCall(name, package, receiver, NUMPY, positional, keywords)
+            return ReductionCall(name, package, receiver, positional, keywords)
     named = next((key for key in keywords if KEYWORDS.get(key) == "x"), "")
     array = positional.pop(0) if positional else keywords.pop(named, None)
     library = _library_of_input(array, keywords, is_builtin=run.module == "builtins")
@@ -69,14 +68,14 @@ def recognise(run: Computation, callee: Any) -> ReductionCall | None:
     may_be_foreign = REDUCTIONS[name] in _FOREIGN_REDUCTIONS and receiver is None
     if owner is None and may_be_foreign and library_of(array) and _is_foreign(run):
         owner = FOREIGN
-    return ReductionCall(name, owner, array, library, positional, keywords) if owner else None
+    return ReductionCall(name, owner, array, positional, keywords) if owner else None
 
 
 def _by_word_of_name(run: Computation) -> ReductionCall | None:
     """A compiled function such as `fast_sum(x)`, of one array and nothing else."""
     ops = {_WORDS[word] for word in run.name.lower().split("_") if word in _WORDS}
     if len(ops) == len(run.values) == 1 and library_of(run.values[0]) is NUMPY and _is_foreign(run):
-        return ReductionCall(ops.pop(), FOREIGN, run.values[0], NUMPY, [], {}, is_guessed=True)
+        return ReductionCall(ops.pop(), FOREIGN, run.values[0], [], {}, is_guessed=True)
     return None
 
 
@@ -170,17 +169,14 @@ def _bind(call: ReductionCall, op: str, dialect: Dialect) -> dict[str, Any]:
     return given
 
 
-def _integer(value: Any) -> int:
-    if not isinstance(value, int) and library_of(value) is not NUMPY_SCALAR:
-        raise NotJudgedError("its axis is not a plain integer")
-    return operator.index(value)
-
-
 def _axes(given: Any, rank: int, dialect: Dialect) -> tuple[Any, tuple[int, ...]]:
     several = isinstance(given, tuple | list)
     if given is None or rank == 0 or (several and not given and dialect.no_axes_means_all):
         return None, tuple(range(rank))
-    axes = tuple(map(_integer, given if several else [given]))
+    listed = given if several else [given]
+    if not all(isinstance(axis, int) or library_of(axis) is NUMPY_SCALAR for axis in listed):
+        raise NotJudgedError("its axis is not a plain integer")
+    axes = tuple(map(operator.index, listed))
     return axes if several else axes[0], tuple(sorted({axis % rank for axis in axes}))
 
 

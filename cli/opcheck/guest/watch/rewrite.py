@@ -26,14 +26,15 @@ from .records import SourceSpan
 from .sites import Carry, expression_key, site_key
 from .switch import HOOKS, IDLE, SWITCH
 
-_OPERATORS: dict[type, tuple[str, str]] = {
-    ast.Add: ("+", "iadd"),
-    ast.Sub: ("-", "isub"),
-    ast.Mult: ("*", "imul"),
-    ast.Div: ("/", "itruediv"),
-    ast.MatMult: ("@", "imatmul"),
-    ast.Pow: ("**", "ipow"),
+OPERATORS: dict[type, tuple[str, str]] = {
+    ast.Add: ("+", "add"),
+    ast.Sub: ("-", "sub"),
+    ast.Mult: ("*", "mul"),
+    ast.Div: ("/", "truediv"),
+    ast.MatMult: ("@", "matmul"),
+    ast.Pow: ("**", "pow"),
 }
+"""Each one's symbol, and its name in the module `operator`."""
 # Calls that are common and never compute with arrays. Leaving them alone saves time.
 _PLAIN_BUILTINS = frozenset(vars(builtins)) - {"sum", "abs", "pow"}
 _PLAIN_METHODS = frozenset({*dir(str), *dir(list), *dir(dict)} - {"copy", "sort"}) | {
@@ -133,9 +134,9 @@ class _Rewriter:
     def _is_watched(self, node: ast.AST) -> bool:
         if isinstance(node, ast.BinOp):
             numeric = _may_be_number(node.left) and _may_be_number(node.right)
-            return type(node.op) in _OPERATORS and numeric and not _is_constant(node)
+            return type(node.op) in OPERATORS and numeric and not _is_constant(node)
         if isinstance(node, ast.AugAssign):
-            return type(node.op) in _OPERATORS and _may_be_number(node.value)
+            return type(node.op) in OPERATORS and _may_be_number(node.value)
         if isinstance(node, ast.Assign):
             is_item = [type(target) for target in node.targets] == [ast.Subscript]
             return is_item and _may_be_number(node.value)
@@ -197,13 +198,13 @@ class _Rewriter:
         return _at(node, ast.Constant(key))
 
     def _operation(self, node: ast.BinOp, site_of: SiteOf) -> ast.expr:
-        site = site_of(node, _OPERATORS[type(node.op)][0])
+        site = site_of(node, OPERATORS[type(node.op)][0])
         operation = _at(node, ast.BinOp(_hook(node, "take"), node.op, _hook(node, "take")))
         return _call(node, _hook(node, "operands", site, node.left, node.right), operation)
 
     def _update(self, node: ast.AugAssign, site_of: SiteOf) -> ast.stmt:
         """`o[i] += b` loads and stores `take()[take()]`, so `o` and `i` are evaluated once."""
-        symbol, function = _OPERATORS[type(node.op)]
+        symbol, function = OPERATORS[type(node.op)]
         site = site_of(node, symbol + "=")
         store = copy.copy(node.target)
         parts = []
@@ -217,7 +218,7 @@ class _Rewriter:
             begin = _call(node, _hook(node, "target", *parts), site, load, node.value)
         else:
             begin = _hook(node, "operands", site, load, node.value)
-        operation = _hook(node, function, _hook(node, "take"), _hook(node, "take"))
+        operation = _hook(node, "i" + function, _hook(node, "take"), _hook(node, "take"))
         return _at(node, ast.Assign([store], _call(node, begin, operation)))
 
     def _store(self, node: ast.Assign, site_of: SiteOf) -> ast.stmt:

@@ -1,6 +1,7 @@
 """Judges the sums inside losses, scatters and products, by running the call again in float64."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy
@@ -30,10 +31,9 @@ def before(site: HookSite, run: Computation, may_narrow: bool) -> After | None:
     largest = max(map(size_of, run.arrays))
     if not site.turn(("sums", dtype_of(run.arrays[0])), (largest,)):
         return None
-    try:
+    intact = run
+    with suppress(NotJudgedError):
         intact = run.with_target_copied() if largest <= _MOST_ELEMENTS else run
-    except NotJudgedError:
-        intact = run
 
     def after(result: Any) -> None:
         array = run.outcome(result)

@@ -53,14 +53,13 @@ class _Schedule:
     """When a line is followed: on trial for a window, and for as long as it looks suspect."""
 
     awake_until: int = 0
-    next_waking: int = 0
-    is_done: bool = False
+    next_waking: float = 0
     last_ledger: Ledger | None = None
     fresh_runs: int = 0
     """How many runs in a row have begun on a new array, after the last one had been freed."""
 
     def is_awake(self, runs: int, *, is_half: bool) -> bool:
-        if runs > self.awake_until and runs >= self.next_waking and not self.is_done:
+        if runs > self.awake_until and runs >= self.next_waking:
             self.awake_until = runs + _WINDOWS[is_half]
             self.next_waking = 2 * self.awake_until
         return runs <= self.awake_until
@@ -95,11 +94,11 @@ class _Probe:
         return cls(shape, places, values, owner, (by_value or id(owner), *values))
 
     def ledger(self) -> Ledger | None:
-        ledger = _ledgers.get(self.key)
+        ledger = ledgers.get(self.key)
         return ledger if ledger and ledger.owner() is self.owner else None
 
 
-_ledgers: dict[Hashable, Ledger] = {}
+ledgers: dict[Hashable, Ledger] = {}
 _schedules: dict[HookSite, _Schedule] = {}
 
 
@@ -136,7 +135,7 @@ def before(site: HookSite, run: Computation) -> After | None:
     ledger = found.passed_to(site, old.values) if found else Ledger(old.values, old.values)
     ledger.has_feedback |= carry is None or carry.has_feedback
     if carry:
-        _ledgers.pop(old.key, None)
+        ledgers.pop(old.key, None)
         if not by_value:
             schedule.note_ledger(ledger)
 
@@ -152,9 +151,9 @@ def before(site: HookSite, run: Computation) -> After | None:
         if all(map(math.isfinite, new.values)):
             ledger.advance(site, old.values, forms, new.values, is_update=carry is not None)
             _judge(site, schedule, ledger, new.values, result)
-            ledger.owner, _ledgers[new.key] = reference(new.owner), ledger
-            if len(_ledgers) > _MOST_LEDGERS:
-                _ledgers.pop(next(iter(_ledgers)), None)
+            ledger.owner, ledgers[new.key] = reference(new.owner), ledger
+            if len(ledgers) > _MOST_LEDGERS:
+                ledgers.pop(next(iter(ledgers)), None)
 
     return after
 
@@ -165,10 +164,6 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
     is_cast = site.carry and is_narrow(dtype) and dtype_of(value) not in (dtype, "")
     if is_cast and (after := before(site, Computation("copy", [array, value], {}, None))):
         after(library_for(value).cast(value, dtype))
-
-
-def forget_ledgers() -> None:
-    _ledgers.clear()
 
 
 def _on_first_tensors(run: Computation) -> Computation:
@@ -218,6 +213,6 @@ def _judge(
         return
     ledger.reported = site
     if not is_half:  # Following float32 would slow a long simulation for little gain.
-        schedule.is_done, schedule.awake_until = True, 0
+        schedule.next_waking, schedule.awake_until = math.inf, 0
     facts = {"library": library_for(result).name, "dtype": dtype.name, **ledger.facts(site, values)}
     journal.add(site.record(AbsorbedUpdate, **facts), supersedes=True)

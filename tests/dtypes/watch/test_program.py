@@ -220,7 +220,7 @@ def test_sources_as_people_save_them(tmp_path, start, encoding, newline):
 
 
 @pytest.mark.slow
-def test_pytest_passes_and_fails_the_same_and_no_taps_are_cached(tmp_path):
+def test_pytest_passes_and_fails_the_same_and_no_hooks_are_cached(tmp_path):
     library = write(tmp_path, MIX, "library.py")
     tests = write(
         tmp_path,

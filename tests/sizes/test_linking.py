@@ -156,6 +156,47 @@ void *open_tiny(uint32_t n) { return malloc(n * 12); }
 """,
 }
 
+PRODUCTS = {
+    "include/frame.h": """
+struct frame;
+void *frame_new(uint32_t, uint32_t), *frame_try(int, int), *frame_tight(size_t, size_t);
+void *frame_read(struct frame *, FILE *), *frame_any(uint32_t, uint32_t);
+""",
+    "src/private.h": """
+#include "../include/frame.h"
+struct frame { uint32_t w, h, layers; };
+int area_fits(int, int);
+void *plane(uint32_t, uint32_t), *shared(uint32_t, uint32_t), *floats(size_t, size_t);
+void *pixels(struct frame *), *stack(struct frame *), *square(struct frame *);
+""",
+    "src/api.c": """
+#include "private.h"
+void *frame_new(uint32_t w, uint32_t h) {
+  return (uint64_t)w * h > 1 << 26 || shared(w, h) ? NULL : plane(w, h);
+}
+void *frame_any(uint32_t w, uint32_t h) { return shared(w, h); }
+void *frame_try(int w, int h) { return area_fits(w, h) ? malloc((size_t)w * h * 4) : NULL; }
+void *frame_tight(size_t w, size_t h) { return h && w > SIZE_MAX / h ? NULL : floats(w, h); }
+void *frame_read(struct frame *f, FILE *file) {
+  if (fscanf(file, "%u %u %u", &f->w, &f->h, &f->layers) != 3) return NULL;
+  if (!f->h || f->w > 100000000 / f->h) return NULL;
+  return stack(f) && square(f) ? pixels(f) : NULL;
+}
+""",
+    "src/planes.c": """
+#include "private.h"
+int area_fits(int w, int h) { return w > 0 && h > 0 && (int64_t)w * h < 1 << 28; }
+void *plane(uint32_t w, uint32_t h) { return malloc((w * 3 + 1) * h); }
+void *shared(uint32_t w, uint32_t h) { return malloc(w * h); }  // expect: size-overflow
+void *floats(size_t w, size_t h) {
+  return malloc(w * h * sizeof(float));  // expect: size-overflow
+}
+void *pixels(struct frame *f) { return malloc(f->w * f->h * 4); }
+void *stack(struct frame *f) { return malloc(f->w * f->layers); }  // expect: size-overflow
+void *square(struct frame *f) { return malloc(f->h * f->h); }  // expect: size-overflow
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -218,7 +259,11 @@ def test_a_library_is_judged_as_a_whole(project):
         assert functions - {"prepare", "prepare_layers"} == warned
 
 
-@pytest.mark.parametrize("files", [MODEL, LAYERS], ids=["fields and pointers", "virtual calls"])
+@pytest.mark.parametrize(
+    "files",
+    [MODEL, PRODUCTS, pytest.param(LAYERS, marks=pytest.mark.slow)],
+    ids=["fields and pointers", "tested products", "virtual calls"],
+)
 def test_each_mark_of_a_project_holds(project, files):
     write(project, files)
     assert project.alarms() == sorted(marks(project, files))

@@ -66,6 +66,8 @@ class TermKind(enum.StrEnum):
     """The arg, which is the length of an existing buffer: if there is a slot, in that callee."""
     ALLOCATED = "allocated"
     """The arg, which has already sized the arrays in `dimensions`."""
+    FACTOR = "factor"
+    """The arg, which is a factor of the tested products in `factors`."""
     SUM = "sum"
     PRODUCT = "product"
     QUOTIENT = "quotient"
@@ -88,6 +90,18 @@ class Dimension(NamedTuple):
     """The parameter that the size is passed to, if only that function can say what it is for."""
 
 
+class Factor(NamedTuple):
+    """The part that a value has in a product that a test has limited."""
+
+    test: str
+    positions: int
+    """A bit for each of the product's factors that the value holds."""
+    most: int
+    """The limit on the whole product."""
+    scale: int = 1
+    """What the value has since been multiplied by, apart from the other factors."""
+
+
 class Term(NamedTuple):
     """An expression for how large a value can get. Sizes are taken not to be negative."""
 
@@ -102,6 +116,7 @@ class Term(NamedTuple):
     pointer_sized: bool = False
     """Its type is size_t or long, as opposed to one of fixed width."""
     dimensions: tuple[Dimension, ...] = ()
+    factors: tuple[Factor, ...] = ()
 
 
 class Sink(enum.StrEnum):
@@ -258,6 +273,8 @@ class Event(NamedTuple):
     """For a call, its result is used. For a test, failing it throws or ends the program."""
     most: int | None = None
     """The limit of a test."""
+    factors: tuple[Factor, ...] = ()
+    """For a test of a product, the field's part in it."""
     dimensions: tuple[Dimension, ...] = ()
     """For an allocation, its own, and then all that the value has in the function."""
     since: int = -1

@@ -104,7 +104,6 @@ class Hearing:
             TraceStep(site.place, example),
             *(TraceStep(use.place, f"it {describe_use(use)}") for use in uses),
         )
-        is_copy = source is not None and not {Trait.PRODUCT, Trait.SCALED} & site.traits
         return DraftFinding(
             rule=rule,
             place=site.place,
@@ -115,13 +114,20 @@ class Hearing:
             trace=() if is_note else steps,
             evidence=evidence,
             weight=ranking.weight_of(site, source, harm) if weight is None else weight,
-            cause=source.name if source and is_copy else "",
+            cause=_cause(site, source) if source else "",
             needs=(*needs, *(source.units if source else ())),
             is_tentative=bool(
                 (harm and harms.leaves_project(harm.use))
                 or (source and source.kind is SourceKind.EXTERNAL)
             ),
         )
+
+
+def _cause(site: Site, source: ValueSource) -> str:
+    """The field or function where one check would mend this site, and others like it."""
+    if Trait.PRODUCT in site.traits:
+        return ""
+    return source.field or ("" if Trait.SCALED in site.traits else source.name)
 
 
 def line_of(place: Place) -> str:

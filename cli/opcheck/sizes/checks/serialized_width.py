@@ -1,5 +1,7 @@
 """A value whose width differs by target is written to or read from a file or byte stream."""
 
+import functools
+import operator
 from collections.abc import Iterator
 
 from opcheck.report import Rule, Severity
@@ -63,7 +65,9 @@ def _integers(debug: Debug, node: str) -> dict[str, str]:
     if any(debug.inner(kind, "pointer") for kind in fields.values()):
         return {}
     elements = {name: debug.inner(kind, "array") or kind for name, kind in fields.items()}
-    return {name: kind for name, kind in elements.items() if debug.integer(kind)}
+    nested = (_integers(debug, kind) for kind in elements.values() if debug.is_record(kind))
+    integers = {name: kind for name, kind in elements.items() if debug.integer(kind)}
+    return functools.reduce(operator.or_, nested, integers)
 
 
 def judge(hearing: Hearing) -> DraftFinding:

@@ -7,6 +7,7 @@ from opcheck.sizes import fixes
 from opcheck.sizes.checks import arithmetic, narrowing
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.uses import Route
 from opcheck.sizes.linking.estimates import SourceKind
@@ -29,7 +30,8 @@ _EXTENTS = (Sink.INDEX, Sink.LOOP_BOUND, Sink.COPY)
 
 def find(analysis: FunctionAnalysis) -> Iterator[Site]:
     for event in analysis.candidates("mul", "shl", "add"):
-        if arithmetic.is_written(event) and any(
+        is_increment = event.instruction.name.startswith("%inc") and not counter_in(event.value)
+        if (is_increment or arithmetic.is_written(event)) and any(
             _may_harm(analysis, event, *use) for use in analysis.reached(event.value)
         ):
             kind = SiteKind.SUM if event.instruction.op == "add" else SiteKind.PRODUCT

@@ -9,9 +9,16 @@ from opcheck.sizes.checks import arithmetic
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.executions import RiskyOperation, SinkUse
-from opcheck.sizes.dataflow.values import ancestry, number_of, root_of, split_product, unextended
+from opcheck.sizes.dataflow.values import (
+    PartAddress,
+    ancestry,
+    number_of,
+    root_of,
+    split_product,
+    unextended,
+)
 from opcheck.sizes.expressions import expression_at
-from opcheck.sizes.ir.instructions import Instruction, IrAddress, IrCompare
+from opcheck.sizes.ir.instructions import Instruction, IrCompare
 from opcheck.sizes.summaries import LARGEST_BUFFER, Sink, Site, SiteKind, Trait, Use
 
 WRAPPING_CHECK = Rule(
@@ -44,8 +51,8 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
         if test := next((use for use in tests if _is_limit_test(analysis, event, use)), None):
             for site in arithmetic.site_of(analysis, event, SiteKind.CHECK):
                 yield dataclasses.replace(site, uses=(Use(Sink.COMPARISON, "", test.place),))
-    for event in analysis.candidates("icmp") if analysis.unit.module.pointer_bits == 32 else ():
-        yield from _pointer_sites(analysis, event)
+    if analysis.unit.module.pointer_bits == 32:
+        yield from _pointer_sites(analysis)
 
 
 def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkUse) -> bool:
@@ -85,32 +92,35 @@ def _rejects(use: SinkUse) -> bool:
                 for label in user.labels
                 if label in function.control.rank
             )
-        if user.op in ("zext", "sext", "xor", "icmp", "phi", "call") and len(users) < 8:
+        if user.op in ("zext", "sext", "xor", "icmp", "phi", "select", "call") and len(users) < 8:
             users += function.body.users.get(user.name, ())
     return False
 
 
-def _pointer_sites(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[Site]:
+def _pointer_sites(analysis: FunctionAnalysis) -> Iterator[Site]:
     """`cursor + count > end`."""
-    frame, definitions = event.frame, event.frame.function.body.definitions
-    if root_of(event.value.args[0]).key == root_of(event.value.args[1]).key:
-        return
-    for register in event.instruction.operands:
-        offset = definitions.get(register)
-        while isinstance(offset, IrAddress) and offset.name.startswith("%add.ptr"):
-            count = frame.names.get(offset.operands[-1])
-            use = SinkUse(frame, event.instruction, event.path, event.time, Sink.COMPARISON)
-            if count and count.op not in ("const", "sub") and _rejects(use):
-                traits = {Trait.POINTER} | analysis.traits_for_fix(event)
-                yield Site(
-                    kind=SiteKind.CHECK,
-                    place=frame.place(offset),
-                    function=frame.function.name,
-                    operands=(analysis.tested_terms.term(count, event),),
-                    uses=(Use(Sink.COMPARISON, "", event.place),),
-                    traits=frozenset(traits),
-                )
-            offset = definitions.get(offset.operands[0])
+    offsets = {
+        use.frame.names[use.instruction.name]: (count, use)
+        for count, use in analysis.execution.indexes
+        if count.op != "sub"
+    }
+    for event in analysis.candidates("icmp"):
+        test = SinkUse(event.frame, event.instruction, event.path, event.time, Sink.COMPARISON)
+        if len({root_of(side).key for side in event.value.args}) == 1 or not _rejects(test):
+            continue
+        for pointer in event.value.args:
+            while type(pointer) is PartAddress:
+                if pointer in offsets:
+                    count, offset = offsets[pointer]
+                    yield Site(
+                        kind=SiteKind.CHECK,
+                        place=offset.place,
+                        function=event.frame.function.name,
+                        operands=(analysis.tested_terms.term(count, event),),
+                        uses=(Use(Sink.COMPARISON, "", event.place),),
+                        traits=frozenset({Trait.POINTER} | analysis.traits_for_fix(event)),
+                    )
+                pointer = pointer.parent
 
 
 def judge(hearing: Hearing) -> DraftFinding | None:

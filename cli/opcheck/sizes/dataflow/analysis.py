@@ -57,7 +57,7 @@ class FunctionAnalysis:
         return TermBuilder(self.unit, self.execution, self.ranges, None)
 
     def candidates(self, *ops: str) -> Iterator[RiskyOperation]:
-        return (event for event in self.execution.candidates if event.instruction.op in ops)
+        return (event for event in self.execution.candidates if event.value.op in ops)
 
     def reached(self, value: Symbolic, limit: int = 200) -> Iterator[tuple[SinkUse, Route]]:
         return reached(self.execution, value, limit=limit)

@@ -121,7 +121,11 @@ class Buffers:
 
     def _find_in_call(self, call: OpaqueCall) -> None:
         callee = call.callee
-        lengths = {i: a for i, a in enumerate(call.arguments) if a.bits >= 32 and a.op != "const"}
+        lengths = {
+            index: value
+            for index, value in enumerate(call.arguments)
+            if value.bits >= 32 and value.op != "const" and not callee.takes_position(index)
+        }
         if not lengths or (callee.role and callee.role not in _TRANSFERS):
             return
         function, operands = call.frame.function, call.instruction.operands

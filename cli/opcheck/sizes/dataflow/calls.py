@@ -14,6 +14,7 @@ from opcheck.sizes.dataflow.executions import (
     Parameter,
     PassedValue,
     ReturnedValue,
+    RiskyOperation,
 )
 from opcheck.sizes.dataflow.library import CallRole, library_call
 from opcheck.sizes.dataflow.state import ExecutionState
@@ -37,6 +38,7 @@ _OVERFLOWING: dict[str, ValueOp] = {"add": "add", "sub": "sub", "mul": "mul"}
 _UNARY: dict[str, ValueOp] = {"abs": "abs", "fabs": "abs", "bswap": "bswap"}
 _UNARY |= dict.fromkeys(("ctlz", "cttz", "ctpop"), "count")
 _ROUNDING = re.compile(r"(?:std::(?:__math::)?)?(?:ceil|floor|round|rint|nearbyint|trunc)f?")
+_TO_LONG = re.compile(r"(?:std::(?:__math::)?|__math::)?l?l(?:round|rint)f?")
 _NUMPY_TABLE = re.compile(r"(?i)array_api")
 _NEVER_RETURN = ("@_assert", "@_wassert")
 """Their declarations do not say so."""
@@ -77,6 +79,11 @@ class CallExecutor:
         callee = self._callee(frame, call)
         if call.bits == FLOAT and len(arguments) == 1 and _ROUNDING.fullmatch(callee.name):
             return state.numbering.apply("fpcast", FLOAT, arguments)
+        if call.bits > 0 and list(call.widths) == [FLOAT] and _TO_LONG.fullmatch(callee.name):
+            rounded = state.numbering.apply("fptoint", call.bits, arguments, signed=True)
+            if call.bits == 32 and frame.is_own:
+                state.execution.candidates.append(RiskyOperation(*state.now(frame, call), rounded))
+            return rounded
         referred = (state.cells.get(a.key) if a.bits == POINTER else a for a in arguments)
         integers = {i: value for i, value in enumerate(referred) if value and value.bits >= 32}
         if frame.is_own:
@@ -187,7 +194,7 @@ class CallExecutor:
             sink = Sink.ALLOCATION if call.widths.count(POINTER) == 1 else sink
         for index, value in integers.items():
             by_value = value is opaque.arguments[index]
-            if sink and by_value:
+            if sink and by_value and not callee.takes_position(index):
                 state.use(value, sink, frame, call, callee.name)
             elif by_value or callee.function or call.callee.startswith("@_Z"):
                 slot = callee.slot(SlotKind.PARAMETER, index)

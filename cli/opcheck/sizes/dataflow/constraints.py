@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opcheck.sizes.dataflow.intervals import Interval
-from opcheck.sizes.dataflow.values import Symbolic, key_bit
+from opcheck.sizes.dataflow.values import Symbolic, key_bit, unextended
+from opcheck.sizes.summaries import Factor
 
 _BUCKETS = 32
 _MAX_RELATIONS = 48
@@ -82,6 +83,15 @@ class Constraints:
     def limit(self, op: str, operands: Sequence[Symbolic]) -> int | None:
         known = self.relations.get(_key(op, operands)) if self.relations else None
         return known.most if known else None
+
+    def factors(self, value: Symbolic, owner: str) -> tuple[Factor, ...]:
+        """The part of `value` in each product that the function `owner` has limited to 32 bits."""
+        key = unextended(value).key
+        return tuple(
+            Factor(f"{owner} {len(keys)} {relation.most}", 1 << keys.index(key), relation.most)
+            for (op, keys), relation in self.relations.items()
+            if op == "mul" and len(keys) > 1 and key in keys and relation.most < 1 << 32
+        )
 
     def set_limit(self, op: str, operands: Sequence[Symbolic], most: int) -> None:
         known = self.limit(op, operands)

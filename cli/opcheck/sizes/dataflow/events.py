@@ -7,11 +7,14 @@ from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.allocations import turn_for
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.executions import Executed, Write
-from opcheck.sizes.dataflow.values import Branch, Symbolic, members_of, unextended
-from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, Instruction, IrCast, IrCompare
+from opcheck.sizes.dataflow.values import Branch, Condition, Symbolic, members_of, unextended
+from opcheck.sizes.ir.instructions import Instruction
 from opcheck.sizes.summaries import Event, EventKind, Sink, Slot, SlotKind
 
 _ORDER = {kind: rank for rank, kind in enumerate(EventKind)}
+
+_Held = dict[int, dict[Slot, None]]
+"""The fields that each value was loaded from or stored to, by its key."""
 
 
 class _Timed(NamedTuple):
@@ -22,12 +25,10 @@ class _Timed(NamedTuple):
 
 def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> tuple[Event, ...]:
     """`stores` are the function's writes of anything but a constant to a field."""
-    timed = [
-        *_calls(analysis),
-        *_stores(analysis, stores),
-        *_loads(analysis),
-        *_tests(analysis, stores),
-    ]
+    tests = list(_tests(analysis, stores))
+    others = (*_calls(analysis), *_stores(analysis, stores), *_loads(analysis))
+    refusals = {(at.path.parent, at.path.fact): at.time for at in analysis.execution.rejections}
+    timed = [*tests, *(_ahead_of_test(each, refusals) if tests else each for each in others)]
     timed.sort(key=lambda entry: (entry.time, _ORDER[entry.event.kind]))
     events: list[Event] = []
     firsts: dict[Branch, int] = {}
@@ -53,6 +54,16 @@ def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> t
         resumes = loop_start if time <= loop_end else len(events) + 1
         events.append(event._replace(since=firsts[turn] if turn else -1, resumes=resumes))
     return tuple(events)
+
+
+def _ahead_of_test(timed: _Timed, refusals: dict[tuple[Branch | None, object], int]) -> _Timed:
+    """The side that a test refuses sees the large value, as if it ran before the test."""
+    turn = timed.turn if timed.event.kind in (EventKind.CALL, EventKind.READ) else None
+    while turn and turn.parent:
+        if time := refusals.get((turn.parent, turn.fact)):
+            return timed._replace(time=time)
+        turn = turn.parent.turn
+    return timed
 
 
 def _calls(analysis: FunctionAnalysis) -> Iterator[_Timed]:
@@ -95,9 +106,9 @@ def _uses(
     if type(at) is not Write:
         own = analysis.execution.uses.get(value, ())
         uses = (use for use, _ in analysis.reached(value, limit=24))
-        times = [use.time for use in uses if use.sink is not Sink.COMPARISON or use not in own]
-        if times:
-            yield _Timed(min(times), None, Event(EventKind.READ, slot))
+        reads = (use for use in uses if use.sink is not Sink.COMPARISON or use not in own)
+        if first := min(reads, key=lambda use: use.time, default=None):
+            yield _Timed(first.time, first.path.turn, Event(EventKind.READ, slot))
     if is_scalar:
         yield from _allocations(analysis, slot, value, at.time)
 
@@ -113,37 +124,43 @@ def _allocations(
 
 
 def _tests(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iterator[_Timed]:
+    run = analysis.execution
+    held: _Held = {}
+    frames = (run.frame, *run.inlined)
+    loads = ((own.slot, f.names[name]) for f in frames for name, own in f.members.items())
+    for slot, value in (*loads, *((slot, write.value) for slot, write in stores)):
+        held.setdefault(unextended(value).key, {})[slot] = None
+    for rejection in run.rejections if held else ():
+        refused = rejection.instruction.labels[rejection.path.truth]
+        is_fatal = refused not in rejection.frame.function.control.returning
+        for test in _limits(analysis, rejection.path, held):
+            yield _Timed(rejection.time, rejection.path.turn, test._replace(is_heeded=is_fatal))
+    # Replacing a large value, as in `if (s->n > MAX) s->n = MAX`, does as well as refusing it.
+    for write in run.writes:
+        member, turn = own_member(write.address), write.path.turn
+        if not (member and turn and type(turn.fact) is Condition):
+            continue
+        if any(member.slot in held.get(unextended(arg).key, ()) for arg in turn.fact.args):
+            kept = Branch(turn.parent, turn.fact, not turn.truth)
+            for test in _limits(analysis, kept, held):
+                if test.slot == member.slot:
+                    yield _Timed(write.time - 1, kept.turn, test._replace(is_heeded=True))
+
+
+def _limits(analysis: FunctionAnalysis, step: Branch, held: _Held) -> Iterator[Event]:
+    """The tests of fields, and of their products, that the last step of a path amounts to."""
+    assert step.parent is not None
     ranges = analysis.ranges
-    stored_in = {unextended(write.value).key: slot for slot, write in stores}
-    for rejection in analysis.execution.rejections:
-        for value, slot, is_signed in _tested_fields(rejection, stored_in):
-            assert rejection.path.parent is not None
-            after, before = ranges.at(rejection.path), ranges.at(rejection.path.parent)
-            if after is None or before is None:
-                continue
-            most = ranges.most(value, after, signed=is_signed)
-            if most < min(ranges.most(value, before, signed=is_signed), (1 << value.bits - 1) - 2):
-                refused = rejection.instruction.labels[rejection.path.truth]
-                is_fatal = refused not in rejection.frame.function.control.returning
-                event = Event(EventKind.TEST, slot, is_fatal, most)
-                yield _Timed(rejection.time, rejection.path.turn, event)
-
-
-def _tested_fields(
-    rejection: Executed[Instruction], stored_in: dict[int, Slot]
-) -> Iterator[tuple[Symbolic, Slot, bool]]:
-    """Each compared value that is a field's content, and whether it is compared as signed."""
-    frame = rejection.frame
-    definitions = frame.function.body.definitions
-    flag = definitions.get(rejection.instruction.operands[0])
-    while flag and not isinstance(flag, IrCompare) and flag.op in ("xor", "zext", "trunc"):
-        flag = definitions.get(flag.operands[0])
-    if not isinstance(flag, IrCompare) or flag.widths[0] in (POINTER, OTHER, FLOAT):
+    after, before = ranges.at(step), ranges.at(step.parent)
+    if after is None or before is None:
         return
-    for register in flag.operands if flag.predicate not in ("eq", "ne") else ():
-        value = frame.names.get(register)
-        while isinstance(source := definitions.get(register), IrCast):
-            register = source.operands[0]
-        member = frame.members.get(register)
-        if value and (slot := member.slot if member else stored_in.get(unextended(value).key)):
-            yield value, slot, flag.predicate[0] == "s"
+    for value in (bound.value for bound in after.bounds_beyond(before)):
+        if value.key in held and value.bits > 1:
+            most = ranges.most(value, after)
+            if most < min(ranges.most(value, before), (1 << value.bits - 1) - 2):
+                yield from (Event(EventKind.TEST, slot, most=most) for slot in held[value.key])
+    news = (new for key, new in after.relations.items() if before.relations.get(key) is not new)
+    for value in (value for new in news for value in new.operands):
+        for factor in after.factors(value, analysis.owner):
+            for slot in held.get(value.key, ()):
+                yield Event(EventKind.TEST, slot, most=factor.most, factors=(factor,))

@@ -42,6 +42,10 @@ class Callee:
         owner, _, method = self.name.rpartition("::")
         return owner == method
 
+    def takes_position(self, index: int) -> bool:
+        """Whether the argument is a position in a file, as the last one of pread is."""
+        return self.role in (CallRole.READS, CallRole.WRITES) and (self.buffer, index) == (1, 3)
+
     def may_write(self, index: int) -> bool:
         return self.read_only is not None and index not in self.read_only
 

@@ -189,10 +189,10 @@ class SymbolicExecutor:
         flag, control = state.operand(frame, last.operands[0], 1), frame.function.control
         if type(flag) is Constant:
             return [(last.labels[not flag.number], state.path)]
-        branches = []
+        branches, is_loop = [], label in control.loops
+        refused = control.refused_side(last.labels) if frame.is_own and not is_loop else None
         for side in (0, 1):
-            is_loop = label in control.loops
-            rejects = frame.is_own and not is_loop and control.leaves_early(last.labels[1 - side])
+            rejects = refused == 1 - side
             is_optional = not rejects and not (is_loop and side == 1)
             path = Branch(state.path, flag, side == 0, is_optional=is_optional)
             if rejects:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.events import events_of
 from opcheck.sizes.dataflow.executions import (
     CallOutput,
@@ -169,8 +170,7 @@ def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
     tested = [
         parameter
         for parameter in run.parameters
-        if type(parameter) is Parameter
-        and any(use.sink is Sink.COMPARISON for use, _ in analysis.reached(parameter, limit=4))
+        if any(use.sink is Sink.COMPARISON for use, _ in analysis.reached(parameter, limit=8))
     ]
     result, event = run.results[0]
     if not tested or (known := ranges.at(event.path)) is None:
@@ -181,16 +181,19 @@ def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
         SlotKind.IF_POSITIVE: ranges.given(result, (1, high), known) if result.bits else None,
         SlotKind.IF_NEGATIVE: ranges.given(result, (low, -1), known) if low else None,
     }
-    owner = analysis.unit.owner(function.symbol)
     for parameter in tested:
-        limits = {k: ranges.most(parameter, given) if given else 0 for k, given in signs.items()}
-        if any(
-            signs[kind] and most < (1 << parameter.bits - 1) - 1 for kind, most in limits.items()
-        ):
-            for kind, most in limits.items():
-                yield SlotAssignment(
-                    Slot(kind, owner, parameter.index), Term(TermKind.CONSTANT, most)
-                )
+        limits = {kind: _limit(analysis, parameter, given) for kind, given in signs.items()}
+        largest = (1 << parameter.bits - 1) - 1
+        if any(signs[kind] and (t.most < largest or t.factors) for kind, t in limits.items()):
+            for kind, limit in limits.items():
+                yield SlotAssignment(Slot(kind, analysis.owner, parameter.index), limit)
+
+
+def _limit(analysis: FunctionAnalysis, parameter: Parameter, known: Constraints | None) -> Term:
+    if known is None:
+        return Term(TermKind.CONSTANT, 0)
+    most, factors = analysis.ranges.most(parameter, known), known.factors(parameter, analysis.owner)
+    return Term(TermKind.CONSTANT, most, factors=factors)
 
 
 def slot_uses(analysis: FunctionAnalysis) -> Iterator[tuple[Slot, tuple[Use, ...]]]:

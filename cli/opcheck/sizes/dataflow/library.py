@@ -24,6 +24,8 @@ class CallRole(enum.Enum):
     """Its integers are lengths of buffers that exist."""
     PARSES = enum.auto()
     """It makes numbers from text, a stream or Python objects."""
+    GETS_BYTE = enum.auto()
+    """It returns the next byte of a file or stream."""
     TELLS = enum.auto()
     """It returns a position in a file."""
     SELECTS = enum.auto()
@@ -61,9 +63,10 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.COPIES, r"fgets|qsort|bsearch|munmap|madvise|mprotect|m(?:un)?lock"),
     LibraryCall(CallRole.MEASURES, r"strn?len|wcslen|strc?spn"),
     LibraryCall(CallRole.PARSES, r"(?:__isoc\d+_)?(?:ato(?:[ilf]|ll)|strto\w+|v?[fs]?scanf)"),
+    LibraryCall(CallRole.GETS_BYTE, r"f?getc(?:_unlocked)?|gzgetc"),
     LibraryCall(CallRole.TELLS, r"ftello?(?:64)?|_?lseek(?:64)?|_ftelli64|_?tell|_filelength"),
     LibraryCall(CallRole.IGNORES, r"s?rand(?:om|48)?|[ld]rand48|time|clock|u?sleep|__cxa_\w+"),
-    LibraryCall(CallRole.IGNORES, r"sysconf|getpagesize|omp_get_\w+|f?getc|to(?:lower|upper)"),
+    LibraryCall(CallRole.IGNORES, r"sysconf|getpagesize|omp_get_\w+|to(?:lower|upper)"),
     LibraryCall(CallRole.IGNORES, r"v?[fs]?printf|f?puts|f?putc|__ubsan\w+|\w*(?:str|mem)\w*cmp"),
     LibraryCall(
         CallRole.IGNORES,

@@ -52,7 +52,7 @@ class Origins:
         self._unit = unit
         self._execution = execution
         self._build = build
-        self._owner = unit.owner(execution.frame.function.symbol)
+        self.owner = unit.owner(execution.frame.function.symbol)
 
     def of(self, value: Symbolic, most: int, integer: IntegerType | None) -> Term:
         if type(value) is CallResult:
@@ -80,7 +80,7 @@ class Origins:
         """For a pointer, the numbers that it leads to."""
         value = plain(value)
         if type(value) is Parameter:
-            slot = Slot(SlotKind.PARAMETER, self._owner, value.index)
+            slot = Slot(SlotKind.PARAMETER, self.owner, value.index)
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
         if type(value) is Loaded:
             return self._in_memory(value.address, value.writer)
@@ -141,7 +141,7 @@ class Origins:
         callee, arguments = call.callee, call.arguments
         if callee.role is CallRole.PARSES:
             return _input(TermKind.PARSED, call)
-        if callee.role is CallRole.TELLS:
+        if callee.role in (CallRole.TELLS, CallRole.GETS_BYTE):
             return _input(TermKind.READ, call)
         if callee.role or (callee.is_library and integer and integer.pointer_sized):
             # It counts what exists: the bytes that were read, say, or the keys of a map.

@@ -243,6 +243,8 @@ class Ranges:
             return self._loop(value)
         if type(value) is CallResult and value.call.callee.role is CallRole.MEASURES:
             return 0, intervals.full(min(bits, self._module.pointer_bits))[1]
+        if type(value) is CallResult and value.call.callee.role is CallRole.GETS_BYTE:
+            return 0, 255  # EOF is negative, and so is no size.
         if op == "count":
             return 0, bits
         if op == "abs":

@@ -174,6 +174,8 @@ class TermBuilder:
         if op in ("udiv", "sdiv", "lshr", "ashr") and (number := number_of(args[1])):
             divisor = Term(TermKind.CONSTANT, abs(number) if "div" in op else 1 << number % 64)
             return _fold(TermKind.QUOTIENT, most, (first, divisor))
+        if op in _KEEPING and (number_of(args[0]) or 0) < 0:
+            return Term(TermKind.CONSTANT, most)  # Such as SIZE_MAX / n, where IR has -1.
         if op in _KEEPING or op in ("zext", "sext"):
             return first._replace(most=min(first.most, most))
         if op == "bswap":
@@ -229,7 +231,10 @@ class TermBuilder:
             return term
         if limits := (*self._ceilings(value, known), *self._checks(value, known)):
             term = Term(TermKind.LEAST, term.most, (term, *limits))
-        if not self._buffers or term.kind is TermKind.UNKNOWN or value.op in ("zext", "sext"):
+        is_extended = value.op in ("zext", "sext")
+        if not is_extended and (tested := known[0].factors(value, self._origins.owner)):
+            term = Term(TermKind.FACTOR, term.most, (term,), factors=tested)
+        if not self._buffers or term.kind is TermKind.UNKNOWN or is_extended:
             return term
         if (limit := self._buffers.limit(value)) is not None:
             return Term(TermKind.LENGTH, term.most, (term, Term(TermKind.CONSTANT, limit)))

@@ -1,5 +1,6 @@
 """Finds the objects whose bytes go to or come from a file, a socket or a byte buffer."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +13,9 @@ from opcheck.sizes.ir.debug import Debug
 from opcheck.sizes.ir.instructions import POINTER
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Place
+
+_INSERTS_BYTES = re.compile(r"@_ZNSt3__16vectorI[cah].*6insert\w*?IPK?[cah]")
+"""std::vector<char>::insert(at, first, last), with pointers to bytes."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,27 @@ def transfers(analysis: FunctionAnalysis) -> Iterator[Transfer]:
             for index in (0, 1):
                 if _is_byte_buffer(call, 1 - index):
                     yield from _transfer(analysis, call, index, index == 0)
+        elif _INSERTS_BYTES.match(call.instruction.callee):
+            yield from _transfer(analysis, call, len(call.arguments) - 2, is_read=False)
+
+
+def _object(function: Function, pointer: str) -> str:
+    """Looks through a variable that is set once, as in `char *bytes = (char *)&count`."""
+    body = function.body
+    load = body.definitions.get(pointer)
+    holder = load.operands[0] if load and load.op == "load" else ""
+    users = body.users[holder] if holder in body.variables else ()
+    setters = [user for user in users if user.op != "load"]
+    is_set_once = len(setters) == 1 and setters[0].op == "store" and not holder.endswith(".addr")
+    return setters[0].operands[0] if is_set_once else pointer
 
 
 def _element(function: Function, pointer: str) -> str:
     """The type of the object at `pointer`, or of its elements; "" if that is not known."""
     debug = function.module.debug
     pointee = types.pointee_of(function, pointer) or ""
+    if debug.bytes(debug.bare(pointee)) < 2:
+        pointee = types.pointee_of(function, _object(function, pointer)) or pointee
     return debug.inner(pointee, "array") or pointee
 
 
@@ -73,14 +92,20 @@ def _transfer(
     if not debug.is_record(own) and debug.bytes(debug.bare(own)) != 4:
         return
     twin_function, twin = analysis.unit.twin_function(frame), analysis.unit.twin(frame, instruction)
-    if twin_function is None or twin is None or twin.widths[index : index + 1] != [POINTER]:
+    if twin_function is None or twin is None:
+        return
+    # A hidden result pointer comes first, and only on some targets, so count from the end.
+    twin_index = index + len(twin.operands) - len(instruction.operands)
+    if twin_index < 0 or twin.widths[twin_index] != POINTER:
         return
     if call.callee.role is CallRole.COPIES and instruction.operands[2:3] == twin.operands[2:3] == [
         "4"
     ]:
         return  # It takes the low 32 bits on both.
-    theirs = _element(twin_function, twin.operands[index])
-    variable = types.variable_name(frame.function, instruction.operands[index])
+    theirs = _element(twin_function, twin.operands[twin_index])
+    variable = types.variable_name(
+        frame.function, _object(frame.function, instruction.operands[index])
+    )
     # A template does not choose the type: the call that instantiates it does.
     while frame.caller and frame.call and _is_generic(frame):
         instruction = frame.call

@@ -8,7 +8,7 @@ from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import RiskyOperation
 from opcheck.sizes.dataflow.traits import traits_of
 from opcheck.sizes.dataflow.type_names import has_fixed_width
-from opcheck.sizes.dataflow.values import unextended
+from opcheck.sizes.dataflow.values import Computed, unextended
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import ARITHMETIC, IrCast
 from opcheck.sizes.summaries import SIZE_SINKS, Place, Sink, Site, SiteKind, Trait
@@ -90,8 +90,8 @@ def integer_site(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[
 
 
 def float_site(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[Site]:
-    cut, operand = event.instruction, event.value.args[0]
-    assert isinstance(cut, IrCast)
+    cut, operand = event.value, event.value.args[0]
+    assert isinstance(cut, Computed)
     if all(use.sink not in SIZE_SINKS for use, _ in analysis.reached(event.value)):
         return
     most = intervals.limits_32(cut.signed)[1]
@@ -104,6 +104,8 @@ def float_site(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[Si
     on_target = not analysis.is_on_every_target(event)
     written = analysis.type_names.written_cast(event)
     plain_name = written.name if written else "int" if cut.signed else "unsigned int"
+    if event.instruction.op == "call":
+        plain_name = "long"  # The result of lround or lrint.
     expression, name = _operand(event)
     yield Site(
         kind=SiteKind.CAST if written else SiteKind.CONVERSION,

@@ -22,6 +22,7 @@ from opcheck.sizes.dataflow.values import (
     PartAddress,
     Phi,
     Symbolic,
+    number_of,
     plain,
     root_of,
 )
@@ -134,6 +135,8 @@ class UseExporter:
         frame, call = use.frame, use.instruction
         if use.sink is Sink.COMPARISON and use.other and counter_in(use.other):
             return Sink.LOOP_BOUND
+        if use.sink is Sink.COMPARISON and self._counts_down(use):
+            return Sink.LOOP_BOUND
         if use.sink is Sink.STORE and type(use.other) is PartAddress:
             return Sink.COPY if use.other.parent.key in self._views else Sink.STORE
         if use.sink is not Sink.ARGUMENT:
@@ -147,6 +150,11 @@ class UseExporter:
             if function and depth < _MAX_LIBRARY_DEPTH:
                 return self._library_sink(function, use.slot.position, depth)
         return Sink.ARGUMENT
+
+    def _counts_down(self, use: SinkUse) -> bool:
+        """Whether it is the test of a loop such as `while (n--)`."""
+        tested = use.frame.names.get(use.instruction.operands[0])
+        return bool(tested and use.other and number_of(use.other) == 0 and counter_in(tested))
 
     def _is_own_call(self, use: SinkUse) -> bool:
         """Whether it is a lambda's capture, or a call that may lead to the user's code."""

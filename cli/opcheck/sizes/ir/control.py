@@ -1,7 +1,7 @@
 """The order in which to visit a function's blocks, its loops, and its error exits."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opcheck.sizes.ir.instructions import POINTER, Body
@@ -40,11 +40,11 @@ class Control:
         self._exits: dict[str, bool] = {}
 
     @functools.cached_property
-    def returning(self) -> tuple[str, ...]:
+    def returning(self) -> Collection[str]:
         """The blocks of `order` from which the function can still return."""
         exits = [label for label in self.order if self._body.blocks[label][-1].op == "ret"]
         returning = _reaching(exits, self._predecessors, set())
-        return tuple(label for label in self.order if label in returning)
+        return dict.fromkeys(label for label in self.order if label in returning)
 
     @functools.cached_property
     def last_uses(self) -> dict[str, int]:
@@ -66,6 +66,18 @@ class Control:
         if label not in self._exits:
             self._exits[label] = self._leaves_early(label)
         return self._exits[label]
+
+    def refused_side(self, labels: Sequence[str]) -> int | None:
+        """Which side of a two-way branch gives up, if one does."""
+        early = [side for side in (0, 1) if self.leaves_early(labels[side])]
+        # Near the end of a function, both sides leave without rejoining.
+        return max(early, key=lambda side: self._looks_failed(labels[side]), default=None)
+
+    def _looks_failed(self, label: str) -> tuple[bool, bool]:
+        stores = (each for each in self._body.blocks[label] if each.op == "store")
+        result = next((store.operands[0] for store in stores if store.operands[1] == "%retval"), "")
+        is_error = label not in self.returning or result.startswith(("-", "null"))
+        return is_error, label.startswith("if.then")
 
     def _leaves_early(self, start: str) -> bool:
         entries = self._predecessors[start]

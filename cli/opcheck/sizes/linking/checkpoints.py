@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
-from opcheck.sizes.summaries import Dimension, Event, EventKind, Slot
+from opcheck.sizes.summaries import Dimension, Event, EventKind, Factor, Slot
 
 _MAX_CALLS = 16
 """How deep to look into the functions that are called on the way."""
@@ -20,6 +20,7 @@ class Checkpoint:
     most: int | None
     """The limit of a test; None for an allocation."""
     dimensions: frozenset[Dimension]
+    factors: frozenset[Factor]
     early_readers: frozenset[str]
 
 
@@ -36,7 +37,9 @@ class _Search:
     slot: Slot
     most: int | None
     """It stops at a test with this limit or a lower one; if None, at an allocation."""
-    entered: dict[str, _Stretch] = field(default_factory=dict)
+    needs_product: bool
+    """The test must be of a product."""
+    scanned: dict[tuple[str, int], _Stretch] = field(default_factory=dict)
 
 
 class Checkpoints:
@@ -50,6 +53,8 @@ class Checkpoints:
         self._resolved: dict[Slot, frozenset[Dimension]] = {}
         self._searches = functools.cache(self._plan_searches)
         self._concerned = functools.cache(self._find_concerned)
+        self._calls_of = functools.cache(self._find_calls)
+        self._bearing_on = functools.cache(self._find_events)
 
     def after(self, slot: Slot, writer: Writer) -> list[Checkpoint]:
         """Those that every successful run passes once `writer` has stored to the field `slot`."""
@@ -78,8 +83,9 @@ class Checkpoints:
 
     def _plan_searches(self, slot: Slot) -> list[_Search]:
         events = (event for _, _, event in self._events.get(slot, ()))
-        limits = {e.most for e in events if e.kind in (EventKind.TEST, EventKind.ALLOCATION)}
-        return [_Search(slot, most) for most in sorted(limits, key=lambda most: most or 0)]
+        ends = (event for event in events if event.kind in (EventKind.TEST, EventKind.ALLOCATION))
+        goals = dict.fromkeys((end.most, bool(end.factors)) for end in ends)
+        return [_Search(slot, *goal) for goal in goals]
 
     def _find_concerned(self, slot: Slot) -> set[str]:
         """The functions that use the field, and all that lead to them."""
@@ -103,9 +109,11 @@ class Checkpoints:
                     return None
                 pending += calls
         dimensions = self.allocated(d for end in whole.ends for d in end.dimensions)
-        return Checkpoint(search.most, dimensions, frozenset(whole.readers)) if whole.ends else None
+        factors = frozenset(factor for end in whole.ends for factor in end.factors)
+        found = Checkpoint(search.most, dimensions, factors, frozenset(whole.readers))
+        return found if whole.ends else None
 
-    def _calls_of(self, callee: str) -> list[tuple[str, int]]:
+    def _find_calls(self, callee: str) -> list[tuple[str, int]]:
         names = self._project.names_of(callee)
         return [
             (caller, index)
@@ -115,37 +123,48 @@ class Checkpoints:
             if event.kind is EventKind.CALL and event.slot.owner in names
         ]
 
+    def _find_events(self, slot: Slot, owner: str) -> list[tuple[int, Event]]:
+        """Those of a function that are about the field, or are calls that may lead to it."""
+        concerned, targets_of = self._concerned(slot), self._project.targets_of
+        return [
+            (index, event)
+            for index, event in enumerate(self._project.functions[owner].events)
+            if event.slot == slot
+            or (
+                event.kind is EventKind.CALL
+                and not concerned.isdisjoint(targets_of(event.slot.owner))
+            )
+        ]
+
     def _scan(self, search: _Search, owner: str, start: int, depth: int) -> _Stretch:
         """From just after the event `start` of a function; -1 for its beginning."""
-        events, stretch = self._project.functions[owner].events, _Stretch()
-        for index in range(events[start].resumes if start >= 0 else 0, len(events)):
-            event, ends = events[index], []
-            if event.kind is EventKind.CALL and index != start and depth < _MAX_CALLS:
-                targets = self._project.targets_of(event.slot.owner)
-                inner = [self._enter(search, target, depth + 1) for target in targets]
-                stretch.readers.update(*(each.readers for each in inner))
-                if all(each.ends for each in inner):
-                    ends = [end for each in inner for end in each.ends]
-                    is_heard = event.is_heeded or all(end.is_heeded for end in ends)
-                    ends = ends if is_heard or search.most is None else []
-            elif event.slot == search.slot and event.kind is EventKind.READ:
+        if owner not in self._project.functions:
+            return _Stretch()
+        if (owner, start) in search.scanned:
+            return search.scanned[owner, start]
+        stretch = search.scanned[owner, start] = _Stretch()  # Stored first, to stop recursion.
+        first = self._project.functions[owner].events[start].resumes if start >= 0 else 0
+        for index, event in self._bearing_on(search.slot, owner):
+            if index < first or index == start:
+                continue
+            ends = [event] if self._stops(search, event) else []
+            if event.kind is EventKind.READ:
                 stretch.readers.add(owner)
-            elif event.slot == search.slot and self._stops(search, event):
-                ends = [event]
+            elif event.kind is EventKind.CALL and depth < _MAX_CALLS:
+                targets = self._project.targets_of(event.slot.owner)
+                inner = [self._scan(search, target, -1, depth + 1) for target in targets]
+                stretch.readers.update(*(each.readers for each in inner))
+                ends = [end for each in inner for end in each.ends]
+                is_heard = event.is_heeded or all(end.is_heeded for end in ends)
+                if not all(each.ends for each in inner) or not (is_heard or search.most is None):
+                    continue
             if ends and event.since <= start < index:
                 stretch.ends = list(dict.fromkeys(ends))
                 break
         return stretch
 
-    def _enter(self, search: _Search, owner: str, depth: int) -> _Stretch:
-        if owner not in self._concerned(search.slot):
-            return _Stretch()
-        if owner not in search.entered:
-            search.entered[owner] = _Stretch()  # A placeholder that stops recursion.
-            search.entered[owner] = self._scan(search, owner, -1, depth)
-        return search.entered[owner]
-
     def _stops(self, search: _Search, event: Event) -> bool:
         if search.most is None:
             return event.kind is EventKind.ALLOCATION and bool(self.allocated(event.dimensions[:1]))
-        return event.most is not None and event.most <= search.most
+        is_low_enough = event.most is not None and event.most <= search.most
+        return is_low_enough and (bool(event.factors) or not search.needs_product)

@@ -5,15 +5,17 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from opcheck.report import Key
-from opcheck.sizes.summaries import LARGEST_BUFFER, Dimension, Place
+from opcheck.sizes.summaries import LARGEST_BUFFER, Dimension, Factor, Place
 
 MODEST = 16
 """What a value with no known source counts as, when asking how far a source can drive a result."""
 ANY = 1 << 128
+_SMALL_FACTOR = 1 << 14
+"""Two numbers up to this multiply to a size that fits, even in bytes."""
 
 
 class SourceKind(enum.IntEnum):
@@ -41,12 +43,14 @@ class ValueSource:
     kind: SourceKind
     steps: tuple[TraceStep, ...]
     name: str = ""
-    """The function or field that the value last came from."""
+    """The function that the value last came from."""
     units: tuple[Key, ...] = ()
     is_size: bool = False
     """It entered as a size_t, and so is taken to describe something that can exist."""
     dimensions: frozenset[Dimension] = frozenset()
     """For a measure, the arrays that it is known to be a dimension of."""
+    field: str = ""
+    """The first field that held it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +60,20 @@ class Estimate:
     driven: int
     """Its source can make it this large."""
     source: ValueSource | None = None
+    factors: frozenset[Factor] = frozenset()
 
     def capped(self, most: int) -> "Estimate":
         if self.bound <= most:
             return self
-        return Estimate(most, min(self.driven, most), self.source)
+        return Estimate(most, min(self.driven, most), self.source, self.factors)
+
+    def tested(self, factors: Iterable[Factor]) -> "Estimate":
+        return replace(self, factors=self.factors.union(factors))
+
+    def held_in(self, field: str) -> "Estimate":
+        if self.source is None or self.source.field:
+            return self
+        return replace(self, source=replace(self.source, field=field))
 
     def via(self, step: TraceStep | None, name: str = "", unit: Key | None = None) -> "Estimate":
         if (source := self.source) is None:
@@ -68,7 +81,7 @@ class Estimate:
         steps = (*source.steps, step) if step else source.steps
         units = (*source.units, unit) if unit and unit not in source.units else source.units
         onward = replace(source, steps=steps, name=name or source.name, units=units)
-        return Estimate(self.bound, self.driven, onward)
+        return Estimate(self.bound, self.driven, onward, self.factors)
 
 
 NOTHING = Estimate(0, 0)
@@ -97,7 +110,13 @@ def either(estimates: Sequence[Estimate]) -> Estimate:
     if source and source.kind is SourceKind.MEASURE:
         known = (estimate.source.dimensions for estimate in estimates if estimate.source)
         source = replace(source, dimensions=frozenset().union(*known))
-    return Estimate(bound, max(alike, default=0), source)
+    return Estimate(bound, max(alike, default=0), source, _common_factors(estimates))
+
+
+def _common_factors(estimates: Sequence[Estimate]) -> frozenset[Factor]:
+    """A product is limited only if each way to a large value has been through a test."""
+    tested = [e.factors for e in estimates if e.factors or (e.source and e.driven > _SMALL_FACTOR)]
+    return frozenset().union(*tested) if all(tested) else frozenset()
 
 
 def product(factors: Sequence[Estimate]) -> Estimate:
@@ -110,7 +129,22 @@ def product(factors: Sequence[Estimate]) -> Estimate:
                 Estimate(bound, driven, replace(source, dimensions=frozenset())), shared
             )
         source = replace(source, kind=SourceKind.MEASURES)
-    return Estimate(bound, driven, source)
+    tested = _tested_product(*factors) if len(factors) == 2 else frozenset()
+    return Estimate(bound, min((driven, *(f.most * f.scale for f in tested))), source, tested)
+
+
+def _tested_product(left: Estimate, right: Estimate) -> frozenset[Factor]:
+    joined = frozenset(
+        a._replace(positions=a.positions | b.positions, scale=a.scale * b.scale)
+        for a, b in itertools.product(left.factors, right.factors)
+        if a.test == b.test and not a.positions & b.positions
+    )
+    return joined or _scaled(left, right.driven) | _scaled(right, left.driven)
+
+
+def _scaled(estimate: Estimate, scale: int) -> frozenset[Factor]:
+    factors = estimate.factors if scale <= _SMALL_FACTOR else ()
+    return frozenset(factor._replace(scale=factor.scale * scale) for factor in factors)
 
 
 def _multiplied(left: frozenset[Dimension], right: frozenset[Dimension]) -> frozenset[Dimension]:
@@ -125,7 +159,10 @@ def _multiplied(left: frozenset[Dimension], right: frozenset[Dimension]) -> froz
 
 
 def total(addends: Sequence[Estimate]) -> Estimate:
-    return Estimate(sum(a.bound for a in addends), sum(a.driven for a in addends), _cause(addends))
+    bound, driven = sum(a.bound for a in addends), sum(a.driven for a in addends)
+    # For n of 1 or more, n + k is at most n * (1 + k).
+    largest = max(addends, key=lambda addend: addend.driven)
+    return Estimate(bound, driven, _cause(addends), _scaled(largest, 1 + driven - largest.driven))
 
 
 def _cause(parts: Sequence[Estimate]) -> ValueSource | None:
@@ -145,13 +182,13 @@ def as_length(estimate: Estimate, dimensions: frozenset[Dimension]) -> Estimate:
     """The same value, now known to be a dimension of arrays that exist in 32 bits."""
     source = estimate.source
     known = source and replace(source, dimensions=source.dimensions | dimensions)
-    return as_measure(Estimate(estimate.bound, min(estimate.driven, LARGEST_BUFFER), known))
+    return as_measure(replace(estimate, driven=min(estimate.driven, LARGEST_BUFFER), source=known))
 
 
 def least(args: Sequence[Estimate]) -> Estimate:
     value, bound = args[0], min(arg.bound for arg in args)
     limits = args[1:]
     driven = min(value.driven, bound, *(limit.driven for limit in limits))
-    least = Estimate(bound, driven, value.source)
+    least = Estimate(bound, driven, value.source).tested(f for arg in args for f in arg.factors)
     is_measured = any(a.source and a.source.kind is SourceKind.MEASURE for a in limits)
     return as_measure(least) if is_measured else least

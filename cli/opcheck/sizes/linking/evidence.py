@@ -92,13 +92,16 @@ class Evidence:
                 return as_length(args[0], sized)
             case TermKind.LENGTH | TermKind.ALLOCATED:
                 return args[0]
+            case TermKind.FACTOR:
+                return args[0].tested(term.factors)
             case TermKind.SUM:
                 return total(args)
             case TermKind.PRODUCT:
                 return product(args)
             case TermKind.QUOTIENT:
                 divisor = max(args[1].bound, 1)
-                return Estimate(args[0].bound // divisor, args[0].driven // divisor, args[0].source)
+                bound, driven = args[0].bound // divisor, args[0].driven // divisor
+                return replace(args[0], bound=bound, driven=driven)
             case TermKind.SHIFT:
                 count = args[1]
                 scale = Estimate(
@@ -127,8 +130,8 @@ class Evidence:
             return arguments[slot]
         if slot.kind in _ACCEPTED:
             writers = self._project.writers(slot)
-            most = writers[0].assignment.term.most if writers else ANY
-            return Estimate(most, most)
+            limit = writers[0].assignment.term if writers else Term(TermKind.CONSTANT, ANY)
+            return Estimate(limit.most, limit.most).tested(limit.factors)
         if slot.kind in (SlotKind.RESULT, SlotKind.OUTPUT) and slot.owner not in functions:
             if term.name:
                 verb = "returned" if slot.kind is SlotKind.RESULT else "set"
@@ -173,7 +176,11 @@ class Evidence:
         kind = SourceKind.API_FIELD if source.kind is SourceKind.API_PARAMETER else source.kind
         source = replace(source, kind=kind, is_size=term.pointer_sized, dimensions=frozenset())
         handed = Estimate(term.most, term.most, source)
-        if kind is not SourceKind.INPUT:
+        if kind is SourceKind.INPUT:
+            # The read that filled the struct is among the field's writers, and may be tested.
+            reads = (w for w, e in written if e.source and e.source.kind is SourceKind.INPUT)
+            handed = either([self._as_read(slot, w, handed, reader) for w in reads] or [handed])
+        else:
             # A count that the project sets as it makes an array is not for its users to set.
             after = (c for writer, _ in written for c in self._after(slot, writer))
             made = frozenset().union(*(checkpoint.dimensions for checkpoint in after))
@@ -191,7 +198,7 @@ class Evidence:
             if checkpoint.most is None:
                 estimate = as_length(estimate, checkpoint.dimensions)
             else:
-                estimate = estimate.capped(checkpoint.most)
+                estimate = estimate.capped(checkpoint.most).tested(checkpoint.factors)
         is_given = estimate.source is not None and estimate.source.kind in _FROM_CALLERS
         dimensions = self._project.counted_by(slot, reader) if is_given else None
         return as_length(estimate, dimensions) if dimensions else estimate
@@ -228,14 +235,15 @@ class Evidence:
         is_open = slot.kind is SlotKind.PARAMETER and slot.owner in self._project.pointers
         if slot.kind is SlotKind.GLOBAL or is_open:
             bound = ANY  # It has an initial value, or callers, that are not in sight.
-        source = either([estimate for _, estimate in written]).source
+        joined = either([estimate for _, estimate in written])
         place, name = (
             writer.assignment.place,
             self._name(slot) or self._name(writer.assignment.slot),
         )
         step = TraceStep(place, self._describe(slot, name)) if place else None
-        last = name * (slot.kind in (SlotKind.RESULT, SlotKind.FIELD))
-        return Estimate(bound, best.driven, source).via(step, last, writer.unit)
+        estimate = replace(joined, bound=bound, driven=best.driven)
+        estimate = estimate.via(step, name * (slot.kind is SlotKind.RESULT), writer.unit)
+        return estimate.held_in(name) if slot.kind is SlotKind.FIELD else estimate
 
     def _name(self, slot: Slot) -> str:
         if field := self._project.fields.get(slot):

@@ -39,8 +39,10 @@ _ALLOCATOR_NAME = re.compile(r"alloc|reserve|resize|seek|truncate", re.IGNORECAS
 _SHORT_TRACE = 2
 
 
-def weight_of(site: Site, source: ValueSource | None, harm: Harm | None) -> int:
+def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_unused: bool) -> int:
+    """`is_unused` is said of the function that the site is in."""
     weight = _KINDS.get(site.kind, 0) + sum(_TRAITS.get(trait, 0) for trait in site.traits)
+    weight -= 5 * is_unused
     if source:
         # Each step through a field or a call may hide a check that the analysis missed.
         weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 4)

@@ -10,7 +10,7 @@ from opcheck.sizes.dataflow.analysis import FunctionAnalysis, Reached
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import RiskyOperation
 from opcheck.sizes.dataflow.traits import traits_of
-from opcheck.sizes.dataflow.values import Constant, number_of
+from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, unextended
 from opcheck.sizes.ir.instructions import IrArithmetic
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
 from opcheck.sizes.summaries import LARGEST_BUFFER, Site, SiteKind, Trait
@@ -54,6 +54,8 @@ def site_of(analysis: FunctionAnalysis, event: RiskyOperation, kind: SiteKind) -
         traits.add(Trait.SUM)
     elif op == "shl" and any(user.op == "or" for v in (value, *value.users) for user in v.users):
         traits.add(Trait.SCRAMBLED)  # Bit fields are being packed.
+    if op == "add" and any(map(_is_shifted_byte, value.args)):
+        traits.add(Trait.SCRAMBLED)
     if analysis.is_on_every_target(event):
         traits.add(Trait.EVERY_TARGET)
     is_check = kind is SiteKind.CHECK
@@ -82,6 +84,11 @@ def site_of(analysis: FunctionAnalysis, event: RiskyOperation, kind: SiteKind) -
         names=analysis.operand_names(event),
         lengths=() if is_check else tuple(analysis.buffers.passed_to(value)),
     )
+
+
+def _is_shifted_byte(value: Symbolic) -> bool:
+    """Whether it is a part of a number that is put together from bytes."""
+    return value.op == "shl" and unextended(value.args[0]).bits == 8
 
 
 def _is_widened(event: RiskyOperation) -> bool:

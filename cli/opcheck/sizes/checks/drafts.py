@@ -104,6 +104,9 @@ class Hearing:
             TraceStep(site.place, example),
             *(TraceStep(use.place, f"it {describe_use(use)}") for use in uses),
         )
+        if weight is None:
+            is_unused = self.project.api.is_unused(self._owner)
+            weight = ranking.weight_of(site, source, harm, is_unused=is_unused)
         return DraftFinding(
             rule=rule,
             place=site.place,
@@ -113,7 +116,7 @@ class Hearing:
             fix=fix,
             trace=() if is_note else steps,
             evidence=evidence,
-            weight=ranking.weight_of(site, source, harm) if weight is None else weight,
+            weight=weight,
             cause=_cause(site, source) if source else "",
             needs=(*needs, *(source.units if source else ())),
             is_tentative=bool(

@@ -7,7 +7,7 @@ from opcheck.sizes import fixes, ranking
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.values import Branch, Symbolic, number_of
-from opcheck.sizes.summaries import SIZE_SINKS, Site, SiteKind, Trait
+from opcheck.sizes.summaries import SIZE_SINKS, Sink, Site, SiteKind, Trait
 
 SHIFT_WIDTH = Rule(
     name="shift-width",
@@ -32,8 +32,11 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
             continue
         traits = analysis.traits_for_fix(event)
         term = analysis.terms.term(count, event)
-        if term.most <= 64:
+        # A count of up to 32 is mostly `width - n`, which suits each target.
+        if 32 < term.most <= 64 or number_of(count) == 32:
             traits.add(Trait.MEANT)
+        if number_of(event.value.args[0]) is None:
+            traits.add(Trait.SCRAMBLED)
         if any(user.op in ("zext", "sext") for mask in _masks(event.value) for user in mask.users):
             traits.add(Trait.WIDENED)
         named = analysis.type_names.of(event.frame, event.instruction.operands[0])
@@ -62,7 +65,10 @@ def _masks(shift: Symbolic) -> list[Symbolic]:
 
 def judge(hearing: Hearing) -> DraftFinding | None:
     site, (count,) = hearing.site, hearing.operands
-    harm = next((harm for harm in hearing.harms if harm.use.sink in SIZE_SINKS), None)
+    # A variable that is shifted and stored is a queue of bits, not a size.
+    is_bits = Trait.SCRAMBLED in site.traits
+    sinks = [sink for sink in SIZE_SINKS if not (is_bits and sink is Sink.STORE)]
+    harm = next((harm for harm in hearing.harms if harm.use.sink in sinks), None)
     is_meant, is_widened = Trait.MEANT in site.traits, Trait.WIDENED in site.traits
     is_driven = hearing.is_driven(count, 31) and (harm is not None or is_widened)
     if count.bound < 32 or not (is_meant or is_driven):

@@ -32,6 +32,8 @@ WRAPPING_CHECK = Rule(
 )
 
 _SUMS = frozenset(("add", "mul", "shl", "mark", "zext", "sext"))
+_SMALL_STEP = 1 << 20
+"""Adding less than this to an int is like adding a constant, which is not how ints overflow."""
 
 
 def find(analysis: FunctionAnalysis) -> Iterator[Site]:
@@ -129,6 +131,9 @@ def judge(hearing: Hearing) -> DraftFinding | None:
         return _judge_pointer(hearing)
     wrap = None if Trait.SCRAMBLED in site.traits else arithmetic.wrap_of(hearing)
     if wrap is None or wrap.source is None:
+        return None
+    is_int_sum = site.signed and Trait.SUM in site.traits
+    if is_int_sum and min(operand.bound for operand in hearing.operands) < _SMALL_STEP:
         return None
     noun = "sum" if Trait.SUM in site.traits else "product"
     message = f"this test can pass wrongly: its {noun} of {site.source} has 32 bits {hearing.where}"

@@ -28,7 +28,7 @@ from opcheck.sizes.dataflow.values import (
     steps_of,
     unknown,
 )
-from opcheck.sizes.ir import symbols
+from opcheck.sizes.ir import symbols, types
 from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, IrCall
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Sink, SlotKind
@@ -226,10 +226,21 @@ class CallExecutor:
             state.memory.forget(state.cells, pointer, output)
             member = own_member(pointer)
             is_field = member is not None and not member.holds_record
-            if is_field and type(root_of(pointer)) is not LocalAddress:
+            is_result = type(pointer) is Parameter and self._sets_integer(opaque, index)
+            if is_result or (is_field and type(root_of(pointer)) is not LocalAddress):
                 state.memory.store(state.cells, pointer, output)
             if is_field or type(pointer) is Parameter or callee.role is CallRole.READS:
                 state.write(opaque.frame, opaque.instruction, pointer, output)
+
+    def _sets_integer(self, opaque: OpaqueCall, index: int) -> bool:
+        """Whether the argument is how one of the project's functions hands back a number."""
+        function, callee = opaque.frame.function, opaque.callee
+        debug = function.module.debug
+        pointee = types.pointee_of(function, opaque.instruction.operands[index]) or ""
+        if callee.is_library or debug.bytes(debug.bare(pointee)) < 4 or not debug.integer(pointee):
+            return False
+        written = callee.function and self._written_parameters(callee.function)
+        return written is None or index in written
 
     def _may_write(self, opaque: OpaqueCall, index: int) -> bool:
         callee, pointer = opaque.callee, opaque.arguments[index]

@@ -17,6 +17,7 @@ from opcheck.sizes.dataflow.values import (
     Loaded,
     LocalAddress,
     Symbolic,
+    ancestry,
     members_of,
     plain,
     root_of,
@@ -27,6 +28,7 @@ from opcheck.sizes.ir.instructions import POINTER
 from opcheck.sizes.summaries import UNBOUNDED, Slot, SlotKind, Term, TermKind
 
 UNTRACED = Term(TermKind.UNKNOWN, UNBOUNDED)
+_POINTER_STEPS = frozenset(("getelementptr", "phi", "loop"))
 
 
 def choice(terms: Iterable[Term], most: int) -> Term:
@@ -71,10 +73,11 @@ class Origins:
 
     def _is_raw_byte(self, load: Loaded) -> bool:
         """A number that is put together from the bytes of a buffer is being parsed."""
-        is_element = (
-            not members_of(load.address) and type(root_of(load.address)) is not LocalAddress
-        )
-        return load.bits == 8 and is_element and load in self._execution.loads
+        if load.bits != 8 or members_of(load.address) or load not in self._execution.loads:
+            return False
+        bases = ancestry(load.address, _POINTER_STEPS, 12)
+        is_table = any(type(base) is GlobalAddress for base in bases)
+        return not is_table and type(root_of(load.address)) is not LocalAddress
 
     def behind(self, value: Symbolic) -> Term:
         """For a pointer, the numbers that it leads to."""

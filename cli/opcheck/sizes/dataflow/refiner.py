@@ -123,6 +123,8 @@ class Refiner:
         if op in ("add", "sub") and least == most:
             shift = -least if op == "add" else least
             self.bound(a, intervals.wrap(low + shift, high + shift, bits))
+        elif op == "mul" and low == high == 0:
+            self.known.set_limit("mul", split_product([value])[1], 0)
         elif op in ("add", "mul") and bits >= 64 and 0 <= high < 1 << 62:
             # Sizes are not negative, and are not taken to wrap 64 bits.
             if op == "mul" and not self._hides_wrap(value):

@@ -24,7 +24,7 @@ from opcheck.sizes.linking.estimates import (
 )
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
-from opcheck.sizes.summaries import UNBOUNDED, Slot, SlotKind, Term, TermKind
+from opcheck.sizes.summaries import LARGEST_BUFFER, UNBOUNDED, Slot, SlotKind, Term, TermKind
 
 _MAX_DEPTH = 120
 _MAX_CONTEXTS = 2
@@ -95,7 +95,7 @@ class Evidence:
             case TermKind.FACTOR:
                 return args[0].tested(term.factors)
             case TermKind.SUM:
-                return total(args)
+                return total([*map(_as_addend, args, term.args)])
             case TermKind.PRODUCT:
                 return product(args)
             case TermKind.QUOTIENT:
@@ -176,10 +176,12 @@ class Evidence:
         kind = SourceKind.API_FIELD if source.kind is SourceKind.API_PARAMETER else source.kind
         source = replace(source, kind=kind, is_size=term.pointer_sized, dimensions=frozenset())
         handed = Estimate(term.most, term.most, source)
+        reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
         if kind is SourceKind.INPUT:
             # The read that filled the struct is among the field's writers, and may be tested.
-            reads = (w for w, e in written if e.source and e.source.kind is SourceKind.INPUT)
             handed = either([self._as_read(slot, w, handed, reader) for w in reads] or [handed])
+        elif reads or any(_is_updated(writer) for writer, _ in written):
+            return stored  # What the project loads, or keeps count in, is its own to set.
         else:
             # A count that the project sets as it makes an array is not for its users to set.
             after = (c for writer, _ in written for c in self._after(slot, writer))
@@ -260,6 +262,21 @@ class Evidence:
             case SlotKind.OUTPUT:
                 return f"handed back by {name}"
         return f"stored in {name or 'a global variable'}"
+
+
+def _is_updated(writer: Writer) -> bool:
+    """Whether it adds to what the field held."""
+    slot, term, _ = writer.assignment
+    return term.kind is TermKind.SUM and any(arg.slot == slot for arg in term.args)
+
+
+def _as_addend(estimate: Estimate, term: Term) -> Estimate:
+    """A size_t describes something that can exist, so in 32 bits it is at most PTRDIFF_MAX."""
+    source = estimate.source
+    is_size = source and (source.is_size or (term.pointer_sized and source.kind in _FROM_CALLERS))
+    if is_size and term.most < 1 << 32:
+        return replace(estimate, driven=min(estimate.driven, LARGEST_BUFFER))
+    return estimate
 
 
 def _source(kind: SourceKind, term: Term, text: str) -> Estimate:

@@ -27,7 +27,7 @@ class LinkedProject:
         self.sources = sources
         functions = FunctionSummaries(summaries)
         own = {path for _, summary in summaries for path in summary.files}
-        public = PublicApi(functions, units, own, {*own, *included}, api, sources)
+        self.api = public = PublicApi(functions, units, own, {*own, *included}, api, sources)
         self.harms = Harms(functions)
         self.evidence = Evidence(functions, public)
         self.sites = {

@@ -57,6 +57,12 @@ class PublicApi:
             self._verdicts[owner] = function is not None and self._decide(owner, function)
         return self._verdicts[owner]
 
+    def is_unused(self, owner: str) -> bool:
+        """Whether it is private, and no checked file calls it or takes its address."""
+        project = self._project
+        is_called = owner in project.callers or owner in project.pointers
+        return owner in project.functions and not is_called and not self.has_function(owner)
+
     def stands_alone(self, owner: str) -> bool:
         """Whether its own analysis adds anything to that of its callers."""
         return not self._project.is_only_inlined(owner) or self.has_function(owner)

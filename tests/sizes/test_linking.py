@@ -250,7 +250,7 @@ def test_a_library_is_judged_as_a_whole(project):
     assert [(step["location"]["path"], step["text"]) for step in trace] == [
         ("src/api.c", "read by fread, as note"),
         ("src/api.c", "stored in image::note_bytes"),
-        ("src/decode.c", "4294967296 becomes 0"),
+        ("src/decode.c", "only 32 bits are kept: 4294967296 becomes 0"),
         ("src/decode.c", "it reaches malloc"),
     ]
 

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opcheck.sizes.sources import Sources
 from opcheck.sizes.statements import statement_around
@@ -36,8 +36,8 @@ class Expression:
     before: str = ""
     after: str = ""
     """The rest of the statement."""
-    remaining: int = 0
-    """How many characters of it there are from the position that was asked for."""
+    span: tuple[int, int] = (0, 0)
+    """Where it starts and ends, in characters from the position that was asked for."""
 
     @property
     def operand(self) -> str:
@@ -76,9 +76,7 @@ def expression_at(place: Place, sources: Sources) -> Expression | None:
         first, last = _operand_span(tokens, operators, index - 1)
     found = _parse(code, tokens[first:last])
     start, end = tokens[first].start, tokens[last - 1].end
-    return Expression(
-        found.text, found.operator, found.left, found.right, code[:start], code[end:], end - at
-    )
+    return replace(found, before=code[:start], after=code[end:], span=(start - at, end - at))
 
 
 def _group(code: str) -> tuple[_Token, ...]:

@@ -182,18 +182,27 @@ def _group(draft: DraftFinding, shared: str) -> str:
     return f"{_TITLES[draft.rule]} in {where}"
 
 
-def _locate(place: Place, sources: Sources) -> tuple[Location, str, int]:
-    """With the line's text, and how much of it to underline."""
+def _column(place: Place, sources: Sources) -> int:
+    """In characters from 0. With no column, that of the line's first word."""
     raw = sources.line(place.path, place.line)
-    text = raw.decode(errors="replace")
-    if place.column:
-        start = len(raw[: place.column - 1].decode(errors="replace"))
+    before = raw[: place.column - 1] if place.column else raw[: len(raw) - len(raw.lstrip())]
+    return len(before.decode(errors="replace"))
+
+
+def _locate(place: Place, sources: Sources) -> Location:
+    return Location.of(place.path, place.line, _column(place, sources) + 1)
+
+
+def _underline(draft: DraftFinding, line: str, sources: Sources) -> tuple[int, int]:
+    """The columns that the finding's whole expression starts and ends at, within its line."""
+    place, start = draft.place, _column(draft.place, sources)
+    operand = draft.expression if draft.expression and draft.expression[:2] == place[:2] else place
+    if expression := expression_at(operand, sources):
+        first, end = (_column(operand, sources) + offset for offset in expression.span)
+        start = min(start, max(first, len(line) - len(line.lstrip())))
     else:
-        start = len(text) - len(text.lstrip())
-    token, expression = _TOKEN.match(text, start), expression_at(place, sources)
-    span = expression.remaining if expression else len(token[0]) if token else 1
-    span = max(min(span, len(text.rstrip()) - start), 1)
-    return Location.of(place.path, place.line, start + 1), text, span
+        end = token.end() if (token := _TOKEN.match(line, start)) else start
+    return start, max(min(end, len(line.rstrip())), start + 1)
 
 
 def _trace(draft: DraftFinding, sources: Sources) -> Iterator[Step]:
@@ -205,12 +214,14 @@ def _trace(draft: DraftFinding, sources: Sources) -> Iterator[Step]:
         else:
             steps.append((step.place, step.text))
     for place, text in steps:
-        yield Step(_locate(place, sources)[0] if place else None, text)
+        yield Step(_locate(place, sources) if place else None, text)
 
 
 def _finding(entry: _Drafted, shared: str, blocked: _Blocked, sources: Sources) -> Finding:
     draft, target = entry.draft, entry.result.target
-    location, snippet, span = _locate(draft.place, sources)
+    snippet = sources.line(draft.place.path, draft.place.line).decode(errors="replace")
+    start, end = _underline(draft, snippet, sources)
+    location = Location.of(draft.place.path, draft.place.line, start + 1)
     unit = unit_name(entry.result.unit.path, target)
     needs = (unit_name(draft.place.path, target), *draft.needs)
     code = statement_at(draft.place, sources)
@@ -223,7 +234,7 @@ def _finding(entry: _Drafted, shared: str, blocked: _Blocked, sources: Sources) 
         fix=draft.fix,
         location=location,
         snippet=snippet,
-        end=location.after(span),
+        end=location.after(end - start),
         trace=tuple(_trace(draft, sources)),
         evidence={"arch": target.name, **draft.evidence},
         group=_group(draft, shared),

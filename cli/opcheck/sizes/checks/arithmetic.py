@@ -8,10 +8,10 @@ from opcheck.sizes.checks.drafts import Hearing
 from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis, Reached
 from opcheck.sizes.dataflow.constraints import Constraints
-from opcheck.sizes.dataflow.executions import RiskyOperation
+from opcheck.sizes.dataflow.executions import Executed, RiskyOperation
 from opcheck.sizes.dataflow.traits import traits_of
 from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, unextended
-from opcheck.sizes.ir.instructions import IrArithmetic
+from opcheck.sizes.ir.instructions import Instruction, IrArithmetic
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
 from opcheck.sizes.summaries import LARGEST_BUFFER, Site, SiteKind, Trait
 
@@ -29,8 +29,16 @@ def is_signed(event: RiskyOperation) -> bool:
     return isinstance(event.instruction, IrArithmetic) and event.instruction.signed
 
 
-def site_of(analysis: FunctionAnalysis, event: RiskyOperation, kind: SiteKind) -> Iterator[Site]:
-    """The site, unless its function shows that the result fits."""
+def site_of(
+    analysis: FunctionAnalysis,
+    event: RiskyOperation,
+    kind: SiteKind,
+    accepted: Executed[Instruction] | None = None,
+) -> Iterator[Site]:
+    """The site, unless its function shows that the result fits.
+
+    For a test, `accepted` is where all the clauses of its condition have passed.
+    """
     value, op, signed = event.value, event.instruction.op, is_signed(event)
     operands, signs = list(value.args), analysis.signs(event)
     if op == "shl":
@@ -42,8 +50,8 @@ def site_of(analysis: FunctionAnalysis, event: RiskyOperation, kind: SiteKind) -
         return exact(operands, known, signs) <= most
 
     uses: Reached | None
-    if kind is SiteKind.CHECK:
-        uses = None if analysis.ranges.holds(event.path, fits) else ()
+    if accepted:
+        uses = None if analysis.ranges.holds(accepted.path, fits) else ()
     else:
         uses = analysis.unguarded(event, fits) or None
     if uses is None:
@@ -67,7 +75,7 @@ def site_of(analysis: FunctionAnalysis, event: RiskyOperation, kind: SiteKind) -
     name = named.name if named and named.signed == signed else "int" if signed else "unsigned int"
     name = analysis.type_names.restore(name, event, pointer_sized=Trait.EVERY_TARGET not in traits)
     terms = analysis.tested_terms if is_check else analysis.terms
-    events = (event, *(use for use, _ in uses[:1] if op != "add"))
+    events = (accepted or event, *(use for use, _ in uses[:1] if op != "add"))
     yield Site(
         kind=kind,
         place=event.place,
@@ -127,8 +135,8 @@ def wrap_of(hearing: Hearing) -> Wrap | None:
     got = intervals.as_32_bits(value, site.signed)
     evidence: dict[str, Value] = {"got": got, "type": site.source, "value": value}
     evidence["addends" if is_sum else "factors"] = [a, b]
-    example = f"{a} {'+' if is_sum else '×'} {b} gives {got}"
-    return Wrap(result.source if is_driven else None, example, evidence)
+    example = f"the sum wraps: {a} + {b}" if is_sum else f"the product wraps: {a} × {b}"
+    return Wrap(result.source if is_driven else None, f"{example} gives {got}", evidence)
 
 
 def _as_addend(operand: Estimate) -> Estimate:

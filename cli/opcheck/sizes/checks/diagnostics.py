@@ -24,7 +24,7 @@ def judge(diagnostic: ClangDiagnostic, rule: Rule, target: Target) -> DraftFindi
         message = f"the format and its argument differ in width on {target.name}"
         details.insert(0, said)
     elif diagnostic.is_unanalysed:
-        details.append("4294967296 becomes 0; checks of the range are seen once the file builds")
+        details.append("a check of its range will be seen only once the file builds")
     return DraftFinding(
         rule=rule,
         place=diagnostic.place,

@@ -19,6 +19,8 @@ class DraftFinding:
 
     rule: Rule
     place: Place
+    expression: Place | None = None
+    """The operand to underline, if it is not the one at `place`."""
     function: str = ""
     message: str
     details: tuple[str, ...] = ()
@@ -86,7 +88,9 @@ class Hearing:
     ) -> DraftFinding:
         """`example` says what goes wrong at the site, in numbers."""
         site, harms = self.site, self.project.harms
-        details = [f"{example}, and the value {_harm_at(harm.use, site)}" if harm else example]
+        is_note = rule.severity is Severity.NOTE
+        # A warning says this in its trace.
+        details = [f"{example}, and {_harm_at(harm.use, site)}" if harm else example] * is_note
         evidence = {"function": site.function, **evidence}
         if harm:
             evidence |= {"use": str(harm.use.sink), "used_at": line_of(harm.use.place)}
@@ -95,7 +99,6 @@ class Hearing:
             evidence["inside"] = library_line(site.inside)
         if self.is_on_every_target:
             details.append("64-bit builds have this fault too")
-        is_note = rule.severity is Severity.NOTE
         # One grave use makes a warning, but it takes every use to show that a note is no more.
         needs = harms.units_behind(site.uses) if is_note else harm.units if harm else ()
         uses = (*harm.via, harm.use) if harm else ()
@@ -110,6 +113,7 @@ class Hearing:
         return DraftFinding(
             rule=rule,
             place=site.place,
+            expression=None if site.inside else site.expression,
             function=site.function,
             message=message,
             details=tuple(details),
@@ -131,6 +135,10 @@ def _cause(site: Site, source: ValueSource) -> str:
     if Trait.PRODUCT in site.traits:
         return ""
     return source.field or ("" if Trait.SCALED in site.traits else source.name)
+
+
+def truncation(value: int, got: int) -> str:
+    return f"only 32 bits are kept: {value} becomes {got}"
 
 
 def line_of(place: Place) -> str:
@@ -159,4 +167,4 @@ def describe_use(use: Use) -> str:
 
 def _harm_at(use: Use, site: Site) -> str:
     is_here = (use.place.path, use.place.line) == (site.place.path, site.place.line)
-    return describe_use(use) + ("" if is_here else f" at {line_of(use.place)}")
+    return f"the value {describe_use(use)}" + ("" if is_here else f" at {line_of(use.place)}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from opcheck.report import Rule, Severity, Value
-from opcheck.sizes.checks.drafts import DraftFinding, Hearing
+from opcheck.sizes.checks.drafts import DraftFinding, Hearing, truncation
 from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.constraints import Constraints
@@ -53,7 +53,7 @@ def judge(hearing: Hearing) -> DraftFinding:
     return note(
         hearing,
         f"{site.source} indexes a pointer, which has 32 bits {hearing.where}",
-        f"{value} becomes {got}",
+        truncation(value, got),
         {"got": got, "value": value, "from": site.source, "to": site.destination},
         hearing.harms[0],
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from opcheck.report import Rule, Severity, Value
 from opcheck.sizes import fixes, ranking
 from opcheck.sizes.checks import narrowing
-from opcheck.sizes.checks.drafts import DraftFinding, Hearing
+from opcheck.sizes.checks.drafts import DraftFinding, Hearing, truncation
 from opcheck.sizes.dataflow import truncations
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.expressions import expression_at
@@ -54,7 +54,7 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     if Trait.ONLY_NEGATIVE in site.traits or operand.bound <= hearing.most:
         return None
     message = f"{site.source} becomes a pointer, which has 32 bits {hearing.where}"
-    example = f"{value} becomes {got}"
+    example = truncation(value, got)
     if not hearing.is_driven(operand, hearing.most):
         return narrowing.note(hearing, message, example, evidence, None)
     found = expression_at(site.expression, hearing.project.sources) if site.expression else None

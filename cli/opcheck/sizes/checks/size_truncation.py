@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from opcheck.report import Rule, Severity, Value
 from opcheck.sizes import fixes
 from opcheck.sizes.checks import file_offset_width, narrowing
-from opcheck.sizes.checks.drafts import DraftFinding, Hearing
+from opcheck.sizes.checks.drafts import DraftFinding, Hearing, truncation
 from opcheck.sizes.dataflow import intervals, truncations
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.expressions import Expression, expression_at
@@ -67,10 +67,10 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     is_cast = site.kind is SiteKind.CAST
     verb = "is cast to" if is_cast else "becomes"
     message = f"{site.source} {verb} {site.destination}, which has 32 bits {hearing.where}"
-    example = f"{value} becomes {got}"
+    example = truncation(value, got)
     evidence: dict[str, Value] = {"value": value, "from": site.source, "to": site.destination}
     if Trait.FLOAT in site.traits:
-        example = f"converting {value}.0 is undefined"
+        example = f"the result is undefined for a value such as {value}.0"
     else:
         evidence["got"] = got
     if not is_warning:

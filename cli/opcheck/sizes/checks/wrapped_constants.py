@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from opcheck.sizes import fixes, ranking
-from opcheck.sizes.checks.drafts import DraftFinding, Hearing
+from opcheck.sizes.checks.drafts import DraftFinding, Hearing, truncation
 from opcheck.sizes.checks.size_overflow import SIZE_OVERFLOW
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.unit import TranslationUnit
@@ -80,7 +80,7 @@ def judge(hearing: Hearing) -> DraftFinding:
     draft = hearing.draft(
         SIZE_OVERFLOW,
         f"a constant wraps, as it is computed in 32 bits {hearing.where}",
-        f"{wanted} becomes {got}",
+        truncation(wanted, got),
         fixes.with_code(
             "keep it in a uint64_t, and check it against SIZE_MAX where it becomes a size",
             [f"UINT64_C({wanted})"],

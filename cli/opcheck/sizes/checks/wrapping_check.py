@@ -8,7 +8,7 @@ from opcheck.sizes import fixes
 from opcheck.sizes.checks import arithmetic
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
-from opcheck.sizes.dataflow.executions import RiskyOperation, SinkUse
+from opcheck.sizes.dataflow.executions import Executed, RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.values import (
     PartAddress,
     ancestry,
@@ -51,10 +51,23 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
     for event in (event for event in events if event.value.key not in wrap_tested):
         tests = (use for use, _ in analysis.reached(event.value, limit=6))
         if test := next((use for use in tests if _is_limit_test(analysis, event, use)), None):
-            for site in arithmetic.site_of(analysis, event, SiteKind.CHECK):
+            accepted = _accepted(analysis, test)
+            for site in arithmetic.site_of(analysis, event, SiteKind.CHECK, accepted):
                 yield dataclasses.replace(site, uses=(Use(Sink.COMPARISON, "", test.place),))
     if analysis.unit.module.pointer_bits == 32:
         yield from _pointer_sites(analysis)
+
+
+def _accepted(analysis: FunctionAnalysis, test: SinkUse) -> Executed[Instruction]:
+    """The last clause of `if (a || test || b) fail`. Another clause may refuse what wraps."""
+    last: Executed[Instruction] = test
+    refusal = None
+    while clause := analysis.rejection_after.get(last.path):
+        label = clause.instruction.labels[clause.path.truth]
+        if clause.frame is not test.frame or label != (refusal := refusal or label):
+            break
+        last = clause
+    return last
 
 
 def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkUse) -> bool:
@@ -62,7 +75,10 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
     if not isinstance(compare, IrCompare) or limit is None or not use.frame.is_own:
         return False
     compared = (use.frame.names.get(name) for name in compare.operands)
-    side = next((v for v in compared if v and event.value in ancestry(v, _SUMS, 12)), None)
+    # A shape test compares the product that a loop has made of the dimensions.
+    is_shape_test = compare.predicate in ("eq", "ne")
+    steps = _SUMS | {"loop"} if is_shape_test else _SUMS
+    side = next((v for v in compared if v and event.value in ancestry(v, steps, 12)), None)
     if side is None or analysis.exporter.sink_of(use) is Sink.LOOP_BOUND:
         return False
     # A comparison with one of its own operands, or with 0 or 1, sets no limit.
@@ -70,7 +86,7 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
     if unextended(limit).key in parts or (number_of(limit) or 2 * (limit.op != "const")) < 2:
         return False
     variables = [arg for arg in event.value.args if number_of(arg) is None]
-    if compare.predicate in ("eq", "ne"):
+    if is_shape_test:
         return len(split_product([event.value])[1]) > 1 and _rejects(use)
     if arithmetic.is_signed(event):
         return len(variables) > 1 and _rejects(use)
@@ -118,7 +134,7 @@ def _pointer_sites(analysis: FunctionAnalysis) -> Iterator[Site]:
                         kind=SiteKind.CHECK,
                         place=offset.place,
                         function=event.frame.function.name,
-                        operands=(analysis.tested_terms.term(count, event),),
+                        operands=(analysis.tested_terms.term(count, _accepted(analysis, test)),),
                         uses=(Use(Sink.COMPARISON, "", event.place),),
                         traits=frozenset({Trait.POINTER} | analysis.traits_for_fix(event)),
                     )

@@ -15,7 +15,7 @@ from opcheck.sizes.dataflow.traits import is_repeatable
 from opcheck.sizes.dataflow.type_names import TypeNames
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import Route, UseExporter, distinct, reached
-from opcheck.sizes.dataflow.values import Symbolic
+from opcheck.sizes.dataflow.values import Branch, Symbolic
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import POINTER, Instruction, IrArithmetic
 from opcheck.sizes.ir.module import Function
@@ -55,6 +55,11 @@ class FunctionAnalysis:
     def tested_terms(self) -> TermBuilder:
         """For a bounds test. The access that it guards is no proof that its operands fit."""
         return TermBuilder(self.unit, self.execution, self.ranges, None)
+
+    @functools.cached_property
+    def rejection_after(self) -> dict[Branch | None, Executed[Instruction]]:
+        """The rejection that comes next on each path."""
+        return {each.path.parent: each for each in reversed(self.execution.rejections)}
 
     def candidates(self, *ops: str) -> Iterator[RiskyOperation]:
         return (event for event in self.execution.candidates if event.value.op in ops)

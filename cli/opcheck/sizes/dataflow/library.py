@@ -40,7 +40,7 @@ class LibraryCall:
     pattern: str
     """Matches the whole qualified name."""
     buffer: int = 0
-    """The argument that is read into or written out."""
+    """The argument that is read into or written out; from the end if negative."""
 
 
 _TORCH = r"(?:at|torch|c10)::"
@@ -109,13 +109,18 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.MEASURES, rf"{_PADDLE}(?:Dense)?Tensor::(?:numel|size)"),
 )
 
+_INSERT_BYTES = LibraryCall(CallRole.WRITES, r"@_ZNSt3__16vectorI[cah].*6insert\w*?IPK?[cah].*", -2)
+"""Matches the symbol of one overload: std::vector<char>::insert(at, first, last) of pointers."""
+
 _ANY = re.compile(
     "|".join(f"(?P<row{index}>{call.pattern})" for index, call in enumerate(LIBRARY_CALLS))
 )
 
 
 @functools.lru_cache(maxsize=8192)
-def library_call(name: str) -> LibraryCall | None:
+def library_call(name: str, symbol: str = "") -> LibraryCall | None:
     """The first row that matches a qualified name."""
+    if re.fullmatch(_INSERT_BYTES.pattern, symbol):
+        return _INSERT_BYTES
     found = _ANY.fullmatch(name)
     return LIBRARY_CALLS[int(found.lastgroup[3:])] if found and found.lastgroup else None

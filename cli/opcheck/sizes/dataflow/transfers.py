@@ -1,6 +1,5 @@
 """Finds the objects whose bytes go to or come from a file, a socket or a byte buffer."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,9 +12,6 @@ from opcheck.sizes.ir.debug import Debug
 from opcheck.sizes.ir.instructions import POINTER
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Place
-
-_INSERTS_BYTES = re.compile(r"@_ZNSt3__16vectorI[cah].*6insert\w*?IPK?[cah]")
-"""std::vector<char>::insert(at, first, last), with pointers to bytes."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +34,12 @@ def transfers(analysis: FunctionAnalysis) -> Iterator[Transfer]:
         if not call.frame.is_own:
             continue
         if role in (CallRole.READS, CallRole.WRITES) and call.callee.buffer < len(call.arguments):
-            yield from _transfer(analysis, call, call.callee.buffer, role is CallRole.READS)
+            index = call.callee.buffer % len(call.arguments)
+            yield from _transfer(analysis, call, index, role is CallRole.READS)
         elif call.callee.name in ("memcpy", "memmove") and number_of(call.arguments[2]):
             for index in (0, 1):
                 if _is_byte_buffer(call, 1 - index):
                     yield from _transfer(analysis, call, index, index == 0)
-        elif _INSERTS_BYTES.match(call.instruction.callee):
-            yield from _transfer(analysis, call, len(call.arguments) - 2, is_read=False)
 
 
 def _object(function: Function, pointer: str) -> str:

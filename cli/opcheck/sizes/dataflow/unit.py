@@ -67,7 +67,8 @@ class TranslationUnit:
         function, subprogram = module.functions.get(symbol), types.subprogram_of(module, symbol)
         path = module.debug.path(subprogram)
         # A C name is the library's unless the project defines it. A qualified name cannot clash.
-        known = None if function and self.is_own(path) and "::" not in name else library_call(name)
+        is_defined = function and self.is_own(path) and "::" not in name
+        known = None if is_defined else library_call(name, symbol)
         if known and symbol.startswith("@_Z") and "::" not in name and "operator" not in name:
             known = None
         role = known.role if known else None

@@ -68,7 +68,9 @@ class Estimate:
         return Estimate(most, min(self.driven, most), self.source, self.factors)
 
     def tested(self, factors: Iterable[Factor]) -> "Estimate":
-        return replace(self, factors=self.factors.union(factors))
+        known = self.factors.union(factors)
+        driven = min((self.driven, *(factor.most * factor.scale for factor in known)))
+        return replace(self, driven=driven, factors=known)
 
     def held_in(self, field: str) -> "Estimate":
         if self.source is None or self.source.field:
@@ -130,7 +132,7 @@ def product(factors: Sequence[Estimate]) -> Estimate:
             )
         source = replace(source, kind=SourceKind.MEASURES)
     tested = _tested_product(*factors) if len(factors) == 2 else frozenset()
-    return Estimate(bound, min((driven, *(f.most * f.scale for f in tested))), source, tested)
+    return Estimate(bound, driven, source).tested(tested)
 
 
 def _tested_product(left: Estimate, right: Estimate) -> frozenset[Factor]:

@@ -36,6 +36,7 @@ def broken_marks(path, run):
         ("guards.c", "x86"),
         ("uses.c", "x86"),
         ("arithmetic.c", "x86"),
+        ("decoders.c", "x86"),
         pytest.param("library.cc", "x86", marks=pytest.mark.slow),
         ("win64.c", "win64"),
         ("x86_64.c", "x86_64"),

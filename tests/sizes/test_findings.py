@@ -188,8 +188,10 @@ def test_a_build_break_is_an_error_and_not_unchecked(project):
 
 def test_the_text_report_fits_80_columns(project):
     run = opcheck("build-check", "faulty.c", cwd=ROOT / "examples/sizes")
-    assert "--> faulty.c:8:11" in run.stdout
-    assert "4294967296 becomes 0, and the value reaches malloc at faulty.c:10" in run.stdout
+    assert "--> faulty.c:8:5" in run.stdout
+    assert "   |     ^^^^^^^^^^^^^^^^\n" in run.stdout
+    assert "line 8: only 32 bits are kept: 4294967296 becomes 0\n" in run.stdout
+    assert "and the value reaches" not in run.stdout
     assert max(map(len, run.stdout.splitlines())) <= 80
 
 

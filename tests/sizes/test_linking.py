@@ -94,16 +94,19 @@ void *model_scores(const struct model *), *model_pairs(const struct model *);
 void *model_spare(const struct model *);
 void *table_open(struct table *, FILE *), *table_peek(struct table *, FILE *);
 void *table_skim(struct table *, FILE *), *table_by_kind(int, uint32_t), *table_small(uint32_t);
-void *table_hooked(uint32_t);
+void *table_hooked(uint32_t), *table_clamp(struct table *, FILE *), *table_fill(FILE *, int *);
+void *table_split(struct table *, FILE *), *table_least(struct table *, FILE *);
 """,
     "src/private.h": """
 #include "../include/model.h"
-struct table { uint32_t rows, slots, marks; };
+struct table { uint32_t rows, slots, marks, keys, runs, tags; };
 struct codec { const char *name; void *(*open)(uint32_t); };
 struct tiny { void *(*open)(uint32_t); };
 void *rows_of(struct table *), *slots_of(struct table *), *marks_of(struct table *);
 void *open_raw(uint32_t), *open_tiny(uint32_t);
 int read_slots(struct table *, FILE *), check_marks(struct table *);
+void *keys_of(struct table *), *runs_of(struct table *), *tags_of(struct table *);
+int read_tags(struct table *, FILE *), read_width(FILE *, int *);
 extern void *(*allocate)(size_t);
 """,
     "src/load.c": """
@@ -132,6 +135,18 @@ void *table_skim(struct table *t, FILE *f) {
   check_marks(t);
   return marks_of(t);
 }
+void *table_clamp(struct table *t, FILE *f) {
+  if (fread(&t->keys, 4, 1, f) != 1) return NULL;
+  if (t->keys > 64) t->keys = 64;
+  return keys_of(t);
+}
+void *table_split(struct table *t, FILE *f) {
+  if (fread(&t->runs, 4, 1, f) != 1) return NULL;
+  if (t->runs > 64) return runs_of(t);
+  return t;
+}
+void *table_least(struct table *t, FILE *f) { return read_tags(t, f) ? NULL : tags_of(t); }
+void *table_fill(FILE *f, int *width) { return read_width(f, width) ? NULL : malloc(*width * 8); }
 void *table_by_kind(int kind, uint32_t n) { return codecs[kind].open(n); }
 void *table_small(uint32_t n) { return n > 99 ? NULL : tinies[n & 1].open(n); }
 void *table_hooked(uint32_t n) { return allocate(n + 8); }  // expect: size-overflow
@@ -151,6 +166,15 @@ int check_marks(struct table *t) { if (t->marks > 64) return -1; return 0; }
 void *rows_of(struct table *t) { return malloc(t->rows * 24); }
 void *slots_of(struct table *t) { return malloc(t->slots * 24); }  // expect: size-overflow
 void *marks_of(struct table *t) { return malloc(t->marks * 24); }  // expect: size-overflow
+int read_tags(struct table *t, FILE *f) {
+  fread(&t->tags, 4, 1, f);
+  if (t->tags < 16) return -1;
+  return 0;
+}
+int read_width(FILE *f, int *width) { *width = fgetc(f); return 0; }
+void *keys_of(struct table *t) { return malloc(t->keys * 24); }
+void *runs_of(struct table *t) { return malloc(t->runs * 24); }  // expect: size-overflow
+void *tags_of(struct table *t) { return malloc(t->tags * 24); }  // expect: size-overflow
 void *open_raw(uint32_t n) { return malloc(n * 12); }  // expect: size-overflow
 void *open_tiny(uint32_t n) { return malloc(n * 12); }
 """,

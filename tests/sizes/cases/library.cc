@@ -126,3 +126,9 @@ class Settable {
  private:
   int64_t n_;
 };
+
+void append_count(std::vector<char>& out, size_t n) {
+  const char* bytes = reinterpret_cast<const char*>(&n);
+  out.insert(out.end(), bytes, bytes + sizeof n);  // expect: serialized-width
+}
+void append_size(std::vector<size_t>& out, size_t n) { out.insert(out.end(), &n, &n + 1); }

@@ -75,7 +75,9 @@ def judge(hearing: Hearing) -> DraftFinding | None:
 
 def _harm(hearing: Hearing) -> Harm | None:
     site, harms = hearing.site, hearing.harms
-    if site.kind is SiteKind.SUM:
+    # Doubling an int, as for padding, is not how sizes pass 2**31.
+    is_slight = Trait.PRODUCT not in site.traits and min(t.most for t in site.operands) <= 2
+    if site.kind is SiteKind.SUM or is_slight:
         direct = (harm for harm in harms if all(via.sink is not Sink.STORE for via in harm.via))
         return next((harm for harm in direct if harm.use.sink is Sink.ALLOCATION), None)
     if harms and harms[0].use.sink is Sink.ALLOCATION:
@@ -83,12 +85,10 @@ def _harm(hearing: Hearing) -> Harm | None:
     if Trait.SCRAMBLED in site.traits:
         return None
     is_position = bool(site.traits & {Trait.OFFSET, Trait.COUNTER})
-    # Doubling an int, as for padding, is not how sizes pass 2**31.
-    is_slight = Trait.PRODUCT not in site.traits and min(t.most for t in site.operands) <= 2
     for harm in harms:
         use = harm.use
         is_size = use.widened or ((use.returned or use.as_size) and not is_position)
-        if use.sink in SIZE_SINKS and is_size and not is_slight:
+        if use.sink in SIZE_SINKS and is_size:
             return harm
     if Trait.PRODUCT not in site.traits:
         return None

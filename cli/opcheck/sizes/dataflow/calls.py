@@ -19,6 +19,7 @@ from opcheck.sizes.dataflow.executions import (
 from opcheck.sizes.dataflow.library import CallRole, library_call
 from opcheck.sizes.dataflow.state import ExecutionState
 from opcheck.sizes.dataflow.values import (
+    Branch,
     GlobalAddress,
     Loaded,
     LocalAddress,
@@ -69,6 +70,7 @@ class CallExecutor:
         self._run = run
         self._written_parameters = written_parameters
         self._fuel = 0
+        self._folds: dict[tuple[object, ...], tuple[Symbolic, Branch]] = {}
 
     def call(self, frame: Activation, call: IrCall) -> Symbolic | None:
         """The result, or None if the call does not return."""
@@ -99,7 +101,7 @@ class CallExecutor:
             inner = Activation(
                 function, not callee.is_library, frame, call, integers, frame.depth + 1
             )
-            return self._inline(inner, arguments)
+            return self._inline(inner, callee, arguments)
         opaque = self._record(frame, call, callee, arguments)
         self._use_arguments(opaque, integers)
         self._clobber(opaque)
@@ -159,10 +161,18 @@ class CallExecutor:
             function, has_integers=wide and frame.depth < 6
         )
 
-    def _inline(self, frame: Activation, arguments: list[Symbolic]) -> Symbolic | None:
+    def _inline(
+        self, frame: Activation, callee: Callee, arguments: list[Symbolic]
+    ) -> Symbolic | None:
         if frame.is_own:
             self._state.execution.inlined.append(frame)
-        result = self._run(frame, arguments)
+        path, result = self._state.path, self._run(frame, arguments)
+        if result and result.op == "loop" and callee.read_only is None:
+            # Each run of a loop has values of its own, but numel(t) gives the same count again.
+            call = (callee.owner, *(argument.key for argument in arguments))
+            if call not in self._folds or not path.has_taken(self._folds[call][1].turn):
+                self._folds[call] = result, path
+            result = self._folds[call][0]
         if result is None or result.bits < 32 or result.op == "const" or not frame.is_own:
             return result
         return ReturnedValue(result, frame)

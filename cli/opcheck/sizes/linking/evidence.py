@@ -180,7 +180,7 @@ class Evidence:
         if kind is SourceKind.INPUT:
             # The read that filled the struct is among the field's writers, and may be tested.
             handed = either([self._as_read(slot, w, handed, reader) for w in reads] or [handed])
-        elif reads or any(_is_updated(writer) for writer, _ in written):
+        elif reads or self._project.is_updated(slot):
             return stored  # What the project loads, or keeps count in, is its own to set.
         else:
             # A count that the project sets as it makes an array is not for its users to set.
@@ -262,12 +262,6 @@ class Evidence:
             case SlotKind.OUTPUT:
                 return f"handed back by {name}"
         return f"stored in {name or 'a global variable'}"
-
-
-def _is_updated(writer: Writer) -> bool:
-    """Whether it adds to what the field held."""
-    slot, term, _ = writer.assignment
-    return term.kind is TermKind.SUM and any(arg.slot == slot for arg in term.args)
 
 
 def _as_addend(estimate: Estimate, term: Term) -> Estimate:

@@ -15,6 +15,7 @@ from opcheck.sizes.summaries import (
     SlotAssignment,
     SlotKind,
     Summary,
+    TermKind,
     Use,
 )
 
@@ -41,6 +42,7 @@ class FunctionSummaries:
         self.allocators: set[str] = set()
         """The function pointers that can lead to malloc and its kin."""
         self._writers: dict[Slot, list[Writer]] = {}
+        self.is_updated = functools.cache(self._find_updates)
         self._makers = functools.cache(self._find_makers)
         links: dict[str, set[str]] = {}
         for unit, summary in summaries:
@@ -118,6 +120,16 @@ class FunctionSummaries:
             aliases = self.names_of if slot.kind is SlotKind.PARAMETER else self.targets_of
             slots = [slot._replace(owner=owner) for owner in aliases(slot.owner)]
         return [writer for each in slots for writer in self._writers.get(each, ())]
+
+    def _find_updates(self, slot: Slot) -> bool:
+        """Whether some function adds to what a field held."""
+        sums = (
+            t
+            for w in self.writers(slot)
+            for t in w.assignment.term.parts()
+            if t.kind is TermKind.SUM
+        )
+        return any(part.slot == slot for term in sums for part in term.parts())
 
     def counted_by(self, slot: Slot, reader: str) -> frozenset[Dimension]:
         """The arrays that a field is the length of, if they exist when `reader` runs."""

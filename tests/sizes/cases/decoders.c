@@ -1,0 +1,74 @@
+// What file readers and decoders do with sizes.
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void *terminated(uint32_t n) {
+  n++;  // expect: size-overflow
+  return malloc(n);
+}
+void *block(FILE *f) { return malloc((size_t)1 << fgetc(f)); }  // expect: shift-width
+void *record(FILE *f) { return malloc(fgetc(f) * 1024 + 8); }
+void *samples(double seconds) {
+  return calloc(lround(seconds * 44100), 2);  // expect: size-truncation
+}
+int peek(int fd, void *to, int64_t at) { return pread(fd, to, 4, at); }  // expect: size-truncation
+
+int has_shape(const uint32_t *dims, int rank, size_t count) {
+  size_t total = 1;
+  for (int i = 0; i < rank; i++) total *= dims[i];  // expect: wrapping-check
+  return total == count ? 0 : -1;
+}
+int skip(const char *at, const char *end, uint32_t n) {
+  const char *next = &at[n];  // expect: wrapping-check
+  if (next > end) return -1;
+  return 0;
+}
+int skip_short(const char *at, const char *end, uint32_t n) {
+  if (at + n > end || n > 4096) return -1;
+  return 0;
+}
+void *floats(uint32_t w, uint32_t h) {
+  if (w > SIZE_MAX / h) return NULL;
+  return malloc(w * h * 4);  // expect: size-overflow
+}
+static int product_fits(int a, int b) { return a >= 0 && b >= 0 && (b == 0 || a <= INT_MAX / b); }
+void *tiles(int rows, int across, uint8_t wide) {
+  if (across < 0 || across > 1000) return NULL;
+  return product_fits(rows, across * wide) ? malloc(rows * (across * wide)) : NULL;
+}
+
+struct shape { int rank, dims[4]; float *data; };
+static int count_of(const struct shape *s) {
+  int n = 1;
+  for (int i = 0; i < s->rank; i++) n *= s->dims[i];  // expect: size-overflow
+  return n;
+}
+void *small_copy(const struct shape *s) {
+  return count_of(s) > 4096 ? NULL : calloc(count_of(s), 4);
+}
+
+struct bits { size_t queue; unsigned used; };
+void drop(struct bits *b, unsigned n) { b->queue <<= n; }
+size_t top(struct bits *b, unsigned n) { return n > 32 ? 0 : b->queue >> (32 - n); }
+void take(struct bits *b) { b->used += 8; }
+void *spent(struct bits *b) { return malloc(b->used * 2); }
+
+int seek(size_t *at, size_t size, int step) {
+  int64_t next = (int64_t)size + step;
+  if (next < 0) return -1;
+  *at = (size_t)next;
+  return 0;
+}
+
+struct entry { int id; size_t length; };
+struct chapter { struct entry first; int pages; };
+void save(FILE *f, struct chapter *c) { fwrite(c, sizeof *c, 1, f); }  // expect: serialized-width
+void save_count(FILE *f, size_t n) {
+  const char *bytes = (const char *)&n;
+  fwrite(bytes, sizeof n, 1, f);  // expect: serialized-width
+}

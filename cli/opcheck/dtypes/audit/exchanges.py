@@ -63,6 +63,8 @@ def dtype_fault(operator: Operator, call: ProbeCall, result: Returned) -> Fault 
     is_allowed = usual in (result.dtype, None) and operator.is_users and contract == ARRAY_API.name
     hint = f"{target.name}'s own contract allows it: --contract target judges by that"
     message = f"the result is {result.dtype}, where the {contract} contract gives {promised}"
+    if wanted.is_float and all(each.dtype == promised for each in call.arrays):
+        message = f"the result is {result.dtype}, though the input is {promised}"
     fault = Fault(faults.WRONG_DTYPE, call, result.dtype, promised, result, message=message)
     return replace(fault, details=(hint,) * is_allowed)
 

@@ -99,8 +99,10 @@ def _tally(audit: AuditResult) -> str:
     if tried[0].operator.is_users:
         dtypes = _listed((known.dtype.name for known in faulty or tried), "and" if faulty else "or")
         return f"{audit.title} has {'a' if faulty else 'no'} fault in {dtypes}."
-    share = f"a fault in {len(faulty)} of" if faulty else "no fault in"
-    return f"{audit.title} has {share} {counted(len(tried), 'combination')} of operation and dtype."
+    total = f"{counted(len(tried), 'combination')} of operation and dtype"
+    if faulty:
+        return f"{audit.title} has a fault in {len(faulty)} of {total}."
+    return f"{audit.title} has no fault in {total}: {_listed(known.op.name for known in tried)}."
 
 
 def conclusion(audits: Sequence[AuditResult], *, is_survey: bool) -> str:

@@ -149,6 +149,7 @@ class EmptyArrays(Probe[Offered]):
                 yield call, session.offer(call)
 
     def judge(self, known: Diagnosis, seen: Sequence[Offered]) -> Diagnosis:
+        hint = () if known.operator.filler else (_UNWRITTEN,)
         for call, result in seen:
             if isinstance(result, Refusal):
                 continue
@@ -158,7 +159,7 @@ class EmptyArrays(Probe[Offered]):
                 for i in np.flatnonzero(result.values != known.op.identity)[:1]:
                     index, got = (int(i),) * len(result.shape), result.values[i].item()
                     fault = Fault(NOT_IDENTITY, call, got, known.op.identity, result, index)
-                    known = known.adding(replace(fault, details=(_UNWRITTEN,)))
+                    known = known.adding(replace(fault, details=hint))
         return known
 
 

@@ -19,7 +19,7 @@ INDEX_LIMIT = 100_000_000
 T = TypeVar("T")
 
 _LIKELY_WEIGHTS = (*BY_SUFFIX, *SHARED_SUFFIXES)
-_INDEX = re.compile(r"(\.\w+)\.index(\.\w+)?\.json$")
+_INDEX = re.compile(r"(\.\w+)?\.index(\.\w+)?\.json$")
 """Such as model.safetensors.index.fp16.json. The first group is the suffix of the shards."""
 _TRAINER_SETTINGS = "training_args.bin"
 """transformers saves this object beside each checkpoint."""
@@ -105,7 +105,7 @@ class _FileList:
 
 
 def _hidden_folder(folder: Path, relative: Path) -> WeightsFile:
-    """These hold settings, caches and environments, so they are copied but not scanned."""
+    """A hidden folder holds settings, caches or an environment, so it is copied but not scanned."""
     if folder.name == ".git":  # Its history is the input's, and holds the unflushed weights.
         return WeightsFile(folder, None)
     names = (name for _, _, files in os.walk(folder) for name in files)
@@ -120,8 +120,8 @@ def _identify(path: Path, relative: Path, *, named: bool) -> WeightsFile:
     if path.name == _TRAINER_SETTINGS and not named:
         return WeightsFile(path, relative, limit="a trainer's pickled settings, not weights")
     suffix, refusal = path.suffix.lower(), unsupported.refusal(path)
-    sharded = _INDEX.search(name := path.name.lower())
-    is_index = sharded[1] in _LIKELY_WEIGHTS if sharded else named and name.endswith(".index.json")
+    index = _INDEX.search(path.name.lower())
+    is_index = index and (named or index[1] in _LIKELY_WEIGHTS)
     is_expected = named or is_index or refusal or suffix in _LIKELY_WEIGHTS
     try:
         head = inputs.first_bytes(path)

@@ -44,7 +44,7 @@ class _Float32Run:
 
 
 class Trials:
-    """Making one diagnoses every sample, which also gives the float32 outputs."""
+    """The constructor diagnoses every sample, which also gives the float32 outputs."""
 
     def __init__(self, emulator: Emulator, samples: Sequence[InputSample]) -> None:
         self.emulator = emulator

@@ -10,15 +10,7 @@ from opcheck.progress import Progress
 from opcheck.report import Report
 
 
-class _ListsFormats(click.Command):
-    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from opcheck.denormals.weights.formats import READABLE  # Only now, as it loads numpy.
-
-        self.help = str(self.help).format(formats=READABLE)
-        super().format_help_text(ctx, formatter)
-
-
-@click.command("scan-weights", cls=_ListsFormats)
+@click.command("scan-weights")
 @paths_argument(required=True)
 @click.option(
     "--flush-to",
@@ -41,8 +33,9 @@ def command(
 ) -> Report:
     """Count the subnormal values in checkpoints.
 
-    PATH is a {formats} file, an index of shards, or a folder of them. No pickled code runs. PyTorch
-    files need torch, in opcheck's environment or in that of --python.
+    PATH is a weights file, such as a safetensors, PyTorch, ONNX, GGUF, Keras or Paddle one, an
+    index of shards, or a folder of them. No pickled code runs. PyTorch files need torch, in
+    opcheck's environment or in that of --python.
 
     \b
     Examples:

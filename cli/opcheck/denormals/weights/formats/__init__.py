@@ -26,4 +26,4 @@ READERS: tuple[type[Reader], ...] = (
 )
 BY_SUFFIX = {suffix: reader for reader in READERS for suffix in reader.suffixes}
 READABLE = f"{', '.join(reader.name for reader in READERS[:-1])} or {READERS[-1].name}"
-"""The formats' names, for messages and help."""
+"""The formats' names, for messages."""

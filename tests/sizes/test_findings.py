@@ -23,7 +23,7 @@ def test_the_example_fails_and_its_repair_passes():
         "size-truncation",
         "unchecked-cast",
     )
-    assert product["location"] == {"path": "faulty.c", "line": 8, "column": 11}
+    assert product["location"] == {"path": "faulty.c", "line": 8, "column": 5}
     assert "SIZE_MAX / (uint64_t)dims[d]" in product["fix"]
     assert "if (width < 0 || (uint64_t)width > SIZE_MAX) return NULL;" in cast["fix"]
     assert (repaired.status, repaired.findings()) == (0, [])

@@ -18,7 +18,7 @@ void rows(char *p, int w, int h) { for (int y = 0; y < h; y++) p[y * w] = 0; }  
 void counted(char *p, size_t n) { int k = n; for (int i = 0; i < k; i++) p[i] = 0; }  // expect: size-truncation
 float wide_cell(float *p, int r, int w) { return p[(size_t)r * w]; }  // expect: nothing
 float trace3(float *m) { float s = 0; for (int i = 0; i < 3; i++) s += m[i * 3 + i]; return s; }  // expect: nothing
-void clear(float *to, unsigned rows, unsigned columns) {
+void count_down(float *to, unsigned rows, unsigned columns) {
   unsigned left = rows * columns;  // expect: size-overflow
   while (left--) *to++ = 0;
 }

@@ -249,7 +249,7 @@ class CallExecutor:
         pointee = types.pointee_of(function, opaque.instruction.operands[index]) or ""
         if callee.is_library or debug.bytes(debug.bare(pointee)) < 4 or not debug.integer(pointee):
             return False
-        written = callee.function and self._written_parameters(callee.function)
+        written = self._written_parameters(callee.function) if callee.function else None
         return written is None or index in written
 
     def _may_write(self, opaque: OpaqueCall, index: int) -> bool:

@@ -15,6 +15,8 @@ _ORDER = {kind: rank for rank, kind in enumerate(EventKind)}
 
 _Held = dict[int, dict[Slot, None]]
 """The fields that each value was loaded from or stored to, by its key."""
+_Refusals = dict[tuple[Branch | None, object], int]
+"""When each failing side of a test was taken, by the path before it and its condition."""
 
 
 class _Timed(NamedTuple):
@@ -27,7 +29,9 @@ def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> t
     """`stores` are the function's writes of anything but a constant to a field."""
     tests = list(_tests(analysis, stores))
     others = (*_calls(analysis), *_stores(analysis, stores), *_loads(analysis))
-    refusals = {(at.path.parent, at.path.fact): at.time for at in analysis.execution.rejections}
+    refusals: _Refusals = {
+        (at.path.parent, at.path.fact): at.time for at in analysis.execution.rejections
+    }
     timed = [*tests, *(_ahead_of_test(each, refusals) if tests else each for each in others)]
     timed.sort(key=lambda entry: (entry.time, _ORDER[entry.event.kind]))
     events: list[Event] = []
@@ -56,7 +60,7 @@ def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> t
     return tuple(events)
 
 
-def _ahead_of_test(timed: _Timed, refusals: dict[tuple[Branch | None, object], int]) -> _Timed:
+def _ahead_of_test(timed: _Timed, refusals: _Refusals) -> _Timed:
     """The side that a test refuses sees the large value, as if it ran before the test."""
     turn = timed.turn if timed.event.kind in (EventKind.CALL, EventKind.READ) else None
     while turn and turn.parent:

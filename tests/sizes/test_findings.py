@@ -113,6 +113,15 @@ def test_allocations_and_products_rank_first_and_sites_are_grouped(project):
     assert ["user0", "user1", "user2"] in groups.values()
 
 
+def test_the_length_of_a_file_that_is_loaded_whole_ranks_below_other_positions(project):
+    project.write(
+        "a.c",
+        "#include <stdio.h>\n" + MALLOC + "void *load(FILE *f) { return malloc(ftell(f)); }\n"
+        "int64_t where(FILE *f) { return ftell(f); }\n",
+    )
+    assert [f["evidence"]["function"] for f in project.check().alarms()] == ["where", "load"]
+
+
 def test_a_header_is_reported_once(project):
     project.write("sizes.h", "#pragma once\nstatic inline " + CUT)
     project.write("a.c", '#include "sizes.h"\n')

@@ -221,6 +221,39 @@ void *square(struct frame *f) { return malloc(f->h * f->h); }  // expect: size-o
 """,
 }
 
+COUNTS = {
+    "include/list.h": """
+struct list { int count; float *items; };
+struct queue { int count; float *items; };
+int list_grow(struct list *, FILE *), queue_load(struct queue *, FILE *);
+void *list_work(const struct list *);
+float list_sum(const struct list *), queue_sum(const struct queue *);
+""",
+    "src/private.h": """
+#include "../include/list.h"
+void *queue_work(const struct queue *), queue_make(struct queue *);
+""",
+    "src/load.c": """
+#include "private.h"
+int list_grow(struct list *l, FILE *f) { return fscanf(f, "%d", &l->count); }
+int queue_load(struct queue *q, FILE *f) {
+  if (fscanf(f, "%d", &q->count) != 1 || !queue_work(q)) return -1;
+  queue_make(q);
+  return 0;
+}
+""",
+    "src/use.c": """
+#include "private.h"
+float list_sum(const struct list *l) { return l->items[l->count - 1]; }
+void *list_work(const struct list *l) { return malloc(l->count * sizeof(float)); }
+float queue_sum(const struct queue *q) { return q->items[q->count - 1]; }
+void queue_make(struct queue *q) { q->items = calloc(q->count, sizeof(float)); }
+void *queue_work(const struct queue *q) {
+  return q->count & 1 ? malloc(q->count * sizeof(float)) : stdin;  // expect: size-overflow
+}
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -285,8 +318,8 @@ def test_a_library_is_judged_as_a_whole(project):
 
 @pytest.mark.parametrize(
     "files",
-    [MODEL, PRODUCTS, pytest.param(LAYERS, marks=pytest.mark.slow)],
-    ids=["fields and pointers", "tested products", "virtual calls"],
+    [MODEL, PRODUCTS, COUNTS, pytest.param(LAYERS, marks=pytest.mark.slow)],
+    ids=["fields and pointers", "tested products", "counts of arrays", "virtual calls"],
 )
 def test_each_mark_of_a_project_holds(project, files):
     write(project, files)
@@ -306,6 +339,20 @@ def test_without_an_include_folder_what_nothing_calls_is_public(project):
     write(project, files)
     assert set(by_function(project.check())) == {"idle", "tested"}
     assert set(by_function(project.check("grid.c"))) == {"idle", "tested", "cells"}
+
+
+def test_a_constructor_that_the_compiler_made_is_no_source(project):
+    text = """
+struct Name { Name(); Name(const Name &); };
+struct Grid { Name name; int64_t cells = 9; %s };
+static Grid first;
+static void *make(const Grid &grid) { return malloc(grid.cells); }
+void *fresh() { static Grid copy = first; return make(copy); }
+"""
+    project.write("a.cc", HEADERS + text % "")
+    assert project.alarms() == []
+    project.write("a.cc", HEADERS + text % "Grid() {} Grid(const Grid &g) : cells(g.cells) {}")
+    assert [rule for rule, *_ in project.alarms()] == ["size-truncation"]
 
 
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):

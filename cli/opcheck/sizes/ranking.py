@@ -48,7 +48,8 @@ def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_u
         weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 4)
     if site.kind is SiteKind.SERIALIZED and not site.uses[0].name.startswith("mem"):
         weight += 6  # A byte buffer may never leave the process, but a stream does.
-    if harm:
+    # A file that is loaded whole could not be much larger anyway.
+    if harm and not (site.kind is SiteKind.FILE_POSITION and harm.use.sink is Sink.ALLOCATION):
         use = harm.use
         weight += _SINKS.get(use.sink, 0) - 2 * any(via.sink is Sink.STORE for via in harm.via)
         weight += 6 * (use.sink is Sink.ARGUMENT and bool(_ALLOCATOR_NAME.search(use.name)))

@@ -107,10 +107,10 @@ class Debug:
         return self.items(self.fields(self.fields(subprogram).get("type", "")).get("types", ""))
 
     def is_public(self, member: str) -> bool:
-        """Whether code outside its class can use a field or method."""
+        """Whether code outside its class can use a field or method that the user wrote."""
         fields = self.fields(member)
         flags = fields.get("flags", "")
-        if "Private" in flags or "Protected" in flags:
+        if any(flag in flags for flag in ("Private", "Protected", "Artificial")):
             return False
         is_class = self.fields(fields.get("scope", "")).get("tag") == "DW_TAG_class_type"
         return "Public" in flags or not is_class

@@ -69,7 +69,7 @@ class Function:
 
     @functools.cached_property
     def is_hidden_member(self) -> bool:
-        """Whether it is a private or protected method."""
+        """Whether it is a private or protected method, or one that the compiler made."""
         debug = self.module.debug
         declaration = debug.fields(self.subprogram).get("declaration", "")
         return bool(declaration) and not debug.is_public(declaration)

@@ -29,6 +29,7 @@ from opcheck.sizes.summaries import LARGEST_BUFFER, UNBOUNDED, Slot, SlotKind, T
 _MAX_DEPTH = 120
 _MAX_CONTEXTS = 2
 _FROM_CALLERS = (SourceKind.API_PARAMETER, SourceKind.API_FIELD)
+_GIVEN = (*_FROM_CALLERS, SourceKind.INPUT)
 _ACCEPTED = (SlotKind.IF_NEGATIVE, SlotKind.IF_ZERO, SlotKind.IF_POSITIVE)
 
 _Arguments = Mapping[Slot, Estimate]
@@ -152,9 +153,8 @@ class Evidence:
         if slot.kind is SlotKind.PARAMETER and self._api.has_function(slot.owner):
             function = functions[slot.owner]
             name = function.parameters[slot.position]
-            text = (
-                f"the caller of {function.name} supplies {'the object' if name == 'this' else name}"
-            )
+            spelt = "the object" if name == "this" else "an argument" if name.isdigit() else name
+            text = f"the caller of {function.name} supplies {spelt}"
             units = (self._project.units[slot.owner],)
             steps = (TraceStep(function.place, text),)
             source = ValueSource(SourceKind.API_PARAMETER, steps, "", units, term.pointer_sized)
@@ -194,15 +194,15 @@ class Evidence:
         """What `writer` stores in a field, within the bounds that hold when `reader` runs."""
         if estimate.bound <= MODEST:
             return estimate
+        may_count = estimate.source is not None and estimate.source.kind in _GIVEN
         for checkpoint in self._after(slot, writer):
             if reader in checkpoint.early_readers:
-                continue
-            if checkpoint.most is None:
+                may_count &= checkpoint.most is not None  # It runs before the arrays are made.
+            elif checkpoint.most is None:
                 estimate = as_length(estimate, checkpoint.dimensions)
             else:
                 estimate = estimate.capped(checkpoint.most).tested(checkpoint.factors)
-        is_given = estimate.source is not None and estimate.source.kind in _FROM_CALLERS
-        dimensions = self._project.counted_by(slot, reader) if is_given else None
+        dimensions = self._project.counted_by(slot, reader) if may_count else None
         return as_length(estimate, dimensions) if dimensions else estimate
 
     def _slot(self, slot: Slot) -> _Written:

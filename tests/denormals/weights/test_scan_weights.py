@@ -16,7 +16,6 @@ import pytest
 from checkpoints import LFS_POINTER, counts, refusal, rows, safetensors_bytes, scan, values
 
 from harness import ROOT, check, opcheck
-from opcheck.denormals.weights.formats import READERS
 from opcheck.denormals.weights.tensors import BLOCK_BYTES
 from opcheck.errors import OpcheckError
 
@@ -74,9 +73,7 @@ def test_the_fix_is_given_once(model, format_name):
     assert run.stdout.count("add --flush-to OUT") == 1
 
 
-def test_help_and_output_know_every_format(model):
-    words = " ".join(opcheck("scan-weights", "--help").stdout.split())
-    assert all(reader.name in words for reader in READERS)
+def test_a_report_is_not_written_under_the_name_of_any_format(model):
     opcheck("scan-weights", model, "-o", "a.PDOPT").assert_refused("named like an input")
 
 

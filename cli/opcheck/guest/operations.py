@@ -17,7 +17,7 @@ class Form(enum.Enum):
     """As SOFTMAX, but there is no axis to choose, and there may be a weight, a bias and an eps."""
     ELEMENTWISE = enum.auto()
     CONTRACTION = enum.auto()
-    """Several operands share a dimension, which is gone."""
+    """Any reduction of several operands. They share a dimension, which is gone."""
 
 
 @dataclass(frozen=True)

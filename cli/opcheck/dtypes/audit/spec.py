@@ -68,7 +68,7 @@ class OperationSpec:
     """The defaults suit an operation along one axis of one array, which need only define `solve`.
 
     One of several inputs also overrides `layouts`, `shape`, `length`, `answer`, `embed` and
-    `dense_in`, as in operations/cross_entropy.py.
+    `dense_in`, as `Dot` does in operations/matmul.py.
     """
 
     name: str
@@ -206,7 +206,10 @@ class OperationSpec:
         return self.bound(Rounding(stored, rounding.accumulated, rounding.smallest), n, want, scale)
 
     def embed(self, dtype: DType, layout: Layout, line: Line, n: int, lines: int = 2) -> ProbeCall:
-        """A call whose result starts with `line_answer(line, n)`."""
+        """A call whose first result is what `solve` gives for `line`.
+
+        Any other inputs get neutral values, such as ones for a dot product.
+        """
         return ProbeCall((layout.array(dtype.name, line, n, lines),), layout.axis)
 
     def dense_values(self, dtype: DType) -> tuple[float, ...]:

@@ -45,6 +45,7 @@ class Reader(ABC):
     """Scans and flushes one format. It raises OpcheckError for a file that it cannot read."""
 
     name: ClassVar[str]
+    """What messages call the format."""
     suffixes: ClassVar[tuple[str, ...]]
     """A file with such a suffix has this format, unless a reader recognises its content."""
     magic: ClassVar[tuple[bytes, ...]] = ()
@@ -75,7 +76,10 @@ class FlatReader(Reader):
 
     @abstractmethod
     def layout(self, file: IO[bytes], path: Path) -> Iterable[Stored | TensorResult]:
-        """Where the tensors are. The caller moves the file's position after each one."""
+        """Each tensor's place, and `unread` for bytes that are left over.
+
+        `file` starts at 0, and the caller moves its position after each tensor.
+        """
 
     def scan(self, path: Path) -> Iterator[TensorResult]:
         with path.open("rb") as file:

@@ -1,10 +1,12 @@
 """The operations that can be audited: a file for each, or for each family of close variants.
 
-A file defines `SPECS`, a list of `OperationSpec`, and `probes(op, dtype)`, which gives the probes
-to run in order. It is found by itself; its only registration is a row in guest/operations.py.
-Each framework's version is found by the names in that row, or else is given in the spec's `calls`.
+A file defines `SPECS`, a list of `OperationSpec` (../spec.py says what to override), and
+`probes(op, dtype)`, which picks from ../probes/ in the order to run. The file is found by itself;
+its only registration is a row in guest/operations.py. Each framework's version is found by the
+names in that row, or else is given in the spec's `calls`.
 
-Probes for narrow types come before `Values`, which then allows for what they found.
+To find narrow partial results, use `Accumulator` if terms can cancel, as in sums.py, and otherwise
+`Precision`, as in squares.py. Put them before `Values`, which then allows for what they found.
 """
 
 import importlib

@@ -53,6 +53,8 @@ def unusual_arrays(known: Diagnosis) -> Iterator[ProbeCall]:
         if known.small > min(op.longest_dense(dtype), TYPICAL):
             break
         call = op.dense_in(dtype, layout, known.small)
+        if len(call.operands) > 1:
+            break  # Only the operation knows which shapes go together.
         if layout.rank == 2 and (is_exhaustive or is_float32):
             n = known.fixed_length or known.small + 1
             yield op.dense(dtype, layout.shape(n, 67), layout.axis)

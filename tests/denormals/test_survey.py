@@ -91,7 +91,8 @@ def test_the_table_and_the_conclusion_count_the_same_kernels():
     assert len(report.tables[0].rows) == 2
     assert report.tables[0].caption.endswith("worst case. Too noisy to tell: iir.")
     assert "slow 2 of 3 kernels" in report.conclusion
-    assert f"({len(report.findings)} cases" in report.conclusion
+    assert len(report.findings) == 3
+    assert "Each slow variant of a kernel is one warning" in report.conclusion
 
 
 def test_a_slowdown_is_not_hidden_by_noise_at_another_density():

@@ -22,6 +22,13 @@ def write(path, source):
     return path
 
 
+def test_an_exp_that_overflows_is_shown_before_lost_bits(tmp_path):
+    source = "def f(x, axis):\n    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)"
+    run = audit(f"{write(tmp_path / 'a.py', source)}:f", "softmax", "half")
+    assert [f["message"].split()[0] for f in run.findings()] == ["exp(x)", "partial"]
+    assert [row["verdict"] for row in run.table("verdicts")] == ["overflows"]
+
+
 def test_a_finding_has_its_line_its_evidence_and_a_reproducer(assert_reproduced):
     run = audit("ops.py:sum_in_half", "sum", "half", cwd=CASES)
     (finding,) = run.findings()

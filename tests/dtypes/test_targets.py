@@ -261,4 +261,4 @@ def test_the_bare_command_fits_one_screen():
 def test_a_run_that_judges_nothing_does_not_pass():
     run = check("dtype-audit", "numpy", "--op=softmax")
     assert run.status == 2
-    assert run.report["unchecked"][0]["reason"].startswith("there is no function")
+    assert run.report["unchecked"][0]["reason"].startswith("numpy has no such function")

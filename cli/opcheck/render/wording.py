@@ -5,7 +5,7 @@ import math
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opcheck.plurals import counted
@@ -173,9 +173,11 @@ def by_site(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(sites.values())
 
 
-def tally(findings: Iterable[Finding], adjective: str = "") -> str:
+def tally(findings: Iterable[Finding], adjective: str = "", only: Sequence[Severity] = ()) -> str:
+    """If `only` is given, other severities do not get the adjective."""
     counts = Counter(finding.severity for finding in findings)
-    parts = [counted(counts[s], adjective + s) for s in Severity if counts[s]]
+    names = {s: s if only and s not in only else adjective + s for s in Severity}
+    parts = [counted(counts[s], names[s]) for s in Severity if counts[s]]
     return ", ".join(parts) or f"no {adjective}findings"
 
 

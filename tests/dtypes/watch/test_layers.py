@@ -245,6 +245,8 @@ def test_without_numpy_the_layers_are_still_judged(tmp_path):
 
 def test_the_example_and_its_repair():
     folder = ROOT / "examples" / "models"
-    (finding,) = watch(folder, "faulty.py").findings()
+    run = watch(folder, "faulty.py")
+    (finding,) = run.findings()
     assert (finding["rule"], finding["evidence"]["layer"]) == ("overflow", "norm")
+    assert [row["layer"] for row in run.table("layers") if row["headroom"] == "none"] == ["norm"]
     assert watch(folder, "repaired.py").status == 0

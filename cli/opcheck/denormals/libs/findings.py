@@ -47,7 +47,7 @@ def _cause(culprit: Culprit) -> str:
             f"it was likely linked with {_FLAGS}: the constructor at {calls} is like the one that "
             "they add"
         ),
-        FlushCause.CONSTRUCTOR: f"its constructor {calls} sets the mode, not -ffast-math",
+        FlushCause.CONSTRUCTOR: f"its constructor {calls} sets the mode, and no flag is to blame",
         FlushCause.MODULE_INIT: f"the module's init function sets the mode ({calls})",
     }[flush.cause]
 
@@ -66,7 +66,7 @@ def _fix(culprit: Culprit, *, from_flag: bool) -> str:
     maintainer = _RELINK if from_flag else _SCOPE
     if culprit.flush and culprit.flush.cause is FlushCause.LIKELY_FAST_MATH:
         maintainer += ". If the constructor is hand-written, remove it"
-    load = f"import {culprit.module}" if culprit.module else "...  # Import or load it here."
+    load = f"import {culprit.module}" if culprit.module else "...  # Load it in this block."
     release = f"another release of {culprit.package.name}" if culprit.package else "another build"
     return (
         f"its maintainer can {maintainer}. As a user, try {release}, or restore the mode:\n"

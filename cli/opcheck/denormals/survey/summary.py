@@ -209,13 +209,13 @@ def _conclusion(
     unclear = " Some timings were too noisy to tell: raise --budget." if is_unsure else ""
     if slow:
         count = outcomes.count(Timing.SLOWER)
-        cases = f" ({len(slow)} cases, counting each variant)" if len(slow) > count else ""
+        each = " Each slow variant of a kernel is one warning." * (len(slow) > count)
         still = [m for m in slow if m.worst(plan.modes[-1]).outcome == Timing.SLOWER]
         names = ", ".join(m.variant.kernel for m in _leaders(still))
         return (
-            f"Subnormals slow {count} of {kernels} on this CPU{cases}, by up to "
+            f"Subnormals slow {count} of {kernels} on this CPU, by up to "
             f"{factor(slow[0].worst().median)} ({_label(plan, slow[0])}). With flushing on, "
-            f"which treats them as zero, {names or 'none'} measured slower.{unclear}"
+            f"which treats them as zero, {names or 'none'} measured slower.{each}{unclear}"
         )
     if plan.densities[-1] == 0:
         return f"No value was subnormal, so this shows only the timing noise.{unclear}"

@@ -37,6 +37,8 @@ class FaultKind:
     """Replaces the rule's word in a table's cell."""
     needs_right_values: bool = False
     """A plain bug can look like this, so it is withdrawn if ordinary inputs give wrong results."""
+    is_common: bool = False
+    """Everyday inputs meet it, so it is shown before others of its severity."""
     spoils_small_terms: bool = False
     """Results are wrong for very negative logits, so the probes that use them are left out."""
 
@@ -58,6 +60,11 @@ class Fault:
     @property
     def severity(self) -> Severity:
         return self.kind.severity or self.kind.rule.severity
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """The gravest sort first."""
+        return self.severity.rank, not self.kind.is_common
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,7 +41,7 @@ def _audit_share(
         name = runner.framework.target.name
         for op in ops:
             if (operator := find(scope, runner, op)) is None:
-                limits.append((f"{name}.{op.name}", "there is no function of this name"))
+                limits.append((f"{name}.{op.name}", f"{name} has no such function"))
             elif _lacks_correction(operator, scope.parameters.correction):
                 limits.append((f"{name}.{op.name}", "has no such correction"))
             else:

@@ -22,7 +22,8 @@ class AuditResult:
 
     def findings(self) -> Iterator[Finding]:
         for known in self.diagnoses:
-            yield from (finding(known.operator, known.dtype.name, f) for f in known.faults)
+            for fault in sorted(known.faults, key=lambda fault: fault.rank):
+                yield finding(known.operator, known.dtype.name, fault)
 
     def checked(self) -> Iterator[Key]:
         return (k.operator.unit(k.dtype.name) for k in self.diagnoses if k.is_complete)

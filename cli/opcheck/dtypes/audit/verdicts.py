@@ -31,7 +31,7 @@ _FEW_ROWS = 6
 def _worst(diagnoses: Sequence[Diagnosis]) -> Fault | None:
     found = (fault for known in diagnoses for fault in known.faults)
     alarms = (fault for fault in found if fault.severity is not Severity.NOTE)
-    return min(alarms, key=lambda fault: fault.severity.rank, default=None)
+    return min(alarms, key=lambda fault: fault.rank, default=None)
 
 
 def in_words(*diagnoses: Diagnosis) -> str:

@@ -19,13 +19,13 @@ def finding(seen: Sighting[Drift]) -> Finding:
     drift = seen.record
     along = "all axes" if drift.axis is None else f"axis {drift.axis}"
     over = "" if drift.terms is None else f" over {along}"
-    output = f"output {list(drift.index)} of " if drift.index else ""
+    result = f"result {list(drift.index)}" if drift.index else "the result"
     return seen.finding(
         REDUCTION_DRIFT,
         f"{drift.op} of {drift.dtype}, {along}",
         f"{drift.op} of {drift.dtype} gives {number(drift.got)}, "
         f"where {number(drift.want)} is right",
-        f"{output}shape {drift.shape}{over}: {_damage(drift)}",
+        f"{result}, for an input of shape {drift.shape}{over}: {_damage(drift)}",
         seen.how_often,
         fix=_cure(drift),
         evidence={key: getattr(drift, key) for key in ("result", "shape", "axis", "index")},

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -47,24 +47,31 @@ def _full_name(layer: LayerName) -> str:
     return f"{layer.model}.{layer.name}".rstrip(".")
 
 
-def findings(seen: Observations) -> Iterator[Finding]:
-    """One for each line at fault, naming the first layer in which it was."""
+def _harmful(seen: Observations) -> Iterator[tuple[LayerFault, list[LayerAftermath]]]:
+    """The faults that later layers do not always absorb, each with what followed from it."""
     aftermaths: dict[LayerName, list[LayerAftermath]] = {}
     for each in seen.of(LayerAftermath):
         aftermaths.setdefault(each.layer, []).append(each)
-    groups: dict[object, list[LayerFault]] = {}
-    explained: set[LayerName] = set()
     for fault in seen.of(LayerFault):
         after = aftermaths.get(fault.layer, [])
-        if (after and all(each.is_absorbed for each in after)) or fault.layer in explained:
+        if not (after and all(each.is_absorbed for each in after)):
+            yield fault, after
+
+
+def findings(seen: Observations) -> Iterator[Finding]:
+    """One for each line at fault, naming the first layer in which it was."""
+    groups: dict[object, tuple[list[LayerFault], list[LayerAftermath]]] = {}
+    explained: set[LayerName] = set()
+    for fault, after in _harmful(seen):
+        if fault.layer in explained:
             continue
         explained.update(name for each in after for name in each.also_faulty)
         layer = fault.layer
         cause = layer.model, layer.layer_class, fault.dtype, fault.overflows, fault.span
-        groups.setdefault(cause, []).append(fault)
-    for faults in groups.values():
-        after = [each for fault in faults for each in aftermaths.get(fault.layer, [])]
-        yield _finding(faults, after)
+        faults, aftermaths = groups.setdefault(cause, ([], []))
+        faults.append(fault)
+        aftermaths += after
+    return (_finding(*group) for group in groups.values())
 
 
 def _finding(faults: list[LayerFault], after: list[LayerAftermath]) -> Finding:
@@ -187,7 +194,7 @@ def _headroom_in_words(measure: LayerMeasure) -> str:
     return "none" if headroom < 1 else f"{headroom:.3g}×"
 
 
-def _worst_rows(layers: list[LayerMeasure]) -> Iterator[Row]:
+def _worst_rows(layers: list[LayerMeasure], overflowing: Container[LayerName]) -> Iterator[Row]:
     # A layer that passes on the result of its last part has the same figures, and adds nothing.
     distinct = list({(m.peak, m.output): m for m in reversed(layers)}.values())
     tight = (m for m in distinct if _headroom_in_words(m) != "ample")
@@ -197,7 +204,7 @@ def _worst_rows(layers: list[LayerMeasure]) -> Iterator[Row]:
     )
     models, dtypes = {m.layer.model for m in layers}, {m.dtype for m in layers}
     for m in dict.fromkeys(chosen):
-        headroom = _headroom_in_words(m)
+        headroom = "none" if m.layer in overflowing else _headroom_in_words(m)
         yield {
             "layer": _full_name(m.layer) if len(models) > 1 else title(m.layer),
             **({"dtype": m.dtype} if len(dtypes) > 1 else {}),
@@ -207,12 +214,14 @@ def _worst_rows(layers: list[LayerMeasure]) -> Iterator[Row]:
         }
 
 
-def tables(layers: list[LayerMeasure]) -> Iterator[Table]:
+def tables(seen: Observations) -> Iterator[Table]:
+    layers = measures(seen)
+    overflowing = {fault.layer for fault, _ in _harmful(seen) if fault.overflows}
     dtypes = " and ".join(sorted({m.dtype for m in layers}))
     yield Table(
         "layers",
         f"Layers with the least headroom or the most error, in {dtypes}",
-        tuple(_worst_rows(layers)),
+        tuple(_worst_rows(layers, overflowing)),
         caption="Headroom: how far the output could grow and still fit. Error: against float32.",
     )
     by_model: dict[str, list[Row]] = {}

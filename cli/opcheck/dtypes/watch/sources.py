@@ -54,7 +54,7 @@ class Sighting(Generic[R]):
             rule=rule.name,
             key=Key(file=where.location.path, code=where.code, variant=variant),
             message=message,
-            details=details,
+            details=tuple(filter(None, details)),
             location=where.location,
             snippet=where.line,
             end=where.location.after(where.width),
@@ -64,7 +64,7 @@ class Sighting(Generic[R]):
 
     @property
     def how_often(self) -> str:
-        return "seen at least " + {1: "once", 2: "twice"}.get(self.count, f"{self.count:,} times")
+        return f"seen at least {self.count:,} times" if self.count > 1 else ""
 
 
 def step_at(span: SourceSpan, text: str) -> Step:

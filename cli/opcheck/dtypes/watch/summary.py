@@ -59,9 +59,8 @@ def summarise(
         "files": len(_paths(seen)),
     }
     files = tuple(_files(seen))
-    measures = layers.measures(seen)
     tables = (
-        *layers.tables(measures),
+        *layers.tables(seen),
         Table("program", "Program", (run,), detail=True),
         Table("watched", "Watched", files, caption=_CAPTION, detail=True),
         Table("dropped", "Lines no longer watched", tuple(_dropped(seen)), detail=True),

@@ -113,7 +113,4 @@ def _write_hints(page: Page, report: Report) -> None:
 
 
 def _name_tables(tables: list[Table]) -> str:
-    if len(tables) == 1:
-        return f'the table "{tables[0].title}"'
-    names = [table.name.replace("-", " ").replace("_", " ") for table in tables]
-    return f"{len(tables)} tables ({', '.join(names[:2])}{', …' if names[2:] else ''})"
+    return f"{len(tables)} more tables" if tables[1:] else f'the table "{tables[0].title}"'

@@ -37,7 +37,7 @@ def write_findings(page: Page, report: Report) -> None:
             _write_group(page, group)
     listed = set(map(id, shown))
     if hidden := [finding for group in groups if id(group) not in listed for finding in group]:
-        _write_count(page, hidden, is_all=not shown)
+        _write_count(page, hidden, [group[0].severity for group in shown])
 
 
 def _varied(groups: Sequence[Group]) -> list[Group]:
@@ -65,14 +65,14 @@ def _once_a_site(report: Report) -> list[Finding]:
     return [merged(site) for site in wording.by_site(report.findings)]
 
 
-def _write_count(page: Page, hidden: Group, *, is_all: bool) -> None:
-    text = wording.tally(hidden, "" if is_all else "more ")
+def _write_count(page: Page, hidden: Group, shown: Sequence[Severity]) -> None:
+    text = wording.tally(hidden, "more " if shown else "", only=shown)
     if not page.is_brief:
         page.gap()
         rules = Counter(wording.visible(finding.rule) for finding in hidden)
         kinds = ", ".join(f"{count:,} {rule}" for rule, count in rules.most_common())
         text += f": {kinds if len(rules) > 1 else min(rules)}"
-    if is_all:
+    if not shown:
         page.paragraph(f"{text} (--all shows them)", "dim", hang=2)
     else:
         page.more(text)

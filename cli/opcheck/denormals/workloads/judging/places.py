@@ -69,7 +69,7 @@ def _cost(ratio: Ratio | None) -> str:
     if ratio is None:
         return "not timed"
     if ratio.outcome == Timing.SLOWER:
-        return f"up to {factor(ratio.median)} slower on subnormals on this CPU"
+        return f"up to {factor(ratio.median)} slower on subnormals on this CPU, timed alone"
     return f"{'no' if ratio.outcome == Timing.NO_PENALTY else 'not clearly'} slower on this CPU"
 
 

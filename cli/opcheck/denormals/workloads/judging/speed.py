@@ -135,7 +135,8 @@ def judge(subject: Key, study: Study) -> Answer:
             "so the timing says nothing of IEEE mode."
         )
     elif ratio.outcome == Timing.NO_PENALTY:
-        answer.sentence = f"A {times}, so subnormals do not slow it on this CPU."
+        others = ", though they may on others" * has_cause
+        answer.sentence = f"A {times}, so subnormals do not slow it on this CPU{others}."
     elif has_cause and ratio.outcome == Timing.INCONCLUSIVE:
         answer.sentence = f"A {times}; the slowdown on this CPU is unclear ({_interval(ratio)})."
     else:

@@ -33,11 +33,13 @@ NAN_KEPT = FaultKind(
     rules.WRONG_VALUE,
     "NaN is not skipped",
     fix="Test for NaN in every dtype that can hold one.",
-    word="returns NaN",
+    word="NaN not skipped",
 )
 
 
 class Sum(OperationSpec):
+    """Subclass it only if the terms of a dense input cancel, so that their total stays small."""
+
     floats_only = False
     identity: ClassVar[int | None] = 0
     grain: ClassVar[float] = 0.5

@@ -21,9 +21,10 @@ OVERFLOWS = FaultKind(
 )
 EXP_OVERFLOWS = FaultKind(
     rules.NARROW_ACCUMULATOR,
-    "exp(x) leaves the range, though the answer fits",
+    "exp(x) overflows or underflows, though the answer fits",
     fix="Subtract the largest element before taking exponentials.",
     word="overflows",
+    is_common=True,
     needs_right_values=True,
 )
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _BLOCK = 1 << 18
 _OVERLAP_LIMIT = 1 << 28
 """The most values allowed in an overlapping view that is larger than its storage."""
+_NO_FLOATS = re.compile(r".(?:[biuSUmM]|u?int)\d*")
 _BY_TYPESTR = {
     f"<{dtype.kind[0]}{dtype.bits // 8}" if dtype.is_in_numpy else f"<{name}": name
     for name, dtype in DTYPES.items()
@@ -65,7 +67,7 @@ def _tensors(torch: Any, checkpoint: Checkpoint) -> Iterator[tuple[str, Any]]:
 def _dtype_name(tensor: Any) -> str:
     if isinstance(tensor, ArrayStub):
         code = tensor.typestr
-        return "int" if code[1:2] in "biuSUmM" else _BY_TYPESTR.get(code, f"numpy {code}")
+        return "int" if _NO_FLOATS.fullmatch(code) else _BY_TYPESTR.get(code, f"numpy {code}")
     return ("meta " if tensor.is_meta else "") + str(tensor.dtype).removeprefix("torch.")
 
 

@@ -91,7 +91,7 @@ def _are_scalars(run: Computation) -> bool:
 def _let_go_of_arrays() -> None:
     """numpy refuses to resize an array that anything else refers to, even weakly."""
     overflow.history.clear()
-    updates.ledgers.clear()
+    updates.forget()
     for marks in list(ArrayMarks.in_use):
         marks.clear()
 

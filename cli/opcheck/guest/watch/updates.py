@@ -94,11 +94,11 @@ class _Probe:
         return cls(shape, places, values, owner, (by_value or id(owner), *values))
 
     def ledger(self) -> Ledger | None:
-        ledger = ledgers.get(self.key)
+        ledger = _ledgers.get(self.key)
         return ledger if ledger and ledger.owner() is self.owner else None
 
 
-ledgers: dict[Hashable, Ledger] = {}
+_ledgers: dict[Hashable, Ledger] = {}
 _schedules: dict[HookSite, _Schedule] = {}
 
 
@@ -135,7 +135,7 @@ def before(site: HookSite, run: Computation) -> After | None:
     ledger = found.passed_to(site, old.values) if found else Ledger(old.values, old.values)
     ledger.has_feedback |= carry is None or carry.has_feedback
     if carry:
-        ledgers.pop(old.key, None)
+        _ledgers.pop(old.key, None)
         if not by_value:
             schedule.note_ledger(ledger)
 
@@ -151,9 +151,9 @@ def before(site: HookSite, run: Computation) -> After | None:
         if all(map(math.isfinite, new.values)):
             ledger.advance(site, old.values, forms, new.values, is_update=carry is not None)
             _judge(site, schedule, ledger, new.values, result)
-            ledger.owner, ledgers[new.key] = reference(new.owner), ledger
-            if len(ledgers) > _MOST_LEDGERS:
-                ledgers.pop(next(iter(ledgers)), None)
+            ledger.owner, _ledgers[new.key] = reference(new.owner), ledger
+            if len(_ledgers) > _MOST_LEDGERS:
+                _ledgers.pop(next(iter(_ledgers)), None)
 
     return after
 
@@ -164,6 +164,13 @@ def before_store(site: HookSite, array: Any, value: Any) -> None:
     is_cast = site.carry and is_narrow(dtype) and dtype_of(value) not in (dtype, "")
     if is_cast and (after := before(site, Computation("copy", [array, value], {}, None))):
         after(library_for(value).cast(value, dtype))
+
+
+def forget() -> None:
+    """Drop every ledger, and with it the weak reference to its array."""
+    _ledgers.clear()
+    for schedule in _schedules.values():
+        schedule.last_ledger = None
 
 
 def _on_first_tensors(run: Computation) -> Computation:

@@ -30,7 +30,7 @@ def decays_late():
     return SUBNORMAL * np.float32(1e30) if len(CALLS) > 1 else np.ones_like(SUBNORMAL)
 
 
-MOMENTUM = np.ones(1 << 16, np.float32)
+MOMENTUM = np.ones(1 << 20, np.float32)  # So large that ticks fall before it has decayed.
 
 
 def decays_for_830_calls():

@@ -117,6 +117,8 @@ def _write_group(page: Page, group: Group) -> None:
 
 def _write_trace(page: Page, finding: Finding, bullet: tuple[str, str]) -> None:
     """The cause and the harm matter most, so a long trace loses its middle."""
+    if all(step.text in finding.details for step in finding.trace):
+        return
     indent, keep = len(bullet[0]) + 2, STEPS_AT_EACH_END
     steps = [wording.step_text(step, finding.location) for step in finding.trace]
     _, skipped = page.cut(steps, 2 * keep)

@@ -65,6 +65,7 @@ void put_low_half(char *out, size_t n) { memcpy(out, &n, 4); }  // expect: nothi
 void clone_node(char *arena, const struct node *n) { memcpy(arena, n, sizeof *n); }  // expect: nothing
 
 size_t in_window(uint64_t at, uint64_t start, size_t span) { if (at < start || at >= start + span) return 0; return at - start; }  // expect: nothing
+size_t in_wide_window(uint64_t at, uint64_t start, uint64_t span) { if (at < start || at >= start + span) return 0; return at - start; }  // expect: size-truncation
 size_t past_start(uint64_t at, uint64_t start) { if (at < start) return 0; return at - start; }  // expect: size-truncation
 
 void *duplicate(const char *p, int64_t n) { void *q = malloc(n); return memcpy(q, p, n); }  // expect: narrowing

@@ -25,6 +25,8 @@ class Relation(NamedTuple):
 
     operands: Sequence[Symbolic]
     most: int
+    ceiling: Symbolic | None = None
+    """A value that the result is known not to exceed."""
 
 
 RelationKey = tuple[str, tuple[int, ...]]
@@ -80,8 +82,11 @@ class Constraints:
             if own is not theirs:
                 yield from (bound for key, bound in own.items() if theirs.get(key) is not bound)
 
+    def relation(self, op: str, operands: Sequence[Symbolic]) -> Relation | None:
+        return self.relations.get(_key(op, operands)) if self.relations else None
+
     def limit(self, op: str, operands: Sequence[Symbolic]) -> int | None:
-        known = self.relations.get(_key(op, operands)) if self.relations else None
+        known = self.relation(op, operands)
         return known.most if known else None
 
     def factors(self, value: Symbolic, owner: str) -> tuple[Factor, ...]:
@@ -93,11 +98,14 @@ class Constraints:
             if op == "mul" and len(keys) > 1 and key in keys and relation.most < 1 << 32
         )
 
-    def set_limit(self, op: str, operands: Sequence[Symbolic], most: int) -> None:
+    def set_limit(
+        self, op: str, operands: Sequence[Symbolic], most: int, ceiling: Symbolic | None = None
+    ) -> None:
         known = self.limit(op, operands)
         if known is None or most < known:
             newest = list(self.relations.items())[-_MAX_RELATIONS:]
-            self.relations = {**dict(newest), _key(op, operands): Relation(operands, most)}
+            relation = Relation(operands, most, ceiling)
+            self.relations = {**dict(newest), _key(op, operands): relation}
             self._latest = Revision(sum({key_bit(v.key) for v in operands}), self._latest)
 
 

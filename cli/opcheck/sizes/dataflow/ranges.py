@@ -187,7 +187,7 @@ class Ranges:
             coefficient, variables = split_product(values)
             keys = Counter(variable.key for variable in variables)
             by_key = {variable.key: variable for variable in variables}
-            for (op, checked), (_, limit) in known.relations.items():
+            for (op, checked), (_, limit, _) in known.relations.items():
                 if op == "mul" and not keys.keys().isdisjoint(checked):
                     rest = (by_key[key] for key in (keys - Counter(checked)).elements())
                     others = math.prod(self.most(value, known) for value in rest)

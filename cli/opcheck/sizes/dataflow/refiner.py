@@ -196,7 +196,7 @@ class Refiner:
                 self._stays_exact(large, signed=False)
         elif large.bits == 64:
             for term, rest in ((a, large.args[1]), (b, large.args[0])):
-                self.known.set_limit("sub", (small, term), self._most(rest) - strict)
+                self.known.set_limit("sub", (small, term), self._most(rest) - strict, rest)
 
     def _most(self, value: Symbolic) -> int:
         return intervals.magnitude(self._of(value), value.bits)

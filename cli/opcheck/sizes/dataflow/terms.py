@@ -170,9 +170,10 @@ class TermBuilder:
         if op in ("udiv", "sdiv") and (rest := _cancelled(*args)):
             factors_left = tuple(self._build(factor, known, is_signed) for factor in rest)
             return Term(TermKind.PRODUCT, most, factors_left)
-        if op == "sub" and known[0].limit(op, [*map(unextended, args)]) is not None:
-            return Term(TermKind.UNKNOWN, most)  # An offset into a range that it is known to be in.
         first = self._build(args[0], known, is_signed)
+        window = known[0].relation(op, [*map(unextended, args)]) if op == "sub" else None
+        if window and window.ceiling:  # An offset into a range is no larger than that range.
+            return _fold(TermKind.LEAST, most, (first, self._build(window.ceiling, known)))
         if op in ("udiv", "sdiv", "lshr", "ashr") and (number := number_of(args[1])):
             divisor = Term(TermKind.CONSTANT, abs(number) if "div" in op else 1 << number % 64)
             return _fold(TermKind.QUOTIENT, most, (first, divisor))

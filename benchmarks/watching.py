@@ -84,5 +84,5 @@ with tempfile.TemporaryDirectory() as folder:
             continue
         script.write_text(source)
         contenders = {"watched": lambda: run(watched), "alone": lambda: run(alone)}
-        ours, peer = best_seconds(contenders, rounds=2).values()
+        ours, peer = best_seconds(contenders, rounds=5).values()
         print(f"{name}: {ours:.2f} s watched, {ours / peer:.2f}× alone ({peer:.2f} s)")

@@ -20,7 +20,7 @@ start = time.process_time()
 model.generate(**prompt, min_new_tokens=100, max_new_tokens=100, pad_token_id=0)
 print("seconds", time.process_time() - start, time.process_time())
 """
-ROUNDS = 2
+ROUNDS = 3
 
 
 def cpu_seconds(command):

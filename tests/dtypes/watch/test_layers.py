@@ -107,6 +107,30 @@ def test_the_first_innermost_layer_is_named_and_its_fix_works(tmp_path, options)
         assert repaired.stdout == "True\n" * 5
 
 
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_every_column_of_a_large_layer_is_compared(tmp_path, mode):
+    source = f"""
+        import torch, zoo
+        torch.manual_seed(0)
+        for bias in (True, False):
+            sound, loud = (torch.nn.Linear(512, 4500, bias).half() for _ in range(2))
+            loud.weight.data[-1] = 200
+            with torch.{mode}():
+                zoo.stack(sound=sound)(torch.ones(3, 512).half())
+                zoo.stack(**{{f"loud_{{bias}}": loud}})(torch.ones(3, 512).half())
+    """
+    run = watch(tmp_path, write(tmp_path, source), env=installed(tmp_path))
+    found = [f["evidence"] for f in run.findings()]
+    assert [name for each in found for name in (each["layer"], *each.get("also_in", ()))] == [
+        "loud_True",
+        "loud_False",
+    ]
+    assert [each["want"] for each in found] == pytest.approx([512 * 200] * len(found), abs=1)
+    errors = [row["error"] for row in run.table("all_layers") if row["layer"] == "sound"]
+    assert errors
+    assert all(0 < error < 0.002 for error in errors)
+
+
 def test_one_batch_in_hundreds(tmp_path):
     source = """
         import torch, zoo

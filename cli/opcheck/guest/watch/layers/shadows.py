@@ -19,6 +19,10 @@ _MOVES_DATA = ("embedding", "index", "index_select", "gather", "cat", "stack", "
 _IGNORES_VALUES = ("empty", "new_empty", "zeros", "new_zeros", "ones", "new_ones", "resize", "set_")
 _SATURATES = ("tanh", "sigmoid", "softmax", "_softmax", "_safe_softmax", "erf", "exp")
 _WHOLE_NUMBERS = ("arange", "_to_copy", "to", "type_as")
+_COLUMNS = {"mm.default": {1: 1}, "addmm.default": {0: -1, 2: 1}, "linear.default": {1: 0, 2: 0}}
+"""For a product: each argument that has an axis along the result's columns, and that axis."""
+_BLOCK = 1 << 20
+"""In values. A float32 copy of all of a large matrix would cost more than the product."""
 
 
 def widened(value: Any, shadows: dict[int, Any]) -> Any:
@@ -33,6 +37,25 @@ def widened(value: Any, shadows: dict[int, Any]) -> Any:
         value = shadows.get(id(value), value.detach())
         return value.float() if value.dtype in narrow else value.clone()
     return torch.float32 if type(value) is torch.dtype and value in narrow else value
+
+
+def _product_in_blocks(op: Any, arguments: Any, keywords: Any, shadows: dict[int, Any]) -> Any:
+    """A product with a large matrix in float32, some columns at a time. None for anything else."""
+    given = [shadows.get(id(value), value) for value in arguments]
+    axes = _COLUMNS.get(op.__name__, {})
+    cut = {i: axis for i, axis in axes.items() if i < len(given) and given[i] is not None}
+    size = max((given[i].numel() for i in cut), default=0)
+    widths = {given[i].shape[axis] if given[i].dim() else 0 for i, axis in cut.items()}
+    if size <= _BLOCK or len(widths) > 1:
+        return None
+    step = max(1, _BLOCK * widths.pop() // size)
+    wide = [None if i in cut else widened(value, {}) for i, value in enumerate(given)]
+    results = []
+    for blocks in zip(*(given[i].split(step, axis) for i, axis in cut.items()), strict=True):
+        for i, block in zip(cut, blocks, strict=True):
+            wide[i] = widened(block, {})
+        results.append(op(*wide, **keywords))
+    return torch.cat(results, -1)
 
 
 class _TorchOperation:
@@ -103,6 +126,9 @@ class _TorchOperation:
                 self._twins.append((lane, twins, inherited))
 
     def _twin(self, shadows: dict[int, Any]) -> list[Any]:
+        product = _product_in_blocks(self._op, self._arguments, self._keywords, shadows)
+        if product is not None:
+            return [product]
         arguments, keywords = widened((self._arguments, self._keywords), shadows)
         if self._name in ("_softmax", "_log_softmax"):
             arguments = (*arguments[:2], False)  # half_to_float

@@ -355,6 +355,19 @@ void *fresh() { static Grid copy = first; return make(copy); }
     assert [rule for rule, *_ in project.alarms()] == ["size-truncation"]
 
 
+def test_two_programs_may_define_one_name_differently(project):
+    files = {
+        "a.c": "void *make(int64_t few) { return malloc(few); }\n",
+        "b.c": "void *make(int x, int y, int64_t many) { return malloc(many); }\n",
+    }
+    write(project, files)
+    firsts = [finding["trace"][0] for finding in project.check().alarms()]
+    assert sorted((step["location"]["path"], step["text"]) for step in firsts) == [
+        ("a.c", "the caller of make supplies few"),
+        ("b.c", "the caller of make supplies many"),
+    ]
+
+
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):
     project.write("a.c", "void *grab(size_t);\nvoid *f(uint32_t n) { return grab(n + 1); }\n")
     assert project.alarms() == []

@@ -56,8 +56,10 @@ class Evidence:
         args = [self.of(arg, reader, arguments) for arg in term.args]
         if term.kind is TermKind.MEMBER:
             estimate = self._member(term, args, reader)
+        elif term.kind is TermKind.SLOT:
+            estimate = self._slot_term(term, args, reader, arguments)
         else:
-            estimate = self._evaluate(term, args, arguments)
+            estimate = self._evaluate(term, args)
         self._depth -= 1
         if term.kind is TermKind.PRODUCT and estimate.source and term.most < estimate.driven:
             # It wraps, which is a finding of its own. Adding to it afterwards is not another.
@@ -69,15 +71,13 @@ class Evidence:
         function = self._project.functions.get(slot.owner)
         return function is not None and slot.position in function.lengths
 
-    def _evaluate(self, term: Term, args: list[Estimate], arguments: _Arguments | None) -> Estimate:
+    def _evaluate(self, term: Term, args: list[Estimate]) -> Estimate:
         match term.kind:
             case TermKind.READ:
                 return _source(SourceKind.INPUT, term, f"read by {term.name}")
             case TermKind.PARSED:
                 text = f"parsed by {term.name}" if term.name else "decoded from bytes"
                 return _source(SourceKind.INPUT, term, text)
-            case TermKind.SLOT:
-                return self._slot_term(term, args, arguments)
             case TermKind.STEP:
                 assert term.slot is not None
                 step = TraceStep(term.place, self._describe(term.slot, term.name))
@@ -123,7 +123,7 @@ class Evidence:
         return UNKNOWN
 
     def _slot_term(
-        self, term: Term, args: list[Estimate], arguments: _Arguments | None
+        self, term: Term, args: list[Estimate], reader: str, arguments: _Arguments | None
     ) -> Estimate:
         slot, functions = term.slot, self._project.functions
         assert slot is not None
@@ -151,11 +151,12 @@ class Evidence:
             return estimate
         estimate = self._assigned(slot, self._slot(slot))
         if slot.kind is SlotKind.PARAMETER and self._api.has_function(slot.owner):
-            function = functions[slot.owner]
+            owner = self._project.definition_for(slot.owner, reader)
+            function = functions[owner]
             name = function.parameters[slot.position]
             spelt = "the object" if name == "this" else "an argument" if name.isdigit() else name
             text = f"the caller of {function.name} supplies {spelt}"
-            units = (self._project.units[slot.owner],)
+            units = (self._project.units[owner],)
             steps = (TraceStep(function.place, text),)
             source = ValueSource(SourceKind.API_PARAMETER, steps, "", units, term.pointer_sized)
             return either((estimate.capped(term.most), Estimate(term.most, term.most, source)))

@@ -73,6 +73,10 @@ class FunctionSummaries:
         """The functions that a call can lead to."""
         return self._targets.get(callee) or [callee]
 
+    def definition_for(self, owner: str, reader: str) -> str:
+        """`reader`, if it is another program's function of the same name; otherwise `owner`."""
+        return reader if reader.startswith(f"{owner} ") else owner
+
     def names_of(self, owner: str) -> list[str]:
         """The names under which a function can be called."""
         return [owner, *self.pointers.get(owner, ())]
@@ -85,8 +89,9 @@ class FunctionSummaries:
         for slot, uses in summary.uses.items():
             self._add_uses(slot, uses, unit)
         for owner, function in summary.functions.items():
-            if owner in self.functions and self.functions[owner].place != function.place:
-                owner = f"{owner} {function.place.path}"  # Such as the main() of each program.
+            other, arity = self.functions.get(owner, function), len(function.parameters)
+            if (other.place, len(other.parameters)) != (function.place, arity):
+                owner += f" {function.place.path} {arity}"  # Such as the main() of each program.
             # A header's function comes again from each unit, and macros may make it differ.
             first = self.functions.setdefault(owner, function)
             self.units.setdefault(owner, unit)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import pytest
 
@@ -42,6 +42,23 @@ TREE = Branch(
     {7: Leaf(1.5), 8: None},
     {Leaf(2.0): "two", Leaf(3.0): 3},
 )
+
+
+class Row(NamedTuple):
+    first: int
+    name: str = ""
+    rest: tuple[int, ...] = ()
+
+
+@pytest.mark.parametrize(
+    ("row", "data"), [(Row(0), [0]), (Row(0, "a"), [0, "a"]), (Row(0, rest=(1,)), [0, "", [1]])]
+)
+def test_a_named_tuple_leaves_out_its_last_defaults(row, data):
+    assert encode(row) == data
+    assert decode(Row, data) == row
+    for wrong in ([], [*row, 1]):
+        with pytest.raises(MalformedError):
+            decode(Row, wrong)
 
 
 def test_records_come_back_through_strict_json():

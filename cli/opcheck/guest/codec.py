@@ -41,12 +41,17 @@ class MalformedError(ValueError):
 def encode(value: Any) -> Any:
     if type(value) in _SCALARS:
         return value
+    if isinstance(value, tuple):
+        end = len(value)
+        for default in _last_defaults(type(value)):
+            if value[end - 1] != default:
+                break
+            end -= 1
+        return [item if type(item) in _SCALARS else encode(item) for item in value[:end]]
+    if isinstance(value, enum.Enum):
+        return value._value_
     if (names := _field_names(type(value))) is not None:  # type: ignore[arg-type]
         return {name: encode(getattr(value, name)) for name in names}
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, tuple):
-        return [item if type(item) in _SCALARS else encode(item) for item in value]
     if isinstance(value, str | PathLike):
         return str(value)
     if isinstance(value, float):
@@ -60,6 +65,12 @@ def encode(value: Any) -> Any:
             return {str(encode(key)): encode(item) for key, item in value.items()}
         return encode(list(value.items()))  # JSON's keys are strings, so these go as pairs.
     return encode(value.tolist())  # A numpy scalar or array.
+
+
+@functools.cache
+def _last_defaults(record: Any) -> list[Any]:
+    """A named tuple's defaults, from its last field back."""
+    return list(getattr(record, "_field_defaults", {}).values())[::-1]
 
 
 @functools.cache
@@ -183,12 +194,12 @@ def _decode_member(members: type[enum.Enum], data: Any) -> enum.Enum:
 
 
 def _decode_row(record: Any, data: Any) -> Any:
-    """A named tuple goes as a plain list."""
+    """A named tuple goes as a plain list, without the defaults at its end."""
     columns = _column_decoders(record)
-    if type(data) is not list or len(data) != len(columns):
+    if type(data) is not list or not 0 <= len(columns) - len(data) <= len(record._field_defaults):
         raise MalformedError(f"should be a list of {len(columns)} items")
-    pairs = zip(columns, data, strict=True)
-    return record._make([x if type(x) in plain else decoder(x) for (plain, decoder), x in pairs])
+    pairs = zip(columns, data, strict=False)
+    return record(*[x if type(x) in plain else decoder(x) for (plain, decoder), x in pairs])
 
 
 @functools.cache

@@ -90,14 +90,17 @@ def _has_finite_numbers(run: Computation) -> bool:
     return all(math.isfinite(value) for value in run.values if type(value) is float)
 
 
+def _detached(array: Any) -> Any:
+    return library_for(array).detached(array)
+
+
 def _remember(site: HookSite, run: Computation, array: Any) -> None:
     if not run.is_pure or layers.is_inside() or sum(map(size_of, run.arrays)) > _MOST_ELEMENTS_KEPT:
         return
     # A constant that is lost has its own finding, and what follows from it needs no other.
     numbers = (value for value in run.values if type(value) is float)
     if not any(map(DTYPES[dtype_of(array)].loses, numbers)):
-        kept = run.mapped(lambda each: library_for(each).detached(each))
-        history.append(_Earlier(library_for(array).detached(array), kept, site.span))
+        history.append(_Earlier(_detached(array), run.mapped(_detached), site.span))
 
 
 def _replay_from_earlier(

@@ -35,6 +35,8 @@ def note_widened(site: HookSite, result: Any, bits: int) -> None:
 
 def follow_widened(site: HookSite, run: Computation) -> After | None:
     found = {each.site: each for notes in _marks.find(run.arrays).values() for each in notes}
+    if not found:
+        return None
 
     def after(result: Any) -> None:
         dtype = DTYPES.get(dtype_of(result))
@@ -50,4 +52,4 @@ def follow_widened(site: HookSite, run: Computation) -> After | None:
         if onward:
             _marks.put(result, onward)
 
-    return after if found else None
+    return after

@@ -103,7 +103,7 @@ def _write_group(page: Page, group: Group) -> None:
         _write_snippet(page, first, margin, STYLES[first.severity])
     for detail in (*([first.message] if first.message not in headline else []), *first.details):
         page.paragraph(detail, lead=bullet)
-    if first.trace:
+    if any(step.text not in first.details for step in first.trace):
         _write_trace(page, first, bullet)
     if others:
         _write_others(page, first, others, bullet)
@@ -117,8 +117,6 @@ def _write_group(page: Page, group: Group) -> None:
 
 def _write_trace(page: Page, finding: Finding, bullet: tuple[str, str]) -> None:
     """The cause and the harm matter most, so a long trace loses its middle."""
-    if all(step.text in finding.details for step in finding.trace):
-        return
     indent, keep = len(bullet[0]) + 2, STEPS_AT_EACH_END
     steps = [wording.step_text(step, finding.location) for step in finding.trace]
     _, skipped = page.cut(steps, 2 * keep)

@@ -126,7 +126,7 @@ def _assignments(analysis: FunctionAnalysis, puts: list[_Put]) -> list[SlotAssig
 
 
 def _puts(analysis: FunctionAnalysis) -> Iterator[_Put]:
-    run, owner = analysis.execution, analysis.unit.owner(analysis.function.symbol)
+    run, owner = analysis.execution, analysis.owner
     for call in run.calls:
         if call.callee.owner and not call.callee.is_library and call.frame.is_own:
             for index, argument in enumerate(call.arguments):
@@ -198,7 +198,7 @@ def _limit(analysis: FunctionAnalysis, parameter: Parameter, known: Constraints 
 
 def slot_uses(analysis: FunctionAnalysis) -> Iterator[tuple[Slot, tuple[Use, ...]]]:
     """What becomes of the parameters; and of results and fields, if they can size memory."""
-    run, owner = analysis.execution, analysis.unit.owner(analysis.function.symbol)
+    run, owner = analysis.execution, analysis.owner
     for index in range(len(run.parameters)):
         if values := [value for value in received(run, index) if 32 <= value.bits <= 64]:
             uses = {(u.sink, u.slot): u for v in values[:8] for u, _ in analysis.reached(v)}

@@ -41,8 +41,9 @@ def widened(value: Any, shadows: dict[int, Any]) -> Any:
 
 def _product_in_blocks(op: Any, arguments: Any, keywords: Any, shadows: dict[int, Any]) -> Any:
     """A product with a large matrix in float32, some columns at a time. None for anything else."""
+    if (axes := _COLUMNS.get(op.__name__)) is None:
+        return None
     given = [shadows.get(id(value), value) for value in arguments]
-    axes = _COLUMNS.get(op.__name__, {})
     cut = {i: axis for i, axis in axes.items() if i < len(given) and given[i] is not None}
     size = max((given[i].numel() for i in cut), default=0)
     widths = {given[i].shape[axis] if given[i].dim() else 0 for i, axis in cut.items()}

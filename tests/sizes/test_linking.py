@@ -254,6 +254,175 @@ void *queue_work(const struct queue *q) {
 """,
 }
 
+HANDLES = {
+    "codec.h": """
+struct settings { uint32_t tables, spare; };
+struct window { uint32_t lines; };
+struct codec { uint32_t bands, slots; struct window *window; struct settings settings; };
+struct vault;
+""",
+    "open.c": """
+#include "codec.h"
+void defaults(struct settings *s, const struct settings *t) { s->tables = 4, s->spare = t->spare; }
+struct codec *codec_new(uint8_t bands, uint32_t slots) {
+  struct codec *c = calloc(1, sizeof *c);
+  c->bands = bands + 1, c->slots = slots, c->window = calloc(1, sizeof *c->window);
+  return c;
+}
+struct vault { uint32_t keys; };
+void *vault_keys(struct vault *v) { return malloc(v->keys * 24); }
+""",
+    "use.c": """
+#include "codec.h"
+void *bands(struct codec *c) { return malloc(c->bands * 24); }
+void *lines(struct codec *c) { return malloc(c->window->lines * 24); }
+void *slots(struct codec *c) { return malloc(c->slots * 24); }  // expect: size-overflow
+void *tables(struct settings *s) { return malloc(s->tables * 24); }  // expect: size-overflow
+void *spare(struct codec *c) { return malloc(c->settings.spare * 24); }  // expect: size-overflow
+""",
+    "tests/run.c": """
+#include "../codec.h"
+void prepare(struct settings *s) { s->tables = rand() % 9; }
+""",
+}
+
+NAMESAKES = {
+    "a.c": """
+static struct state { uint32_t count; } *state;
+void a_set(uint32_t n) { state->count = n; }
+void *a_make(void) { return malloc(state->count * 24); }  // expect: size-overflow
+""",
+    "b.c": """
+static struct state { uint32_t count; } *state;
+void b_set(uint8_t n) { state->count = n; }
+void *b_make(void) { return malloc(state->count * 24); }
+""",
+}
+
+TENSORS = {
+    "include/ops.h": """
+struct tensor { float *data; int rank, dims[4]; };
+struct loose { void *data; const char *name; int *dims; };
+void *twin(struct tensor *), *flat(struct tensor *), *counted(struct tensor *);
+void *product(struct tensor *, struct tensor *), *scores(struct tensor *), *plane(struct loose *);
+void *named(struct loose *), *unread(struct tensor *), grow(struct tensor *);
+""",
+    "src/private.h": """
+#include "../include/ops.h"
+int elements(const struct tensor *);
+void work(void *, const void *);
+""",
+    "src/count.c": """
+#include "private.h"
+int elements(const struct tensor *t) {
+  int n = 1;
+  for (int i = 0; i < t->rank; i++) n *= t->dims[i];  // expect: size-overflow
+  return n;
+}
+""",
+    "src/ops.c": """
+#include "private.h"
+#define USE(size, data) void *out = malloc(size); work(out, data); return out
+void *twin(struct tensor *t) { USE(t->dims[0] * t->dims[1] * sizeof(float), t->data); }
+void *flat(struct tensor *t) {
+  size_t n = 1;
+  for (int i = 0; i < t->rank; i++) n *= t->dims[i];
+  USE(n * sizeof(float), t->data);
+}
+void *counted(struct tensor *t) { USE(elements(t) * sizeof(float), t->data); }
+void *plane(struct loose *t) { USE(t->dims[2] * t->dims[3], t->data); }
+void *named(struct loose *t) { USE(t->dims[2] * t->dims[3], t->name); }  // expect: size-overflow
+void *unread(struct tensor *t) { USE(elements(t) * sizeof(float), 0); }  // expect: size-overflow
+void *scores(struct tensor *t) {
+  USE(t->dims[0] * t->dims[1] * t->dims[1], t->data);  // expect: size-overflow
+}
+void *product(struct tensor *a, struct tensor *b) {
+  work(a->data, b->data);
+  return malloc(a->dims[0] * b->dims[1]);  // expect: size-overflow
+}
+void grow(struct tensor *t) {
+  t->data = realloc(t->data, t->dims[0] * t->dims[1]);  // expect: size-overflow
+}
+""",
+}
+
+HANDED_ON = {
+    "include/pack.h": """
+void *pack(const float *, size_t, size_t), *unpack(const char *, size_t, size_t);
+""",
+    "src/api.c": """
+#include "../include/pack.h"
+void encode(void *, const float *, size_t, size_t), decode(float *, const char *, size_t, size_t);
+void *pack(const float *in, size_t h, size_t w) {
+  void *out = malloc(h * w * sizeof(float));
+  encode(out, in, h, w);
+  return out;
+}
+void *unpack(const char *key, size_t h, size_t w) {
+  void *out = malloc(h * w * sizeof(float));  // expect: size-overflow
+  decode(out, key, h, w);
+  return out;
+}
+""",
+    "src/planes.c": """
+float sample(const float *, size_t);
+void encode(void *out, const float *in, size_t h, size_t w) {
+  for (size_t i = 0; i < h * w; i++) *(float *)out += sample(in, i);
+}
+void decode(float *out, const char *key, size_t h, size_t w) {
+  for (size_t i = 0; i < h * w; i++) out[i] = *key;
+}
+""",
+    "src/sample.c": "float sample(const float *in, size_t i) { return in[i]; }\n",
+}
+
+CALLBACKS = {
+    "stream.c": """
+typedef void *(*reader)(uint32_t);
+static struct stream { reader few, many; void *(*allocate)(size_t); } stream;
+void on_few(reader r) { stream.few = r; }
+void on_many(reader r) { stream.many = r; }
+void use_allocator(void *(*allocate)(size_t)) { stream.allocate = allocate; }
+void *pull(uint32_t n) { return n < 99 ? stream.few(n) : stream.many(n); }
+void *each(reader r) { return r(12); }
+void *reserve(uint32_t n) { return stream.allocate(n + 8); }  // expect: size-overflow
+""",
+    "open.c": """
+typedef void *(*reader)(uint32_t);
+void on_few(reader), on_many(reader), use_allocator(void *(*)(size_t)), *each(reader);
+static void *few(uint32_t n) { return malloc(n * 24); }
+static void *many(uint32_t n) { return malloc(n * 24); }  // expect: size-overflow
+static void *visit(uint32_t n) { return malloc(n * 24); }
+static void *tagged(uint32_t n) { return malloc(n * 24); }
+static const struct { int tag; reader handle; } chunks[] = {{1, tagged}, {2, NULL}};
+void start(void) { on_few(few), on_many(many), use_allocator(malloc), each(visit); }
+void *chunk(int kind, uint16_t n) { return chunks[kind].handle(n); }
+""",
+}
+
+CYCLE = {
+    "grid.c": """
+static struct grid { uint32_t rows, saved; } *grid;
+void grid_undo(void) { grid->rows = grid->saved; }
+void grid_save(void) { grid->saved = grid->rows; }
+void grid_load(FILE *f) { fread(&grid->rows, 4, 1, f); }
+void *grid_rows(void) { return malloc(grid->rows * 24); }  // expect: size-overflow
+void *grid_saved(void) { return malloc(grid->saved * 12); }  // expect: size-overflow
+""",
+}
+
+GLOBALS = {
+    "words.c": """
+static int words, layers = 3;
+static struct { int version, depth, spare; } options;
+void load(FILE *f) { fscanf(f, "%d", &words), fread(&options.depth, 4, 1, f); }
+void *by_word(void) { return malloc(words * sizeof(double)); }  // expect: size-overflow
+void *by_depth(void) { return malloc(options.depth * sizeof(double)); }  // expect: size-overflow
+void *by_layer(void) { return malloc(layers * sizeof(double)); }
+void *by_spare(void) { return malloc(options.spare * sizeof(double)); }
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -318,8 +487,19 @@ def test_a_library_is_judged_as_a_whole(project):
 
 @pytest.mark.parametrize(
     "files",
-    [MODEL, PRODUCTS, COUNTS, pytest.param(LAYERS, marks=pytest.mark.slow)],
-    ids=["fields and pointers", "tested products", "counts of arrays", "virtual calls"],
+    [
+        pytest.param(MODEL, id="fields and pointers"),
+        pytest.param(PRODUCTS, id="tested products"),
+        pytest.param(COUNTS, id="counts of arrays"),
+        pytest.param(HANDLES, id="fields that the project sets"),
+        pytest.param(NAMESAKES, id="two structs of one name"),
+        pytest.param(TENSORS, id="shapes of tensors"),
+        pytest.param(HANDED_ON, id="lengths that a callee shows"),
+        pytest.param(CALLBACKS, id="callbacks"),
+        pytest.param(CYCLE, id="fields that copy each other"),
+        pytest.param(GLOBALS, id="globals that are read into"),
+        pytest.param(LAYERS, id="virtual calls", marks=pytest.mark.slow),
+    ],
 )
 def test_each_mark_of_a_project_holds(project, files):
     write(project, files)
@@ -366,6 +546,23 @@ def test_two_programs_may_define_one_name_differently(project):
         ("a.c", "the caller of make supplies few"),
         ("b.c", "the caller of make supplies many"),
     ]
+
+
+def test_a_number_that_is_handed_back_comes_from_what_set_it(project):
+    text = """
+int unpack(FILE *, const char *, ...), option(void *, int, ...);
+void *scanned(FILE *f, int *n) { fscanf(f, "%d", n); return malloc(*n * 24); }
+void *given(int *n) { return malloc(*n * 24); }
+void *unpacked(FILE *f) { int n; unpack(f, "i", &n); return malloc(n * 24); }
+void *asked(void *codec) { int n; option(codec, 7, &n); return malloc(n * 24); }
+"""
+    write(project, {"a.c": text, "b.c": "int option(void *codec, int key, ...) { return key; }\n"})
+    firsts = {name: f["trace"][0]["text"] for name, f in by_function(project.check()).items()}
+    assert firsts == {
+        "scanned": "parsed by fscanf",
+        "given": "the caller of given supplies n",
+        "unpacked": "parsed by unpack",
+    }
 
 
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):

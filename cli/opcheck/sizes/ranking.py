@@ -51,6 +51,6 @@ def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_u
     # A file that is loaded whole could not be much larger anyway.
     if harm and not (site.kind is SiteKind.FILE_POSITION and harm.use.sink is Sink.ALLOCATION):
         use = harm.use
-        weight += _SINKS.get(use.sink, 0) - 2 * any(via.sink is Sink.STORE for via in harm.via)
+        weight += _SINKS.get(use.sink, 0) - 2 * harm.is_through_field
         weight += 6 * (use.sink is Sink.ARGUMENT and bool(_ALLOCATOR_NAME.search(use.name)))
     return weight

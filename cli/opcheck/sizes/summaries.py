@@ -47,6 +47,11 @@ class Slot(NamedTuple):
     """The function, struct or global, under a name that is the same in every file."""
     position: int = 0
 
+    @property
+    def record(self) -> str:
+        """A field's struct, without the source file that it may be private to."""
+        return self.owner.partition("@")[0]
+
 
 class TermKind(enum.StrEnum):
     CONSTANT = "constant"
@@ -63,9 +68,11 @@ class TermKind(enum.StrEnum):
     MEASURE = "measure"
     """A size of the existing array that the arg describes."""
     LENGTH = "length"
-    """The arg, which is the length of an existing buffer: if there is a slot, in that callee."""
+    """The first arg, a length of the existing buffers in `dimensions`, up to the second."""
     ALLOCATED = "allocated"
     """The arg, which has already sized the arrays in `dimensions`."""
+    DIMENSION = "dimension"
+    """The arg, which is in the shape of the existing tensor in `dimensions`."""
     FACTOR = "factor"
     """The arg, which is a factor of the tested products in `factors`."""
     SUM = "sum"
@@ -88,6 +95,25 @@ class Dimension(NamedTuple):
     """The way down the size's expression: < or > to a factor, and + or - to a term."""
     callee: Slot | None = None
     """The parameter that the size is passed to, if only that function can say what it is for."""
+    beside: int = 0
+    """For a buffer that exists, the parameter of that function that receives it."""
+    is_spent: bool = False
+    """The value is a product that has this dimension as a factor already."""
+
+    @classmethod
+    def numbered(cls, array: str, number: int) -> "Dimension":
+        """One that multiplies with those of any other number, as rows do with columns."""
+        return cls(array, f"{number:08b}".translate(str.maketrans("01", "<>")))
+
+
+class ParameterLength(NamedTuple):
+    """One parameter is a length of the buffer that another points at."""
+
+    length: int
+    buffer: int
+    callee: Slot | None
+    beside: int
+    """As in `Dimension`."""
 
 
 class Factor(NamedTuple):
@@ -232,8 +258,6 @@ class Site:
     """Where the converted operand is."""
     names: tuple[str, ...] = ()
     """The variable that each operand is, or "". For a fix, when the code is hidden in a macro."""
-    lengths: tuple[Slot, ...] = ()
-    """The parameters that the result is passed to, together with a buffer."""
     inside: Place | None = None
     """The library's line, when `place` is a call that leads to it."""
 
@@ -313,8 +337,9 @@ class FunctionSummary:
     """Each field that it uses as a length, with the field of that object that holds the array."""
     arrays: tuple[Slot, ...] = ()
     """The pointer fields that it sets to what may be new memory."""
-    lengths: tuple[int, ...] = ()
-    """The parameters that it uses as the length of a buffer that another parameter points at."""
+    lengths: tuple[ParameterLength, ...] = ()
+    counts_elements: bool = False
+    """It returns the size of the tensor that its first parameter points at."""
 
 
 class FieldSummary(NamedTuple):
@@ -337,7 +362,7 @@ class Summary:
     targets: tuple[tuple[str, str], ...] = ()
     """Each function pointer, with a function or another pointer that it can lead to."""
     allocators: tuple[str, ...] = ()
-    """The function pointers that can lead to malloc and its kin."""
+    """Those of the functions that are malloc and its kin."""
     files: tuple[str, ...] = ()
     """The user's files that the unit consists of."""
     function_lines: Mapping[str, tuple[int, ...]] = field(default_factory=dict)

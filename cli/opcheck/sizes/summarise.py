@@ -50,14 +50,15 @@ def summarise(
     lines: dict[str, set[int]] = {}
     for function in unit.own:
         lines.setdefault(function.path, set()).add(function.line)
+    declared = dict.fromkeys(target for _, target in targets if module.has_function(target))
     return Summary(
         constants,
         tuple(layouts),
         functions,
         unit.fields,
         uses,
-        tuple((pointer, unit.owner(target)) for pointer, target in targets),
-        tuple(p for p, f in targets if f[0] == "@" and unit.callee(f).role is CallRole.ALLOCATES),
+        tuple(targets),
+        tuple(f for f in declared if unit.callee(f).role is CallRole.ALLOCATES),
         tuple(sorted(own)),
         {path: tuple(sorted(numbers)) for path, numbers in lines.items()},
     )

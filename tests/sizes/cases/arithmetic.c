@@ -40,6 +40,15 @@ bool within_64(uint32_t at, uint32_t n, size_t size) { return (uint64_t)at + n <
 int both_ways(uint32_t at, uint32_t n, size_t size) { if (at + n > size || at + n < at) return -1; return 0; }  // expect: nothing
 int has_header(const char *p, const char *end) { if (p + 8 > end) return -1; return 0; }  // expect: nothing
 int next_exists(int i, int n) { if (i + 1 >= n) return 0; return 1; }  // expect: nothing
+size_t bisect(const int *p, size_t a, size_t b, int k) { while (a < b) { size_t m = a + ((b - a) >> 1); if (m >= b) return 0; if (p[m] < k) a = m + 1; else b = m; } return a; }  // expect: nothing
+bool is_past_middle(uint32_t a, uint32_t b, uint32_t k) { return a + (b - a) / 2 < k; }  // expect: nothing
+bool is_past_half(uint32_t a, uint32_t b, uint32_t k) { return a + (b - k) / 2 < k; }  // expect: wrapping-check
+float tap(const float *p, int n, int at, int k, int step) { int i = at + k * step; if (i < 0 || i >= n) return 0; return p[i]; }  // expect: nothing
+int cut(char *to, char *p, size_t size, uint32_t at, uint32_t n) { uint32_t end = at + n; if (end >= size) return -1; p[end] = 0; memcpy(to, p + at, n); return 0; }  // expect: wrapping-check
+
+void *tiles(uint32_t n, uint32_t side) { return malloc((uint32_t)(((uint64_t)n + side - 1) / side)); }  // expect: nothing
+void *levels(uint32_t n, uint32_t k) { return malloc((uint32_t)((n + ((uint64_t)1 << k) - 1) >> k)); }  // expect: nothing
+void *uneven(uint32_t n, uint32_t pad, uint32_t side) { return malloc((uint32_t)(((uint64_t)n + pad - 1) / side)); }  // expect: unchecked-cast
 
 void *buckets(unsigned bits) { return calloc((size_t)1 << bits, 1); }  // expect: shift-width
 void *few_buckets(unsigned bits) { return bits > 20 ? NULL : calloc((size_t)1 << bits, 1); }  // expect: nothing
@@ -48,6 +57,11 @@ void *resampled(size_t n, double rate) { return malloc((size_t)(n * rate)); }  /
 void *seconds(const char *text) { size_t n = ceil(atof(text) * 48000); return malloc(n); }  // expect: size-truncation
 void *rate_tested(double n) { if (!(n >= 0 && n < 1e9)) return NULL; return malloc(n); }  // expect: nothing
 void *shrunk(uint16_t n) { return malloc(n * 0.75); }  // expect: nothing
+void *powers(int n) { return malloc((size_t)pow(2, n)); }  // expect: unchecked-cast
+void *octave(void) { return malloc((size_t)pow(2, 0.25)); }  // expect: none
+static struct frame *box;
+void place(float x, float zoom) { box->wide = (int)(x * zoom); }  // expect: none
+void *box_row(void) { return malloc(box->wide); }
 int rounded(float x) { return (int)(x + 0.5f); }  // expect: nothing
 
 int64_t file_end(FILE *f) { fseek(f, 0, SEEK_END); return ftell(f); }  // expect: file-offset-width
@@ -76,6 +90,9 @@ float *gram(const float *p, size_t n) { float *q = malloc(n * n); for (size_t i 
 void *filled(FILE *f, int64_t n) { void *q = malloc(n); fread(q, 1, n, f); return q; }  // expect: size-truncation
 void *if_short(char *small, const char *p, int64_t n) { if (n < 16) return memcpy(small, p, n); return malloc(n); }  // expect: size-truncation
 void *in_file(FILE *f, int64_t length) { int64_t n; if (fread(&n, 8, 1, f) != 1 || n > length) return NULL; return malloc(n); }  // expect: size-truncation
+void *strided(const float *p, size_t h, size_t w) { float *q = malloc(h * w * 4); for (size_t y = 0; y < h; y++, p += w) for (size_t x = 0; x < w; x++) *q += p[x]; return q; }  // expect: none
+void *row_pairs(const float *p, size_t h, size_t w) { float *q = malloc(h * w * w); for (size_t y = 0; y < h; y++) for (size_t x = 0; x < w; x++) *q += p[y * w + x]; return q; }  // expect: size-overflow
+void *outer(const float *a, const float *b, size_t m, size_t n) { float *q = malloc(m * n); for (size_t y = 0; y < m; y++) for (size_t x = 0; x < n; x++) *q += a[y] * b[x]; return q; }  // expect: size-overflow
 
 static struct table { int64_t rows; void *cells; } *table;
 static void *row_flags(void) { return malloc(table->rows); }  // expect: narrowing

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from opcheck.report import Value
 from opcheck.sizes.checks.drafts import Hearing
 from opcheck.sizes.dataflow import intervals
+from opcheck.sizes.dataflow.algebra import ceiling_of
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis, Reached
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import Executed, RiskyOperation
@@ -40,6 +41,8 @@ def site_of(
     For a test, `accepted` is where all the clauses of its condition have passed.
     """
     value, op, signed = event.value, event.instruction.op, is_signed(event)
+    if ceiling_of(value):
+        return
     operands, signs = list(value.args), analysis.signs(event)
     if op == "shl":
         operands[1] = Constant(1 << (number_of(operands[1]) or 0), 32)
@@ -90,7 +93,6 @@ def site_of(
         uses=analysis.export(uses),
         traits=frozenset(traits),
         names=analysis.operand_names(event),
-        lengths=() if is_check else tuple(analysis.buffers.passed_to(value)),
     )
 
 
@@ -124,10 +126,7 @@ def wrap_of(hearing: Hearing) -> Wrap | None:
     result = total(operands) if is_sum else product(operands)
     if result.bound <= most:
         return None
-    is_length = Trait.LENGTH in site.traits or any(
-        map(hearing.project.evidence.is_length, site.lengths)
-    )
-    is_driven = hearing.is_driven(result, most) and not is_length
+    is_driven = hearing.is_driven(result, most) and Trait.LENGTH not in site.traits
     limits = [operand.driven if is_driven else operand.bound for operand in operands]
     fixed = [operand.source is None and operand.bound == operand.driven for operand in operands]
     a, b = _addends(limits, most) if is_sum else _factors(limits, fixed, most)

@@ -78,7 +78,7 @@ def _harm(hearing: Hearing) -> Harm | None:
     # Doubling an int, as for padding, is not how sizes pass 2**31.
     is_slight = Trait.PRODUCT not in site.traits and min(t.most for t in site.operands) <= 2
     if site.kind is SiteKind.SUM or is_slight:
-        direct = (harm for harm in harms if all(via.sink is not Sink.STORE for via in harm.via))
+        direct = (harm for harm in harms if not harm.is_through_field)
         return next((harm for harm in direct if harm.use.sink is Sink.ALLOCATION), None)
     if harms and harms[0].use.sink is Sink.ALLOCATION:
         return harms[0]

@@ -95,6 +95,8 @@ def _harm(hearing: Hearing) -> Harm | None:
             is_harm = is_wide and (Trait.ACCUMULATED in traits or use.sink is Sink.ALLOCATION)
         elif hearing.is_on_every_target or Trait.FLOAT in traits:
             is_harm = use.sink is Sink.ALLOCATION or (use.as_size and use.sink in SIZE_SINKS)
+            # Positions and scores are rounded into the same fields that hold sizes elsewhere.
+            is_harm &= not (Trait.FLOAT in traits and harm.is_through_field)
         else:
             is_harm = use.sink in (*SIZE_SINKS, *_EXTENT_SINKS)
         if is_harm:

@@ -8,9 +8,11 @@ from opcheck.sizes import fixes
 from opcheck.sizes.checks import arithmetic
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import Executed, RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.values import (
     PartAddress,
+    Symbolic,
     ancestry,
     number_of,
     root_of,
@@ -88,12 +90,26 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
     variables = [arg for arg in event.value.args if number_of(arg) is None]
     if is_shape_test:
         return len(split_product([event.value])[1]) > 1 and _rejects(use)
+    if _is_coordinate(analysis, side, variables):
+        return False
     if arithmetic.is_signed(event):
         return len(variables) > 1 and _rejects(use)
     return _rejects(use) or any(
         later.sink in (Sink.COPY, Sink.INDEX) and later.path.parent is use.path
         for variable in variables
         for later, _ in analysis.reached(variable, limit=4)
+    )
+
+
+def _is_coordinate(analysis: FunctionAnalysis, tested: Symbolic, parts: list[Symbolic]) -> bool:
+    """Whether the tested value is itself the index. Then the test holds for it, wrapped or not."""
+
+    def sinks(value: Symbolic) -> set[Sink | None]:
+        return {analysis.exporter.sink_of(use) for use, _ in analysis.reached(value, limit=12)}
+
+    extents = (sinks(part) for part in parts if not counter_in(part))
+    return Sink.INDEX in sinks(tested) and not any(
+        found & {Sink.COPY, Sink.LOOP_BOUND} for found in extents
     )
 
 

@@ -36,7 +36,7 @@ class FunctionAnalysis:
 
     @functools.cached_property
     def buffers(self) -> Buffers:
-        return Buffers(self.execution, self.ranges)
+        return Buffers(self.execution, self.ranges, self.owner)
 
     @functools.cached_property
     def allocations(self) -> Allocations:

@@ -3,11 +3,15 @@
 On a 32-bit target such a buffer has at most PTRDIFF_MAX bytes, and that bounds its length.
 """
 
+from typing import NamedTuple
+
 from opcheck.sizes.dataflow.accesses import own_member
+from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import CallResult, Execution, OpaqueCall, Parameter
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.ranges import Ranges
+from opcheck.sizes.dataflow.tensors import Tensors
 from opcheck.sizes.dataflow.values import (
     Branch,
     Condition,
@@ -17,7 +21,6 @@ from opcheck.sizes.dataflow.values import (
     PartAddress,
     Phi,
     Symbolic,
-    factors,
     members_of,
     number_of,
     plain,
@@ -27,10 +30,11 @@ from opcheck.sizes.dataflow.values import (
 )
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import POINTER, IrAddress
-from opcheck.sizes.summaries import LARGEST_BUFFER, Slot, SlotKind
+from opcheck.sizes.summaries import LARGEST_BUFFER, Dimension, ParameterLength, Slot, SlotKind
 
 _ELEMENT_BYTES = {"i8": 1, "i16": 2, "half": 2, "i64": 8, "double": 8}
 _TRANSFERS = (CallRole.COPIES, CallRole.READS, CallRole.WRITES)
+_MAX_ACCESSES = 8
 GUARDED = 1 << 24
 """A copy that runs only for lengths below this says nothing about the large ones."""
 
@@ -62,38 +66,57 @@ def measured_object(value: Symbolic, execution: Execution) -> Symbolic | None:
     return None
 
 
+class _Access(NamedTuple):
+    """What shows a value to be a length."""
+
+    buffer: Symbolic
+    """The parameter or field that points at the buffer."""
+    callee: Slot | None = None
+    beside: int = 0
+    """If only a callee can show it, its parameters that receive the length and the buffer."""
+
+
 class Buffers:
-    def __init__(self, execution: Execution, ranges: Ranges) -> None:
+    def __init__(self, execution: Execution, ranges: Ranges, owner: str) -> None:
+        self.tensors = Tensors(execution, owner)
         self._execution = execution
         self._ranges = ranges
+        self._owner = owner
         self._limits: dict[int, int] = {}
-        self._products: dict[int, list[frozenset[int]]] = {}
-        """The sets of factors whose product is a length, under the key of each factor."""
-        self._passed: dict[int, list[Slot]] = {}
-        self.parameters: set[int] = set()
-        """The positions of the parameters that are the length of another parameter."""
+        self._accesses: dict[int, dict[tuple[object, ...], _Access]] = {}
+        self._axes: dict[int, tuple[int, dict[int, int]]] = {}
+        """For each buffer, its own number and one for each of its lengths."""
+        self.parameters: list[ParameterLength] = []
         self.counts: dict[tuple[Slot, Slot], None] = {}
         """Each field that is a length, with the field of the same object that holds the array."""
         if execution.frame.function.module.pointer_bits == 32:
             self._find()
 
     def limit(self, value: Symbolic) -> int | None:
-        """The most that `value` can be, if it is the length of a buffer."""
+        """The most that `value` can be, if this function shows it to be the length of a buffer."""
         value = bare(value)
         if value.key in self._limits or value.op != "mul":
             return self._limits.get(value.key)
         variables = split_product([value])[1]
-        keys = {bare(variable).key for variable in variables}
-        if len(keys) < max(len(variables), 2):
+        if len({bare(variable).key for variable in variables}) < max(len(variables), 2):
             return None
         # Different sizes of one array, such as its rows and columns, multiply to a size of it.
         objects = {self._whole(measured_object(v, self._execution)) for v in variables}
-        is_held = any(keys <= held for held in self._products.get(min(keys), ()))
-        return LARGEST_BUFFER if is_held or (len(objects) == 1 and None not in objects) else None
+        return LARGEST_BUFFER if len(objects) == 1 and None not in objects else None
 
-    def passed_to(self, value: Symbolic) -> list[Slot]:
-        """The parameters that receive `value` while another one receives an existing buffer."""
-        return self._passed.get(bare(value).key, [])
+    def dimensions(self, value: Symbolic) -> tuple[Dimension, ...]:
+        """The buffers that `value` is a length of. Any two lengths of one are taken to multiply."""
+        value = bare(value)
+        if type(value) is CallResult and any(a in self.tensors for a in value.call.arguments[:1]):
+            result = value.call.callee.slot(SlotKind.RESULT)
+            return (Dimension("", "", result),) if result else ()
+        found = []
+        for access in self._accesses.get(value.key, {}).values() if value.op != "mul" else ():
+            number, axes = self._axes.setdefault(access.buffer.key, (len(self._axes), {}))
+            axis = axes.setdefault(value.key, len(axes))
+            dimension = Dimension.numbered(f"{self._owner} buffer {number}", axis)
+            found.append(dimension._replace(callee=access.callee, beside=access.beside))
+        return tuple(found)
 
     def _whole(self, pointer: Symbolic | None) -> int | None:
         """The key of the outermost object, as for an array and the shape that it points at."""
@@ -110,14 +133,14 @@ class Buffers:
             assert use.other is not None and isinstance(use.instruction, IrAddress)
             if origin := self._origin(use.other):
                 size = _ELEMENT_BYTES.get(use.instruction.type_name, 4)
-                self._hold(index, LARGEST_BUFFER // size, use.path, origin)
+                self._hold(index, LARGEST_BUFFER // size, use.path, _Access(origin))
         accessed = [(load.address, at) for load, at in execution.loads.items()]
         for address, at in (*accessed, *((write.address, write) for write in execution.writes)):
             walker = root_of(address)
             if type(walker) is not LoopVariable or len(walker.args) == 1 or not at.frame.is_own:
                 continue
             if (origin := self._origin(walker)) and (rounds := _rounds(walker.cycle)):
-                self._hold(rounds, LARGEST_BUFFER, walker.cycle.entry, origin)
+                self._hold(rounds, LARGEST_BUFFER, walker.cycle.entry, _Access(origin))
 
     def _find_in_call(self, call: OpaqueCall) -> None:
         callee = call.callee
@@ -135,17 +158,20 @@ class Buffers:
             pointers = [(i, a) for i, a in pointers if i == callee.buffer]
         elif not callee.role or "::" in callee.name:
             pointers = [(i, a) for i, a in pointers if types.points_at_data(function, operands[i])]
-        origins = [self._origin(pointer) for _, pointer in pointers]
-        origin = next(filter(None, origins), None)
+        origins = {i: origin for i, pointer in pointers if (origin := self._origin(pointer))}
         for index, length in lengths.items():
-            if callee.role and origin:
-                self._hold(length, LARGEST_BUFFER, call.path, origin)
-            elif callee.role or (callee.is_library and "::" in callee.name):
+            if callee.role:
+                accesses = [_Access(origin) for origin in origins.values()]
+            elif callee.is_library and "::" in callee.name:
                 continue  # A length that is truncated into a library's view is still a fault.
             elif any(_are_siblings(length, pointer) for pointer in beside):
-                self._hold(length, LARGEST_BUFFER, call.path, length)
-            elif origin and (slot := callee.slot(SlotKind.PARAMETER, index)):
-                self._passed.setdefault(bare(length).key, []).append(slot)
+                accesses = [_Access(length)]
+            elif (slot := callee.slot(SlotKind.PARAMETER, index)) and not callee.is_library:
+                accesses = [_Access(origin, slot, i) for i, origin in origins.items()]
+            else:
+                continue
+            for access in accesses:
+                self._hold(length, LARGEST_BUFFER, call.path, access)
 
     def _origin(self, pointer: Symbolic) -> Symbolic | None:
         """The parameter or field that `pointer` comes from. None if its memory may be new."""
@@ -160,51 +186,59 @@ class Buffers:
             return pointer if any(given) else None
         return pointer if type(pointer) is Parameter else None
 
-    def _hold(self, value: Symbolic, most: int, path: Branch, origin: Symbolic) -> None:
+    def _hold(self, value: Symbolic, most: int, path: Branch, access: _Access) -> None:
         """Record that `value` is at most `most`, and so are the terms and factors in it."""
         value = bare(value)
-        if value.op == "const" or most >= self._limits.get(value.key, most + 1):
+        if value.op == "const" or not self._is_news(value, most, access):
             return
         counter = counter_in(value)
         if type(counter) is LoopVariable:
             if rounds := _rounds(counter.cycle):
-                self._limits[value.key] = most
-                self._hold(rounds, most, counter.cycle.entry, origin)
+                self._record(value, most, access)
+                self._hold(rounds, most, counter.cycle.entry, access)
             return
-        known = self._ranges.at(path)
-        if known is None or (value.op != "mul" and self._ranges.most(value, known) < GUARDED):
+        if value.op != "mul" and self._most(value, path) < GUARDED:
             return
-        self._limits[value.key] = most
-        if type(value) is Parameter and type(origin) is Parameter:
-            self.parameters.add(value.index)
-        elif type(value) is Loaded and type(origin) is Loaded:
-            count, array = own_member(value.address), own_member(origin.address)
-            if count and array and root_of(value.address).key == root_of(origin.address).key:
-                self.counts[count.slot, array.slot] = None
+        self._record(value, most, access)
         if value.op == "add" or (value.op == "sub" and value.args[1].op == "const"):
             for term in value.args:
-                self._hold(term, most, path, origin)
+                self._hold(term, most, path, access)
         elif type(value) is Phi and len(value.args) == 2:
             for arg, arm in zip(value.args, value.merge.arms, strict=True):
                 # The smaller of two values, as in min(n, room), is no length when it is large.
-                bound = (self._ranges.at(arm) or known).bound(bare(arg))
-                if not (bound and bound.ceiling):
-                    self._hold(arg, most, arm, origin)
+                known = self._ranges.at(arm)
+                if not (known and (bound := known.bound(bare(arg))) and bound.ceiling):
+                    self._hold(arg, most, arm, access)
         elif value.op in ("udiv", "sdiv") and (divisor := number_of(value.args[1])):
-            self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, origin)
+            self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, access)
         elif value.op == "mul":
             coefficient, variables = split_product([value])
             for variable in variables:
-                self._hold(variable, most // max(coefficient, 1), path, origin)
-            keys = frozenset(bare(f).key for v in variables for f in factors(_extent(v)))
-            for key in keys:
-                self._products.setdefault(key, []).append(keys)
+                self._hold(variable, most // max(coefficient, 1), path, access)
 
+    def _most(self, value: Symbolic, path: Branch) -> int:
+        known = Constraints() if self._ranges.is_free(value) else self._ranges.at(path)
+        return self._ranges.most(value, known) if known else 0
 
-def _extent(value: Symbolic) -> Symbolic:
-    """What a counter runs up to; any other value as it is."""
-    counter = counter_in(value)
-    return (_rounds(counter.cycle) if type(counter) is LoopVariable else None) or value
+    def _is_news(self, value: Symbolic, most: int, access: _Access) -> bool:
+        if access.callee is None and most < self._limits.get(value.key, most + 1):
+            return True
+        known = self._accesses.get(value.key, ())
+        return len(known) < _MAX_ACCESSES and (access.buffer.key, *access[1:]) not in known
+
+    def _record(self, value: Symbolic, most: int, access: _Access) -> None:
+        buffer, known = access.buffer, self._accesses.setdefault(value.key, {})
+        known[buffer.key, *access[1:]] = access
+        if type(value) is Parameter and type(buffer) is Parameter:
+            self.parameters.append(ParameterLength(value.index, buffer.index, *access[1:]))
+        if access.callee:
+            return
+        self._limits[value.key] = min(most, self._limits.get(value.key, most))
+        if type(value) is Loaded and type(buffer) is Loaded:
+            count, array = own_member(value.address), own_member(buffer.address)
+            is_beside = root_of(value.address).key == root_of(buffer.address).key
+            if count and array and is_beside and not count.is_array:
+                self.counts[count.slot, array.slot] = None
 
 
 def _rounds(cycle: Cycle) -> Symbolic | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import TypeGuard
 
 from opcheck.sizes.dataflow import indirect
 from opcheck.sizes.dataflow.accesses import own_member
@@ -25,6 +26,7 @@ from opcheck.sizes.dataflow.values import (
     LocalAddress,
     Symbolic,
     ValueOp,
+    plain,
     root_of,
     steps_of,
     unknown,
@@ -52,6 +54,7 @@ _SINKS = {
     CallRole.MEASURES: Sink.INDEX,
     CallRole.SELECTS: Sink.INDEX,
 }
+_READERS = (CallRole.READS, CallRole.PARSES)
 _INLINED_ROLES = (None, CallRole.SELECTS)
 _MAX_DEPTH = 24
 _LIBRARY_FUEL = 20_000
@@ -116,9 +119,13 @@ class CallExecutor:
         pointer = frame.names.get(call.callee)
         if type(pointer) is GlobalAddress:
             return self._unit.callee(pointer.symbol)
-        if member := frame.members.get(call.callee):
+        if pointer and type(parameter := plain(pointer)) is Parameter:
+            caller = self._unit.owner(self._state.execution.frame.function.symbol)
+            owner = indirect.field_name(caller, parameter.index)
+            return Callee(owner, "a function pointer", is_indirect=True)
+        if (member := frame.members.get(call.callee)) and not indirect.is_in_table(pointer, member):
             role = CallRole.ALLOCATES if self._unit.is_allocator(member.name) else None
-            owner = indirect.field_name(member.slot.owner, member.slot.position)
+            owner = indirect.field_name(member.slot.record, member.slot.position)
             return Callee(owner, member.name, role=role, is_indirect=True)
         if type(pointer) is Loaded and type(table := root_of(pointer.address)) is Loaded:
             steps, holder = steps_of(pointer.address), table.address
@@ -190,13 +197,15 @@ class CallExecutor:
                     contents[index] = known
                 elif writer := cells.get(~root.key):
                     contents[index] = [writer]
+            elif type(argument) is Parameter and _is_number(content := cells.get(argument.key)):
+                contents[index] = [content]
         opaque = OpaqueCall(*self._state.now(frame, call), callee, arguments, contents)
         self._state.execution.calls.append(opaque)
         return opaque
 
     def _use_arguments(self, opaque: OpaqueCall, integers: dict[int, Symbolic]) -> None:
         state, frame, call, callee = self._state, opaque.frame, opaque.instruction, opaque.callee
-        if callee.role is CallRole.IGNORES:
+        if callee.role in (CallRole.IGNORES, CallRole.GROWS):
             return
         sink = _SINKS.get(callee.role) if callee.role else None
         if callee.name.startswith("basic_string::") and callee.role is CallRole.WRITES:
@@ -228,7 +237,7 @@ class CallExecutor:
     def _clobber(self, opaque: OpaqueCall) -> None:
         state, callee = self._state, opaque.callee
         for index, pointer in enumerate(opaque.arguments):
-            if pointer.bits != POINTER or type(pointer) is GlobalAddress or pointer.op == "const":
+            if pointer.bits != POINTER or pointer.op == "const":
                 continue
             if not self._may_write(opaque, index):
                 continue
@@ -239,21 +248,26 @@ class CallExecutor:
             is_result = type(pointer) is Parameter and self._sets_integer(opaque, index)
             if is_result or (is_field and type(root_of(pointer)) is not LocalAddress):
                 state.memory.store(state.cells, pointer, output)
-            if is_field or type(pointer) is Parameter or callee.role is CallRole.READS:
+            is_seen = is_field or isinstance(pointer, Parameter | GlobalAddress)
+            if is_seen or callee.role is CallRole.READS:
                 state.write(opaque.frame, opaque.instruction, pointer, output)
 
     def _sets_integer(self, opaque: OpaqueCall, index: int) -> bool:
-        """Whether the argument is how one of the project's functions hands back a number."""
+        """Whether the argument is how a reader, or one of the project's, hands back a number."""
         function, callee = opaque.frame.function, opaque.callee
         debug = function.module.debug
         pointee = types.pointee_of(function, opaque.instruction.operands[index]) or ""
-        if callee.is_library or debug.bytes(debug.bare(pointee)) < 4 or not debug.integer(pointee):
+        if debug.bytes(debug.bare(pointee)) < 4 or not debug.integer(pointee):
             return False
+        if callee.is_library:
+            return callee.role in _READERS
         written = self._written_parameters(callee.function) if callee.function else None
         return written is None or index in written
 
     def _may_write(self, opaque: OpaqueCall, index: int) -> bool:
         callee, pointer = opaque.callee, opaque.arguments[index]
+        if type(pointer) is GlobalAddress and callee.role not in _READERS:
+            return False
         if callee.role in (CallRole.WRITES, CallRole.READS) and index >= callee.buffer:
             return callee.role is CallRole.READS and index == callee.buffer
         if callee.role in (CallRole.MEASURES, CallRole.IGNORES):
@@ -328,3 +342,8 @@ class CallExecutor:
         member = own_member(arguments[0])
         if (member and not member.holds_record) or type(arguments[0]) is Parameter:
             state.write(frame, call, arguments[0], output)
+
+
+def _is_number(content: Symbolic | None) -> TypeGuard[Symbolic]:
+    """Whether it was worked out or read. A constant may be only the first element of an array."""
+    return content is not None and content.bits != POINTER and content.op != "const"

@@ -17,6 +17,7 @@ from opcheck.sizes.dataflow.executions import (
     Write,
 )
 from opcheck.sizes.dataflow.library import CallRole
+from opcheck.sizes.dataflow.tensors import counts_elements
 from opcheck.sizes.dataflow.terms import CHECKER_LINES
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (
@@ -78,7 +79,8 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         events_of(analysis, stores),
         tuple(analysis.buffers.counts),
         tuple(dict.fromkeys(_new_arrays(run))),
-        tuple(sorted(analysis.buffers.parameters)),
+        tuple(dict.fromkeys(analysis.buffers.parameters)),
+        counts_elements(run),
     )
 
 

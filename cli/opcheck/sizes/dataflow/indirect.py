@@ -1,4 +1,4 @@
-"""Finds the functions that a call through a field, a global or a vtable can lead to.
+"""Finds the functions that a call through a parameter, field, global or vtable can lead to.
 
 Each such pointer has a name that is the same in every file, and stands in for a function in slots.
 """
@@ -6,12 +6,20 @@ Each such pointer has a name that is the same in every file, and stands in for a
 import re
 from collections.abc import Iterator
 
-from opcheck.sizes.dataflow.executions import Activation, Execution
+from opcheck.sizes.dataflow.executions import Activation, Execution, Parameter
 from opcheck.sizes.dataflow.unit import TranslationUnit
-from opcheck.sizes.dataflow.values import GlobalAddress, members_of, root_of
+from opcheck.sizes.dataflow.values import (
+    GlobalAddress,
+    Loaded,
+    Member,
+    Symbolic,
+    members_of,
+    plain,
+    root_of,
+)
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import Debug
-from opcheck.sizes.ir.instructions import IrCall
+from opcheck.sizes.ir.instructions import POINTER, IrCall
 from opcheck.sizes.ir.parser import NAME, split_list
 
 _ENTRY = re.compile(rf"ptr (@{NAME}|null)")
@@ -42,16 +50,40 @@ def _entry_name(debug: Debug, record: str, index: int) -> str:
     return f"virtual {debug.name(debug.bare(record)).partition('<')[0]} {index}"
 
 
+def is_in_table(pointer: Symbolic | None, member: Member) -> bool:
+    """Whether it is in a global of a nameless struct type, which goes by the global's name."""
+    is_global = type(pointer) is Loaded and type(root_of(pointer.address)) is GlobalAddress
+    return is_global and "::" not in member.name
+
+
 def stored_targets(unit: TranslationUnit, run: Execution) -> Iterator[tuple[str, str]]:
-    """Each pointer that a function sets, with the symbol of the function that it is set to."""
-    for write in run.writes:
-        for value in write.value.args if write.value.op == "phi" else (write.value,):
-            if type(value) is not GlobalAddress or not unit.module.has_function(value.symbol):
-                continue
-            if members := members_of(write.address):
-                yield field_name(members[-1].slot.owner, members[-1].slot.position), value.symbol
-            elif type(root := root_of(write.address)) is GlobalAddress:
-                yield unit.owner(root.symbol), value.symbol
+    """Each pointer that a function sets or passes, with the function or pointer put in it."""
+    function = run.frame.function
+    callbacks = {
+        parameter: field_name(unit.owner(function.symbol), parameter.index)
+        for parameter, (name, bits) in zip(run.parameters, function.parameters, strict=True)
+        if bits == POINTER and types.is_callback(function, name)
+    }
+    for name, value in _pointers_set(unit, run):
+        for choice in map(plain, value.args if value.op == "phi" else (value,)):
+            if type(choice) is GlobalAddress and unit.module.has_function(choice.symbol):
+                yield name, unit.owner(choice.symbol)
+            elif type(choice) is Parameter and choice in callbacks:
+                yield name, callbacks[choice]
+
+
+def _pointers_set(unit: TranslationUnit, run: Execution) -> Iterator[tuple[str, Symbolic]]:
+    for write in (write for write in run.writes if write.value.bits == POINTER):
+        members, root = members_of(write.address), root_of(write.address)
+        if type(root) is GlobalAddress and not (members and "::" in members[-1].name):
+            yield unit.owner(root.symbol), write.value
+        elif members:
+            yield field_name(members[-1].slot.record, members[-1].slot.position), write.value
+    for call in run.calls:
+        if call.callee.owner and not call.callee.is_library:
+            for index, argument in enumerate(call.arguments):
+                if argument.bits == POINTER:
+                    yield field_name(call.callee.owner, index), argument
 
 
 def initial_targets(unit: TranslationUnit) -> Iterator[tuple[str, str]]:
@@ -61,14 +93,17 @@ def initial_targets(unit: TranslationUnit) -> Iterator[tuple[str, str]]:
         if "ptr @" not in text or symbol.startswith(("@llvm.", "@_ZTI")):
             continue
         if symbol.startswith("@_ZTV"):
-            yield from _vtable_targets(module.debug, text)
+            yield from ((name, unit.owner(f)) for name, f in _vtable_targets(module.debug, text))
             continue
         pairs = [
             (field_name(types.record_name(record[1]), position), part.removeprefix("ptr "))
             for record in _STRUCT.finditer(text)
+            if not types.record_name(record[1]).endswith("anon")
             for position, part in enumerate(split_list(text[record.end() :]))
         ] or [(unit.owner(symbol), entry) for entry in _ENTRY.findall(text)]
-        yield from ((name, f.strip()) for name, f in pairs if module.has_function(f.strip()))
+        for name, target in pairs:
+            if module.has_function(target.strip()):
+                yield name, unit.owner(target.strip())
 
 
 def _vtable_targets(debug: Debug, text: str) -> Iterator[tuple[str, str]]:

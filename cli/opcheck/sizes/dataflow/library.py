@@ -30,6 +30,8 @@ class CallRole(enum.Enum):
     """It returns a position in a file."""
     SELECTS = enum.auto()
     """It picks a part of what its object holds."""
+    GROWS = enum.auto()
+    """Its result can be large if an argument comes from outside."""
     IGNORES = enum.auto()
     """Its integers are not sizes, and neither is its result."""
 
@@ -72,6 +74,7 @@ LIBRARY_CALLS = (
         CallRole.IGNORES,
         r"(?:std::(?:__math::)?)?(?:log|sqrt|cbrt|a?sin|a?cos|a?tan)(?:2|10|1p|h)?f?",
     ),
+    LibraryCall(CallRole.GROWS, r"(?:std::(?:__math::)?)?(?:pow|exp2?|ldexp|hypot|fm(?:ax|in))f?"),
     # C++ and Eigen
     LibraryCall(CallRole.ALLOCATES, r"operator new(?:\[\])?"),
     LibraryCall(CallRole.ALLOCATES, r"(?:std|Eigen)::.*(?:resize|reserve|allocate|_m?alloc)"),

@@ -18,6 +18,7 @@ from opcheck.sizes.dataflow.values import (
     LocalAddress,
     Symbolic,
     ancestry,
+    global_in,
     members_of,
     plain,
     root_of,
@@ -94,7 +95,7 @@ class Origins:
             is_getter = value.is_repeatable or value.call.callee.is_library
             pointers = [a for a in value.call.arguments if a.bits == POINTER]
             return self._build(pointers[0]) if is_getter and pointers else UNTRACED
-        if type(value) is GlobalAddress and value.symbol in self._unit.module.globals:
+        if type(value) is GlobalAddress and global_in(value.symbol) in self._unit.module.globals:
             slot = Slot(SlotKind.GLOBAL, self._unit.owner(value.symbol))
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
         if value.op == "getelementptr":
@@ -125,8 +126,9 @@ class Origins:
         call, callee = output.call, output.call.callee
         if callee.role is CallRole.READS:
             return _input(TermKind.READ, call)
-        # A variadic function that is handed pointers works like scanf.
-        if callee.role is CallRole.PARSES or (call.instruction.is_variadic and not callee.role):
+        # A variadic function that is handed a format and pointers works like scanf.
+        has_format = call.instruction.is_variadic and GlobalAddress in map(type, call.arguments)
+        if callee.role is CallRole.PARSES or (has_format and not callee.role):
             return _input(TermKind.PARSED, call)
         if callee.role is CallRole.COPIES and callee.name in ("memcpy", "memmove"):
             function, source = call.frame.function, call.instruction.operands[1]
@@ -146,6 +148,8 @@ class Origins:
             return _input(TermKind.PARSED, call)
         if callee.role in (CallRole.TELLS, CallRole.GETS_BYTE):
             return _input(TermKind.READ, call)
+        if callee.role is CallRole.GROWS:
+            return Term(TermKind.LOOP_PRODUCT, UNBOUNDED, tuple(map(self._build, arguments)))
         if callee.role or (callee.is_library and integer and integer.pointer_sized):
             # It counts what exists: the bytes that were read, say, or the keys of a map.
             return UNTRACED

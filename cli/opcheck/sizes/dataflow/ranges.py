@@ -1,11 +1,11 @@
 """Bounds on one function's values, worked out on demand under the conditions that lead to them."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from opcheck.sizes.dataflow import intervals
+from opcheck.sizes.dataflow.algebra import ceiling_of
 from opcheck.sizes.dataflow.constraints import Constraints, Revision
 from opcheck.sizes.dataflow.counters import steps
 from opcheck.sizes.dataflow.executions import CallResult, Execution
@@ -26,6 +26,7 @@ from opcheck.sizes.dataflow.values import (
     Phi,
     Symbolic,
     ancestry,
+    global_in,
     number_of,
     plain,
     root_of,
@@ -41,7 +42,6 @@ _FUEL = 20_000
 _MAX_MERGES = 2
 """How many merges back a later condition is applied. Each one more multiplies the work."""
 _INVERTIBLE = ARITHMETIC | {"zext", "sext", "trunc", "fpcast", "abs", "mark", "phi"}
-_SYMBOL = re.compile(r'@(?:"[^"]*"|[\w.$-]+)')
 
 
 def _tested_keys(conditions: Sequence[Condition]) -> set[int]:
@@ -257,8 +257,8 @@ class Ranges:
     def in_table(self, load: Loaded) -> Interval | None:
         """What is read from a constant table is one of the numbers in it."""
         root = root_of(load.address)
-        symbol = _SYMBOL.search(root.symbol) if type(root) is GlobalAddress else None
-        return self._module.table_range(symbol[0], load.bits) if symbol else None
+        symbol = global_in(root.symbol) if type(root) is GlobalAddress else ""
+        return self._module.table_range(symbol, load.bits) if symbol else None
 
     def _arithmetic(self, value: Computed, known: Constraints) -> Interval:
         (a, b), op, bits = value.args, value.op, value.bits
@@ -266,6 +266,8 @@ class Ranges:
             return 0, intervals.full(bits)[1]
         if op == "sub" and a.key == b.key:
             return 0, 0
+        if bits != FLOAT and (ceiling := ceiling_of(value)):
+            return intervals.join(self.of(ceiling, known), (0, 0), bits)
         left, right = self.of(a, known), self.of(b, known)
         if bits == FLOAT and op == "sdiv" and right[0] <= 1:
             # The divisor was rounded up, so it may be a small fraction.

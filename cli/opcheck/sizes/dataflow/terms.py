@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
+from opcheck.sizes.dataflow.algebra import ceiling_of
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
 from opcheck.sizes.dataflow.constraints import Constraints
@@ -170,6 +171,8 @@ class TermBuilder:
         if op in ("udiv", "sdiv") and (rest := _cancelled(*args)):
             factors_left = tuple(self._build(factor, known, is_signed) for factor in rest)
             return Term(TermKind.PRODUCT, most, factors_left)
+        if ceiling := ceiling_of(value):
+            return self._build(ceiling, known, is_signed)
         first = self._build(args[0], known, is_signed)
         window = known[0].relation(op, [*map(unextended, args)]) if op == "sub" else None
         if window and window.ceiling:  # An offset into a range is no larger than that range.
@@ -239,11 +242,15 @@ class TermBuilder:
             term = Term(TermKind.FACTOR, term.most, (term,), factors=tested)
         if not self._buffers or term.kind is TermKind.UNKNOWN or is_extended:
             return term
-        if (limit := self._buffers.limit(value)) is not None:
-            return Term(TermKind.LENGTH, term.most, (term, Term(TermKind.CONSTANT, limit)))
-        for slot in self._buffers.passed_to(value)[:2]:
-            args = (term, Term(TermKind.CONSTANT, LARGEST_BUFFER))
-            term = Term(TermKind.LENGTH, term.most, args, slot)
+        if type(value) is Loaded and (axis := self._buffers.tensors.dimension(value)):
+            place = self._execution.loads[value].place if value in self._execution.loads else None
+            term = Term(TermKind.DIMENSION, term.most, (term,), place=place, dimensions=(axis,))
+        limit, dimensions = self._buffers.limit(value), self._buffers.dimensions(value)
+        if limit is not None or dimensions:
+            args = (term, Term(TermKind.CONSTANT, LARGEST_BUFFER if limit is None else limit))
+            term = Term(TermKind.LENGTH, term.most, args, dimensions=dimensions)
+        if limit is not None:
+            return term
         at = self._events[-1]
         if self._allocations and (sized := self._allocations.before(value, at.time, at.path)):
             term = Term(TermKind.ALLOCATED, term.most, (term,), dimensions=sized)

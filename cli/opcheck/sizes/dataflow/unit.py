@@ -9,10 +9,11 @@ from opcheck.sizes.dataflow.executions import Activation, Callee
 from opcheck.sizes.dataflow.inlining import Inlining
 from opcheck.sizes.dataflow.library import CallRole, library_call
 from opcheck.sizes.dataflow.reference_match import ReferenceMatch
-from opcheck.sizes.dataflow.values import Member
+from opcheck.sizes.dataflow.values import Member, global_in
 from opcheck.sizes.ir import symbols, types
 from opcheck.sizes.ir.instructions import Instruction, IrAddress
 from opcheck.sizes.ir.module import Function, Module
+from opcheck.sizes.project.languages import is_header
 from opcheck.sizes.summaries import FieldSummary, Sink, Slot, SlotKind, TermKind
 
 _LIBRARY_TYPE = re.compile(r"(?:std|Eigen|c10|pybind11|absl)::")
@@ -49,7 +50,8 @@ class TranslationUnit:
         """The name of a function or global in slots. Two static ones may share a symbol."""
         if function := self.module.functions.get(symbol):
             return f"{symbol} {function.path}" if function.internal else symbols.canonical(symbol)
-        is_static = self.module.globals.get(symbol, "").startswith(("internal", "private"))
+        definition = self.module.globals.get(global_in(symbol), "")
+        is_static = definition.startswith(("internal", "private"))
         return f"{symbol} {self._identity}" if is_static else symbols.canonical(symbol)
 
     @functools.cached_property
@@ -78,7 +80,7 @@ class TranslationUnit:
             role = CallRole.ALLOCATES
         return Callee(
             self.owner(symbol),
-            function.name if function else "::".join(name.split("::")[-2:]),
+            function.name if function else _shown(name),
             function,
             role,
             known.buffer if known else 0,
@@ -136,6 +138,8 @@ class TranslationUnit:
             slot = Slot(SlotKind.FIELD, f"{path}:{debug.position(node)[0]} {name}")
         else:
             name = f"{record.rpartition('::')[2]}::{name}"
+            if path and not is_header(path):
+                slot = slot._replace(owner=f"{record}@{path}")  # Another file may reuse the name.
         is_public = debug.is_public(node) if node else "struct." in address.type_name
         self.fields[slot] = FieldSummary(name, path, is_public)
         kind = debug.bare(debug.fields(node).get("baseType", ""))
@@ -143,7 +147,7 @@ class TranslationUnit:
         is_container = "<" in debug.name(inner) and not self.is_own(debug.path(inner))
         is_array = debug.inner(kind, "array") is not None
         holds_record = debug.is_record(inner) and not is_container
-        return Member(slot, name, is_own=True, holds_record=holds_record, is_array=is_array)
+        return Member(slot, name, True, holds_record, is_array, types.is_data_pointer(debug, kind))
 
     def twin_function(self, frame: Activation) -> Function | None:
         """The function that runs in place of `frame` on the reference target."""
@@ -158,3 +162,8 @@ class TranslationUnit:
     def twin(self, frame: Activation, instruction: Instruction) -> Instruction | None:
         twin = self.twin_function(frame)
         return self.match.instruction(frame.function, twin, instruction) if twin else None
+
+
+def _shown(name: str) -> str:
+    """As the code spells it. glibc's headers rename scanf and its kin."""
+    return re.sub(r"^__isoc\d+_", "", "::".join(name.split("::")[-2:]))

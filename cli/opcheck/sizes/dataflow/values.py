@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -20,6 +21,7 @@ AddressStep = tuple[Hashable, ...]
 ARM_STEPS = 8
 """How many of the conditions that lead to an arm of a merge are looked at."""
 
+_SYMBOL = re.compile(r'@(?:"[^"]*"|[\w.$-]+)')
 _keys = itertools.count()
 
 
@@ -118,6 +120,13 @@ class GlobalAddress(Symbolic):
     def __init__(self, symbol: str, bits: int, key: int) -> None:
         super().__init__("leaf", bits, (), key)
         self.symbol = symbol
+        """For a field or element at a constant offset, the whole expression."""
+
+
+def global_in(symbol: str) -> str:
+    """The global that a constant address lies in."""
+    found = _SYMBOL.search(symbol)
+    return found[0] if found else ""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -131,6 +140,8 @@ class Member:
     holds_record: bool
     """It is, or points at, a struct whose fields have slots of their own."""
     is_array: bool = False
+    holds_data: bool = False
+    """It points at floats, bytes or void, as opposed to text, sizes or structs."""
     is_capture: bool = False
 
 

@@ -76,7 +76,11 @@ def width(type_name: str) -> int:
 
 def typed_operands(parts: Sequence[str]) -> tuple[list[str], list[int]]:
     """The values and widths in parts like "i32 noundef %n"."""
-    values = [part if part[-1] == ")" else part.rpartition(" ")[2] for part in parts]
+    # A constant address has one spelling, whatever attributes come before it.
+    values = [
+        part[max(part.find("getelementptr"), 0) :] if part[-1] == ")" else part.rpartition(" ")[2]
+        for part in parts
+    ]
     return values, [_WIDTHS.get(part.partition(" ")[0], OTHER) for part in parts]
 
 
@@ -139,7 +143,7 @@ def _parse(line: str) -> Instruction:
     op, _, rest = rest.partition(" ")
     if op == "load":
         kind, address = split_list(_FLAGS.sub("", rest) if rest[0] in "va" else rest)[:2]
-        pointer = address if address[-1] == ")" else address.split(" ")[1]
+        pointer = address[4:] if address[-1] == ")" else address.split(" ")[1]
         return Instruction("load", name, width(kind), (pointer,), (POINTER,), location)
     if op == "store":
         parts = split_list(_FLAGS.sub("", rest) if rest[0] in "va" else rest)[:2]

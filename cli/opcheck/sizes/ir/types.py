@@ -98,6 +98,22 @@ def points_at_data(function: Function, pointer: str) -> bool:
     return pointee is not None and not function.module.debug.is_record(pointee)
 
 
+def is_data_pointer(debug: Debug, node: str) -> bool:
+    """Whether the type points at floats, void, or integers that are neither text nor sizes."""
+    if (pointee := debug.inner(node, "pointer")) is None:
+        return False
+    pointee = debug.bare(pointee)
+    if debug.integer(pointee):
+        return debug.bytes(pointee) < 4 and debug.name(pointee) != "char"
+    return pointee == "null" or debug.fields(pointee).get("encoding") == "DW_ATE_float"
+
+
+def is_callback(function: Function, parameter: str) -> bool:
+    debug = function.module.debug
+    pointee = debug.inner(type_of(function, parameter) or "", "pointer") or ""
+    return "types" in debug.fields(debug.bare(pointee))
+
+
 def variable_name(function: Function, operand: str) -> str:
     """The variable that `operand` is the value or the address of, or ""."""
     body = function.body

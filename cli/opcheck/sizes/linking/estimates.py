@@ -152,11 +152,12 @@ def _scaled(estimate: Estimate, scale: int) -> frozenset[Factor]:
 def _multiplied(left: frozenset[Dimension], right: frozenset[Dimension]) -> frozenset[Dimension]:
     """The dimensions of each side that the size of some array multiplies by one of the other's."""
     found = set[Dimension]()
+    spent = [{d[:2] for d in side if d.is_spent} for side in (left, right)]
     for a, b in itertools.product(left, right):
-        if a.array == b.array:
+        if a.array == b.array and b[:2] not in spent[0] and a[:2] not in spent[1]:
             fork = len(os.path.commonprefix((a.position, b.position)))  # noqa: RUF071
             if {a.position[fork : fork + 1], b.position[fork : fork + 1]} == {"<", ">"}:
-                found |= {a, b}
+                found |= {a._replace(is_spent=True), b._replace(is_spent=True)}
     return frozenset(found)
 
 

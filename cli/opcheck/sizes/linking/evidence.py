@@ -8,7 +8,6 @@ from opcheck.sizes.linking.checkpoints import Checkpoints
 from opcheck.sizes.linking.estimates import (
     ANY,
     MODEST,
-    NOTHING,
     UNKNOWN,
     Estimate,
     SourceKind,
@@ -24,7 +23,15 @@ from opcheck.sizes.linking.estimates import (
 )
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
-from opcheck.sizes.summaries import LARGEST_BUFFER, UNBOUNDED, Slot, SlotKind, Term, TermKind
+from opcheck.sizes.summaries import (
+    LARGEST_BUFFER,
+    UNBOUNDED,
+    Dimension,
+    Slot,
+    SlotKind,
+    Term,
+    TermKind,
+)
 
 _MAX_DEPTH = 120
 _MAX_CONTEXTS = 2
@@ -43,6 +50,9 @@ class Evidence:
         self._checkpoints = Checkpoints(project, api)
         self._after = functools.cache(self._checkpoints.after)
         self._slots: dict[Slot, _Written] = {}
+        self._unsettled: set[Slot] = set()
+        self._in_cycles: list[Slot] = []
+        self._guesses = 0
         self._depth = 0
         self._contexts = 0
 
@@ -66,11 +76,6 @@ class Evidence:
             estimate = replace(estimate, source=replace(estimate.source, is_size=True))
         return estimate.capped(term.most)
 
-    def is_length(self, slot: Slot) -> bool:
-        """Whether the function uses this parameter as the length of a buffer that it is handed."""
-        function = self._project.functions.get(slot.owner)
-        return function is not None and slot.position in function.lengths
-
     def _evaluate(self, term: Term, args: list[Estimate]) -> Estimate:
         match term.kind:
             case TermKind.READ:
@@ -86,13 +91,21 @@ class Evidence:
                 call = TraceStep(term.place, f"measured by {term.name}") if term.name else None
                 whole = Estimate(ANY, ANY if args[0].source else MODEST, args[0].source)
                 return as_measure(whole.via(call))
-            case TermKind.LENGTH if term.slot is None or self.is_length(term.slot):
+            case TermKind.LENGTH:
+                shown = [d for d in term.dimensions if self._project.is_length(d.callee, d.beside)]
+                if term.dimensions and not shown:
+                    return args[0]
                 held = replace(args[0], driven=min(args[0].driven, args[1].bound))
-                return as_measure(held)
+                return as_length(held, frozenset(Dimension(d.array, d.position) for d in shown))
             case TermKind.ALLOCATED if sized := self._checkpoints.allocated(term.dimensions):
                 return as_length(args[0], sized)
-            case TermKind.LENGTH | TermKind.ALLOCATED:
+            case TermKind.ALLOCATED:
                 return args[0]
+            case TermKind.DIMENSION:
+                axis = args[0]
+                if axis.source is None and axis.bound >= LARGEST_BUFFER:
+                    axis = _source(SourceKind.MEASURE, term, "a dimension of a tensor")
+                return as_length(axis, frozenset(term.dimensions))
             case TermKind.FACTOR:
                 return args[0].tested(term.factors)
             case TermKind.SUM:
@@ -177,18 +190,12 @@ class Evidence:
         kind = SourceKind.API_FIELD if source.kind is SourceKind.API_PARAMETER else source.kind
         source = replace(source, kind=kind, is_size=term.pointer_sized, dimensions=frozenset())
         handed = Estimate(term.most, term.most, source)
-        reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
         if kind is SourceKind.INPUT:
             # The read that filled the struct is among the field's writers, and may be tested.
+            reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
             handed = either([self._as_read(slot, w, handed, reader) for w in reads] or [handed])
-        elif reads or self._project.is_updated(slot):
-            return stored  # What the project loads, or keeps count in, is its own to set.
-        else:
-            # A count that the project sets as it makes an array is not for its users to set.
-            after = (c for writer, _ in written for c in self._after(slot, writer))
-            made = frozenset().union(*(checkpoint.dimensions for checkpoint in after))
-            if dimensions := made | self._project.counted_by(slot, reader):
-                handed = as_length(handed, dimensions)
+        elif dimensions := self._project.counted_by(slot, reader):
+            handed = as_length(handed, dimensions)
         return either((stored, handed.via(TraceStep(None, f"as {field.name}"), field.name)))
 
     def _as_read(self, slot: Slot, writer: Writer, estimate: Estimate, reader: str) -> Estimate:
@@ -208,12 +215,26 @@ class Evidence:
 
     def _slot(self, slot: Slot) -> _Written:
         if slot not in self._slots:
-            # A placeholder that stops recursion.
-            self._slots[slot] = [(writer, NOTHING) for writer in self._writers(slot)[:1]]
-            contexts, self._contexts = self._contexts, 0
+            # A placeholder that stops recursion. With 0, `n *= k` would never grow.
+            self._slots[slot] = [(writer, Estimate(1, 1)) for writer in self._writers(slot)[:1]]
+            self._unsettled.add(slot)
+            contexts, self._contexts, guesses = self._contexts, 0, self._guesses
             self._slots[slot] = self._written(slot, None)
+            if self._guesses == guesses:
+                self._unsettled.remove(slot)
+            else:
+                self._in_cycles.append(slot)
+            if len(self._in_cycles) == len(self._unsettled):
+                self._settle()
             self._contexts = contexts
+        self._guesses += slot in self._unsettled
         return self._slots[slot]
+
+    def _settle(self) -> None:
+        """Evaluates once more the slots that saw a placeholder, now that each has a value."""
+        slots, self._in_cycles, self._unsettled = self._in_cycles, [], set()
+        for slot in reversed(slots):
+            self._slots[slot] = self._written(slot, None)
 
     def _writers(self, slot: Slot) -> list[Writer]:
         return [w for w in self._project.writers(slot) if self._api.stands_alone(w.owner)]

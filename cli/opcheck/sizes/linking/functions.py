@@ -15,7 +15,6 @@ from opcheck.sizes.summaries import (
     SlotAssignment,
     SlotKind,
     Summary,
-    TermKind,
     Use,
 )
 
@@ -39,13 +38,13 @@ class FunctionSummaries:
         self.definers: dict[Slot, Key] = {}
         self.sites: list[tuple[Site, str, Key]] = []
         """Each with its function and its unit."""
-        self.allocators: set[str] = set()
-        """The function pointers that can lead to malloc and its kin."""
         self._writers: dict[Slot, list[Writer]] = {}
-        self.is_updated = functools.cache(self._find_updates)
+        self._lengths: dict[tuple[Slot, int], bool] = {}
         self._makers = functools.cache(self._find_makers)
         links: dict[str, set[str]] = {}
+        allocators: set[str] = set()
         for unit, summary in summaries:
+            allocators.update(summary.allocators)
             self._add(unit, summary)
             for pointer, target in summary.targets:
                 links.setdefault(pointer, set()).add(target)
@@ -58,6 +57,8 @@ class FunctionSummaries:
         for pointer, targets in self._targets.items():
             for target in targets:
                 self.pointers.setdefault(target, []).append(pointer)
+        self.allocators = {pointer for f in allocators for pointer in self.pointers[f]}
+        """The function pointers that can lead to malloc and its kin."""
         for slot, uses in list(self.uses.items()):
             for pointer in (
                 self.pointers.get(slot.owner, ()) if slot.kind is SlotKind.PARAMETER else ()
@@ -82,7 +83,6 @@ class FunctionSummaries:
         return [owner, *self.pointers.get(owner, ())]
 
     def _add(self, unit: Key, summary: Summary) -> None:
-        self.allocators.update(summary.allocators)
         for slot, field in summary.fields.items():
             if field.path or slot not in self.fields:
                 self.fields[slot] = field
@@ -120,30 +120,48 @@ class FunctionSummaries:
 
     def writers(self, slot: Slot) -> list[Writer]:
         if slot.kind is SlotKind.FIELD:
-            slots = [slot, Slot(slot.kind, slot.owner.rpartition("::")[2], EVERY_FIELD)]
+            slots = [slot, Slot(slot.kind, slot.record.rpartition("::")[2], EVERY_FIELD)]
         else:
             aliases = self.names_of if slot.kind is SlotKind.PARAMETER else self.targets_of
             slots = [slot._replace(owner=owner) for owner in aliases(slot.owner)]
         return [writer for each in slots for writer in self._writers.get(each, ())]
 
-    def _find_updates(self, slot: Slot) -> bool:
-        """Whether some function adds to what a field held."""
-        sums = (
-            t
-            for w in self.writers(slot)
-            for t in w.assignment.term.parts()
-            if t.kind is TermKind.SUM
-        )
-        return any(part.slot == slot for term in sums for part in term.parts())
+    @functools.cached_property
+    def arrays(self) -> dict[Slot, list[str]]:
+        """The functions that set each pointer field to what may be new memory."""
+        arrays: dict[Slot, list[str]] = {}
+        for owner, function in self.functions.items():
+            for array in function.arrays:
+                arrays.setdefault(array, []).append(owner)
+        return arrays
+
+    def is_length(self, slot: Slot | None, buffer: int) -> bool:
+        """Whether a function, or one that it calls, uses the parameter as a length of `buffer`.
+
+        For a result, whether it is the size of the tensor that the function is handed.
+        """
+        if slot is None:
+            return True
+        if (slot, buffer) not in self._lengths:
+            self._lengths[slot, buffer] = False  # A placeholder that stops recursion.
+            self._lengths[slot, buffer] = any(
+                function.counts_elements
+                if slot.kind is SlotKind.RESULT
+                else any(
+                    (use.length, use.buffer) == (slot.position, buffer)
+                    and self.is_length(use.callee, use.beside)
+                    for use in function.lengths
+                )
+                for function in filter(None, map(self.functions.get, self.targets_of(slot.owner)))
+            )
+        return self._lengths[slot, buffer]
 
     def counted_by(self, slot: Slot, reader: str) -> frozenset[Dimension]:
         """The arrays that a field is the length of, if they exist when `reader` runs."""
         arrays = self._counts.get(slot, ())
         if any(reader in self._makers(array) for array in arrays):
             return frozenset()
-        # Any two lengths of one array are taken to multiply, as its rows and columns do.
-        position = f"{slot.position:08b}".translate(str.maketrans("01", "<>"))
-        return frozenset(Dimension(str(array), position) for array in arrays)
+        return frozenset(Dimension.numbered(str(array), slot.position) for array in arrays)
 
     @functools.cached_property
     def _counts(self) -> dict[Slot, set[Slot]]:
@@ -155,7 +173,7 @@ class FunctionSummaries:
 
     def _find_makers(self, array: Slot) -> set[str]:
         """The functions that run while the array in a field is being made."""
-        return self.reached_from(o for o, f in self.functions.items() if array in f.arrays)
+        return self.reached_from(self.arrays.get(array, ()))
 
     def leading_to(self, owners: Iterable[str]) -> set[str]:
         """`owners`, and the functions that call them, however indirectly."""

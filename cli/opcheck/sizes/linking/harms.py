@@ -19,6 +19,11 @@ class Harm:
     units: tuple[Key, ...] = ()
     """The units that they are in."""
 
+    @property
+    def is_through_field(self) -> bool:
+        """Then it may be another object of the same type that does the harm."""
+        return any(use.sink is Sink.STORE for use in self.via)
+
 
 class Harms:
     def __init__(self, project: FunctionSummaries) -> None:

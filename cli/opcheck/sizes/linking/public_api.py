@@ -4,19 +4,18 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from opcheck.report import display_path
 from opcheck.sizes.linking.functions import FunctionSummaries
 from opcheck.sizes.project.languages import is_header
 from opcheck.sizes.sources import Sources, only_code
-from opcheck.sizes.summaries import FunctionSummary, Linkage, Slot
+from opcheck.sizes.summaries import FunctionSummary, Linkage, Slot, Term, TermKind
 
 _INCLUDE = f"{os.sep}include{os.sep}"
 _SYSTEM_ROOTS = {"/", "/usr/", "/usr/local/"}
 _DECLARED = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
-_CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|bench\w*|fuzz\w*)[/_.]", re.I)
-"""Matches the paths of programs that use the project, as its own users would."""
+_CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.]", re.I)
 
 
 class PublicApi:
@@ -49,13 +48,8 @@ class PublicApi:
             for path in included
             if is_header(path) and (path in own or self._is_api_header(path))
         }
-        self._verdicts: dict[str, bool] = {}
-
-    def has_function(self, owner: str) -> bool:
-        if owner not in self._verdicts:
-            function = self._project.functions.get(owner)
-            self._verdicts[owner] = function is not None and self._decide(owner, function)
-        return self._verdicts[owner]
+        self.has_function = functools.cache(self._is_public)
+        self.has_field = functools.cache(self._is_left_to_users)
 
     def is_unused(self, owner: str) -> bool:
         """Whether it is private, and no checked file calls it or takes its address."""
@@ -67,8 +61,13 @@ class PublicApi:
         """Whether its own analysis adds anything to that of its callers."""
         return not self._project.is_only_inlined(owner) or self.has_function(owner)
 
-    def _decide(self, owner: str, function: FunctionSummary) -> bool:
-        if function.linkage is Linkage.HIDDEN:
+    def is_client(self, path: str) -> bool:
+        """Whether the file is a test or an example, which uses the project as its users would."""
+        return _CLIENT.search(path[len(self._top) :].replace(os.sep, "/")) is not None
+
+    def _is_public(self, owner: str) -> bool:
+        function = self._project.functions.get(owner)
+        if function is None or function.linkage is Linkage.HIDDEN:
             return False
         if self._patterns:
             return self._matches(function.name) or self._is_declared(function, in_api=True)
@@ -79,26 +78,35 @@ class PublicApi:
                 return False
         if self._is_alone and function.linkage is Linkage.EXTERNAL:
             return True
-        callers = (self._project.functions[c] for c in self._project.callers.get(owner, ()))
-        if self._is_client(function):
-            return self._is_alone and next(callers, None) is None
-        return all(map(self._is_client, callers))
+        callers = self._project.callers.get(owner, [])
+        if self.is_client(function.place.path):
+            return self._is_alone and not callers
+        return self._are_clients(callers)
 
-    def has_field(self, slot: Slot) -> bool:
-        """Whether users can set it, in a struct that they hand to a public function."""
+    def _are_clients(self, owners: Iterable[str]) -> bool:
+        return all(self.is_client(self._project.functions[owner].place.path) for owner in owners)
+
+    def _is_left_to_users(self, slot: Slot) -> bool:
+        """Whether users set it, in a struct that they hand to a public function.
+
+        A field that the project loads, works out or allocates is the project's own, even if users
+        can see it. What they can put there is found by following its stores.
+        """
+        project = self._project
+        setters = (w.owner for w in project.writers(slot) if _is_new(w.assignment.term, slot))
+        return self._is_visible(slot) and self._are_clients(
+            (*setters, *project.arrays.get(slot, ()))
+        )
+
+    def _is_visible(self, slot: Slot) -> bool:
         field = self._project.fields.get(slot)
         if field is None or not field.is_public:
             return False
+        if field.path not in self._headers:
+            # A struct that a source file defines is opaque to the other files.
+            return self._is_alone or field.path not in self._files
         is_restricted = bool(self._names[True]) if self._patterns else self._root_of(field.path)
-        if field.path not in self._files and field.path not in self._headers:
-            return True
-        is_local = self._is_alone and field.path not in self._headers
-        return not is_restricted or is_local or self._is_api_header(field.path)
-
-    def _is_client(self, function: FunctionSummary) -> bool:
-        return (
-            _CLIENT.search(function.place.path[len(self._top) :].replace(os.sep, "/")) is not None
-        )
+        return not is_restricted or self._is_api_header(field.path)
 
     def _root_of(self, path: str) -> str:
         return next((root for root in self._roots if path.startswith(root)), "")
@@ -138,3 +146,12 @@ class PublicApi:
             for name in set(_DECLARED.findall(self._sources.derived(path, only_code))):
                 found.setdefault(name, []).append(path)
         return names
+
+
+def _is_new(term: Term, field: Slot) -> bool:
+    """Whether storing `term` in a field does more than give it a default, copy it or clamp it."""
+    if term.kind is TermKind.MEMBER:
+        return term.slot != field
+    if term.kind in (TermKind.SLOT, TermKind.SUM, TermKind.LOOP_SUM) or not term.args:
+        return term.kind is not TermKind.CONSTANT
+    return any(_is_new(arg, field) for arg in term.args)

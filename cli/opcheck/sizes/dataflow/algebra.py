@@ -1,0 +1,51 @@
+"""Upper bounds that follow from the form of an expression, where intervals lose them."""
+
+from opcheck.sizes.dataflow.values import Symbolic, number_of, plain, unextended
+
+_DIVISIONS = ("udiv", "sdiv")
+_SHIFTS = ("lshr", "ashr")
+
+
+def ceiling_of(value: Symbolic) -> Symbolic | None:
+    """A part of the expression that `value` cannot exceed."""
+    if value.op == "add":
+        return _far_end(*value.args) or _far_end(*value.args[::-1])
+    return _rounded_up(value) if value.op in (*_DIVISIONS, *_SHIFTS) else None
+
+
+def _far_end(start: Symbolic, step: Symbolic) -> Symbolic | None:
+    """The `high` of `low + (high - low) / 2`."""
+    while (step := plain(step)).op in (*_DIVISIONS, *_SHIFTS):
+        step = step.args[0]
+    return step.args[0] if step.op == "sub" and step.args[1].key == start.key else None
+
+
+def _rounded_up(quotient: Symbolic) -> Symbolic | None:
+    """The `n` of `(n + step - 1) / step`, and of `(n + (1 << k) - 1) >> k`."""
+    dividend, divisor = quotient.args
+    terms, constant = _addends(dividend)
+    if len(terms) != 2 or constant >= 0:
+        return None
+    for count, step in (terms, terms[::-1]):
+        step = unextended(step)
+        if quotient.op in _SHIFTS:
+            if step.op != "shl" or number_of(step.args[0]) != 1:
+                continue
+            step = unextended(step.args[1])
+        if step.key == unextended(divisor).key:
+            return count
+    return None
+
+
+def _addends(value: Symbolic, depth: int = 3) -> tuple[list[Symbolic], int]:
+    """The variable terms of a sum, and its constant one."""
+    if (number := number_of(value)) is not None:
+        return [], number
+    value = plain(value)
+    if depth and value.op == "add":
+        (left, a), (right, b) = (_addends(arg, depth - 1) for arg in value.args)
+        return left + right, a + b
+    if depth and value.op == "sub" and (less := number_of(value.args[1])) is not None:
+        terms, constant = _addends(value.args[0], depth - 1)
+        return terms, constant - less
+    return [value], 0

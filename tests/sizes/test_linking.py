@@ -400,6 +400,56 @@ void *chunk(int kind, uint16_t n) { return chunks[kind].handle(n); }
 """,
 }
 
+READERS = {
+    "read.c": """
+int read_rank(FILE *f, uint32_t *n) {
+  if (fread(n, 4, 1, f) != 1) return -1;
+  if (*n > 8) return -1;
+  return 0;
+}
+int read_least(FILE *f, uint32_t *n) {
+  if (fread(n, 4, 1, f) != 1) return -1;
+  if (*n < 8) return -1;
+  return 0;
+}
+uint32_t number(const uint8_t *p, unsigned bytes) {
+  uint32_t n = 0;
+  for (unsigned i = 0; i < bytes; i++) n = n << 8 | p[i];
+  return n;
+}
+void low_bits(FILE *f, uint32_t *to, unsigned bits) {
+  uint32_t word;
+  fread(&word, 4, 1, f);
+  *to = word & ((1u << bits) - 1);
+}
+uint32_t high_bits(FILE *f, unsigned bits) {
+  uint32_t word;
+  fread(&word, 4, 1, f);
+  return word >> (32 - bits);
+}
+""",
+    "use.c": """
+int read_rank(FILE *, uint32_t *), read_least(FILE *, uint32_t *);
+uint32_t number(const uint8_t *, unsigned), high_bits(FILE *, unsigned);
+void low_bits(FILE *, uint32_t *, unsigned);
+void *ranked(FILE *f) { uint32_t n; return read_rank(f, &n) ? NULL : malloc(n * 24); }
+void *ample(FILE *f) {
+  uint32_t n;
+  return read_least(f, &n) ? NULL : malloc(n * 24);  // expect: size-overflow
+}
+void *two_bytes(const uint8_t *p) { return malloc(number(p, 2) * 24); }
+void *four_bytes(const uint8_t *p) { return malloc(number(p, 4) * 24); }  // expect: size-overflow
+void *narrow(FILE *f) { uint32_t n; low_bits(f, &n, 12); return malloc(n * 24); }
+void *wide(FILE *f) {
+  uint32_t n;
+  low_bits(f, &n, 31);
+  return malloc(n * 24);  // expect: size-overflow
+}
+void *top(FILE *f) { return malloc(high_bits(f, 12) * 24); }
+int main(int argc, char **argv) { return !malloc(argc * sizeof *argv); }
+""",
+}
+
 CYCLE = {
     "grid.c": """
 static struct grid { uint32_t rows, saved; } *grid;
@@ -496,6 +546,7 @@ def test_a_library_is_judged_as_a_whole(project):
         pytest.param(TENSORS, id="shapes of tensors"),
         pytest.param(HANDED_ON, id="lengths that a callee shows"),
         pytest.param(CALLBACKS, id="callbacks"),
+        pytest.param(READERS, id="readers of narrow numbers"),
         pytest.param(CYCLE, id="fields that copy each other"),
         pytest.param(GLOBALS, id="globals that are read into"),
         pytest.param(LAYERS, id="virtual calls", marks=pytest.mark.slow),
@@ -563,6 +614,15 @@ void *asked(void *codec) { int n; option(codec, 7, &n); return malloc(n * 24); }
         "given": "the caller of given supplies n",
         "unpacked": "parsed by unpack",
     }
+
+
+def test_a_fault_in_a_test_program_ranks_below_one_in_the_library(project):
+    files = {
+        "tests/run.c": "int main(int c, char **v) { return !malloc(atoi(v[1]) * atoi(v[2])); }\n",
+        "zone.c": "void *zone(uint32_t n) { return malloc(n * 24); }\n",
+    }
+    write(project, files)
+    assert list(by_function(project.check())) == ["zone", "main"]
 
 
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):

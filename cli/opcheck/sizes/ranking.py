@@ -33,24 +33,24 @@ _TRAITS = {
     Trait.ACCUMULATED: 4,
     Trait.COUNTER: -3,
     Trait.EVERY_TARGET: -1,
-    Trait.FLOAT: -3,
+    Trait.FLOAT: -6,
 }
 _ALLOCATOR_NAME = re.compile(r"alloc|reserve|resize|seek|truncate", re.IGNORECASE)
 _SHORT_TRACE = 2
 
 
-def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_unused: bool) -> int:
-    """`is_unused` is said of the function that the site is in."""
+def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_aside: bool) -> int:
+    """`is_aside` says that the project's users never run the function that the site is in."""
     weight = _KINDS.get(site.kind, 0) + sum(_TRAITS.get(trait, 0) for trait in site.traits)
-    weight -= 5 * is_unused
+    weight -= 5 * is_aside
     if source:
         # Each step through a field or a call may hide a check that the analysis missed.
-        weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 4)
+        weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 6)
     if site.kind is SiteKind.SERIALIZED and not site.uses[0].name.startswith("mem"):
         weight += 6  # A byte buffer may never leave the process, but a stream does.
     # A file that is loaded whole could not be much larger anyway.
     if harm and not (site.kind is SiteKind.FILE_POSITION and harm.use.sink is Sink.ALLOCATION):
         use = harm.use
-        weight += _SINKS.get(use.sink, 0) - 2 * harm.is_through_field
+        weight += _SINKS.get(use.sink, 0) - 4 * harm.is_through_field
         weight += 6 * (use.sink is Sink.ARGUMENT and bool(_ALLOCATOR_NAME.search(use.name)))
     return weight

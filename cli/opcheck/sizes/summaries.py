@@ -60,7 +60,7 @@ class TermKind(enum.StrEnum):
     """Read from a file or stream."""
     PARSED = "parsed"
     SLOT = "slot"
-    """Whatever is assigned to the slot. For a result, the args are those of the call."""
+    """Whatever is assigned to the slot. For what a call gives, the args are its own."""
     MEMBER = "member"
     """The field `slot` of the object that the arg describes."""
     STEP = "step"

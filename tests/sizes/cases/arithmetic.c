@@ -28,6 +28,8 @@ void *sum_in_64(uint32_t a, uint32_t b) { if ((uint64_t)a + b > SIZE_MAX) return
 void *not_the_most(uint32_t n) { return n == UINT32_MAX ? NULL : malloc(n + 1); }  // expect: nothing
 void *not_zero(uint32_t n) { uint32_t m = n + 1; return m ? malloc(m) : NULL; }  // expect: nothing
 void *one_spare(uint32_t a, uint32_t b) { if (a >= UINT32_MAX - b) return NULL; return malloc(a + b + 1); }  // expect: nothing
+void *in_steps(uint32_t w, uint32_t h) { if (w >= UINT32_MAX / h || w * h >= UINT32_MAX / 8) return NULL; return malloc(w * 8 * h); }  // expect: nothing
+void *last_step(uint32_t w, uint32_t h) { uint32_t n = w * h; int ok = n < UINT32_MAX / 8; return ok ? malloc(w * 8 * h) : NULL; }  // expect: size-overflow
 void *tested_late(uint32_t n) { uint32_t m = n + 4; return m > 4096 ? NULL : malloc(m); }  // expect: size-overflow
 uint32_t only_returned(uint32_t a, uint32_t b) { return a + b; }  // expect: nothing
 
@@ -75,6 +77,7 @@ long get_long(const char *in) { long n; memcpy(&n, in, sizeof n); return n; }  /
 static void put(FILE *f, const void *p, size_t n) { fwrite(p, 1, n, f); }
 void put_by_helper(FILE *f, long n) { put(f, &n, sizeof n); }  // expect: serialized-width
 void put_fixed(FILE *f, size_t n) { uint64_t wide = n; fwrite(&wide, sizeof wide, 1, f); }  // expect: nothing
+size_t hash_word(const char *in, size_t h) { size_t w; memcpy(&w, in, sizeof w); return h ^ w; }  // expect: nothing
 void put_low_half(char *out, size_t n) { memcpy(out, &n, 4); }  // expect: nothing
 void clone_node(char *arena, const struct node *n) { memcpy(arena, n, sizeof *n); }  // expect: nothing
 
@@ -91,12 +94,16 @@ void *filled(FILE *f, int64_t n) { void *q = malloc(n); fread(q, 1, n, f); retur
 void *if_short(char *small, const char *p, int64_t n) { if (n < 16) return memcpy(small, p, n); return malloc(n); }  // expect: size-truncation
 void *in_file(FILE *f, int64_t length) { int64_t n; if (fread(&n, 8, 1, f) != 1 || n > length) return NULL; return malloc(n); }  // expect: size-truncation
 void *strided(const float *p, size_t h, size_t w) { float *q = malloc(h * w * 4); for (size_t y = 0; y < h; y++, p += w) for (size_t x = 0; x < w; x++) *q += p[x]; return q; }  // expect: none
+void *running(const float *p, size_t h, size_t w) { size_t k = 0; float *q = malloc(h * w * 4); for (size_t y = 0; y < h; y++) for (size_t x = 0; x < w; x++) *q += p[k++]; return q; }  // expect: none
+void *walking(const float *p, size_t h, size_t w) { float *q = malloc(h * w * 4); for (size_t y = 0; y < h; y++) for (size_t x = 0; x < w; x++) *q += *p++; return q; }  // expect: none
 void *row_pairs(const float *p, size_t h, size_t w) { float *q = malloc(h * w * w); for (size_t y = 0; y < h; y++) for (size_t x = 0; x < w; x++) *q += p[y * w + x]; return q; }  // expect: size-overflow
 void *outer(const float *a, const float *b, size_t m, size_t n) { float *q = malloc(m * n); for (size_t y = 0; y < m; y++) for (size_t x = 0; x < n; x++) *q += a[y] * b[x]; return q; }  // expect: size-overflow
 
 static struct table { int64_t rows; void *cells; } *table;
 static void *row_flags(void) { return malloc(table->rows); }  // expect: narrowing
 void *open_table(int64_t rows) { table->rows = rows; return table->cells = malloc(rows * 8); }  // expect: size-truncation
+size_t zeroed(void **p, size_t n, size_t k) { if (!(*p = calloc(n, k))) return 0; return n * k; }  // expect: none
+size_t zeroed_row(void **p, size_t n, size_t k) { if (!(*p = calloc(n, 1))) return 0; return n * k; }  // expect: size-overflow
 void *flag_rows(void) { return row_flags(); }
 
 struct grid { int64_t dim0, dim1; };

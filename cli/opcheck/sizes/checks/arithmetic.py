@@ -77,7 +77,7 @@ def site_of(
     named = analysis.type_names.of(event.frame, event.instruction.name)
     name = named.name if named and named.signed == signed else "int" if signed else "unsigned int"
     name = analysis.type_names.restore(name, event, pointer_sized=Trait.EVERY_TARGET not in traits)
-    terms = analysis.tested_terms if is_check else analysis.terms
+    terms = analysis.tested_terms if is_check else analysis.terms_for(uses)
     events = (accepted or event, *(use for use, _ in uses[:1] if op != "add"))
     yield Site(
         kind=kind,

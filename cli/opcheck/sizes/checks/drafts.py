@@ -108,8 +108,8 @@ class Hearing:
             *(TraceStep(use.place, f"it {describe_use(use)}") for use in uses),
         )
         if weight is None:
-            is_unused = self.project.api.is_unused(self._owner)
-            weight = ranking.weight_of(site, source, harm, is_unused=is_unused)
+            is_aside = self.project.api.is_out_of_reach(self._owner)
+            weight = ranking.weight_of(site, source, harm, is_aside=is_aside)
         return DraftFinding(
             rule=rule,
             place=site.place,

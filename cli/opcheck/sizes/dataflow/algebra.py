@@ -1,6 +1,7 @@
 """Upper bounds that follow from the form of an expression, where intervals lose them."""
 
-from opcheck.sizes.dataflow.values import Symbolic, number_of, plain, unextended
+from opcheck.sizes.dataflow.counters import rounds_of
+from opcheck.sizes.dataflow.values import LoopVariable, Symbolic, number_of, plain, unextended
 
 _DIVISIONS = ("udiv", "sdiv")
 _SHIFTS = ("lshr", "ashr")
@@ -11,6 +12,19 @@ def ceiling_of(value: Symbolic) -> Symbolic | None:
     if value.op == "add":
         return _far_end(*value.args) or _far_end(*value.args[::-1])
     return _rounded_up(value) if value.op in (*_DIVISIONS, *_SHIFTS) else None
+
+
+def bytes_gathered(variable: LoopVariable) -> Symbolic | None:
+    """The `n` of a loop that puts a number together from `n` bytes, in either order."""
+    first, *later = variable.args
+    step = plain(later[0]) if len(later) == 1 and number_of(first) == 0 else None
+    if step is None or step.op not in ("or", "add"):
+        return None
+    parts = [plain(arg) for arg in step.args]
+    unshifted = [unextended(part.args[0] if part.op == "shl" else part) for part in parts]
+    is_shifted = any(part.op == "shl" for part in parts)
+    is_byte = any(part.bits == 8 for part in unshifted) and variable in unshifted
+    return rounds_of(variable.cycle) if is_shifted and is_byte else None
 
 
 def _far_end(start: Symbolic, step: Symbolic) -> Symbolic | None:

@@ -29,7 +29,7 @@ class Allocations:
                 for use in uses:
                     is_passed = use.slot is not None and use.slot.kind is SlotKind.PARAMETER
                     if use.sink is Sink.ALLOCATION or is_passed:
-                        for part, position in _parts(size):
+                        for part, position in _parts(size, _side(size, use)):
                             self._candidates.setdefault(_key(part), []).append(
                                 (use, size, position)
                             )
@@ -70,6 +70,14 @@ def turn_for(use: SinkUse, value: Symbolic) -> Branch | None:
     return turn
 
 
+def _side(size: Symbolic, use: SinkUse) -> str:
+    """An allocator multiplies its arguments, as calloc does."""
+    if use.sink is not Sink.ALLOCATION:
+        return ""
+    last = use.frame.names.get(use.instruction.operands[-1])
+    return "<>"[last is not None and last.key == size.key]
+
+
 def _key(value: Symbolic) -> int:
     """A number that a call wrote has one key, whether it is seen as written or as loaded."""
     if type(value) is Loaded and type(output := value.writer) is CallOutput:
@@ -78,7 +86,7 @@ def _key(value: Symbolic) -> int:
     return value.key
 
 
-def _parts(size: Symbolic, position: str = "") -> Iterator[tuple[Symbolic, str]]:
+def _parts(size: Symbolic, position: str) -> Iterator[tuple[Symbolic, str]]:
     """`size` and the terms and factors that it grows with, each with its `Dimension.position`."""
     size = bare(size)
     if size.op == "const":

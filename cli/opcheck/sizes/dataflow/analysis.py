@@ -19,7 +19,7 @@ from opcheck.sizes.dataflow.values import Branch, Symbolic
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import POINTER, Instruction, IrArithmetic
 from opcheck.sizes.ir.module import Function
-from opcheck.sizes.summaries import Trait, Use
+from opcheck.sizes.summaries import Sink, Trait, Use
 
 Reached = Sequence[tuple[SinkUse, Route]]
 
@@ -60,6 +60,11 @@ class FunctionAnalysis:
     def rejection_after(self) -> dict[Branch | None, Executed[Instruction]]:
         """The rejection that comes next on each path."""
         return {each.path.parent: each for each in reversed(self.execution.rejections)}
+
+    def terms_for(self, uses: Reached) -> TermBuilder:
+        """A size that is only kept or returned is no second fault if it has sized memory here."""
+        is_needed = any(use.sink in (Sink.ALLOCATION, Sink.ARGUMENT) for use, _ in uses)
+        return self.terms if is_needed else self.exported_terms
 
     def candidates(self, *ops: str) -> Iterator[RiskyOperation]:
         return (event for event in self.execution.candidates if event.value.op in ops)

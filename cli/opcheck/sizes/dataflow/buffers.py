@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.constraints import Constraints
-from opcheck.sizes.dataflow.counters import counter_in
+from opcheck.sizes.dataflow.counters import counter_in, rounds_of
 from opcheck.sizes.dataflow.executions import CallResult, Execution, OpaqueCall, Parameter
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.ranges import Ranges
 from opcheck.sizes.dataflow.tensors import Tensors
 from opcheck.sizes.dataflow.values import (
     Branch,
-    Condition,
-    Cycle,
     Loaded,
     LoopVariable,
     PartAddress,
@@ -137,10 +135,11 @@ class Buffers:
         accessed = [(load.address, at) for load, at in execution.loads.items()]
         for address, at in (*accessed, *((write.address, write) for write in execution.writes)):
             walker = root_of(address)
-            if type(walker) is not LoopVariable or len(walker.args) == 1 or not at.frame.is_own:
-                continue
-            if (origin := self._origin(walker)) and (rounds := _rounds(walker.cycle)):
-                self._hold(rounds, LARGEST_BUFFER, walker.cycle.entry, _Access(origin))
+            while type(walker) is LoopVariable and at.frame.is_own:
+                rounds = rounds_of(walker.cycle) if len(walker.args) > 1 else None
+                if rounds and (origin := self._origin(walker)):
+                    self._hold(rounds, LARGEST_BUFFER, walker.cycle.entry, _Access(origin))
+                walker = root_of(walker.args[0])
 
     def _find_in_call(self, call: OpaqueCall) -> None:
         callee = call.callee
@@ -193,9 +192,11 @@ class Buffers:
             return
         counter = counter_in(value)
         if type(counter) is LoopVariable:
-            if rounds := _rounds(counter.cycle):
+            if rounds := rounds_of(counter.cycle):
                 self._record(value, most, access)
-                self._hold(rounds, most, counter.cycle.entry, access)
+                # Where it starts may be the count of an outer loop.
+                for part in (rounds, counter.args[0]):
+                    self._hold(part, most, counter.cycle.entry, access)
             return
         if value.op != "mul" and self._most(value, path) < GUARDED:
             return
@@ -239,18 +240,6 @@ class Buffers:
             is_beside = root_of(value.address).key == root_of(buffer.address).key
             if count and array and is_beside and not count.is_array:
                 self.counts[count.slot, array.slot] = None
-
-
-def _rounds(cycle: Cycle) -> Symbolic | None:
-    """The n of a loop such as `for (i = 0; i < n; i++)` or `while (n--)`."""
-    steps = cycle.back_edges[0].since(cycle.entry) if cycle.back_edges else []
-    test = steps[0].fact if steps and steps[0].parent is cycle.entry else None
-    if type(test) is not Condition:
-        return None
-    for side, other in (test.args, test.args[::-1]):
-        if type(counter := counter_in(side)) is LoopVariable and len(counter.args) > 1:
-            return counter.args[0] if other.op == "const" else other
-    return None
 
 
 def _are_siblings(length: Symbolic, pointer: Symbolic) -> bool:

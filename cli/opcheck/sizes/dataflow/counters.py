@@ -1,6 +1,6 @@
 """Loop variables that move in constant steps."""
 
-from opcheck.sizes.dataflow.values import Symbolic, number_of, plain
+from opcheck.sizes.dataflow.values import Condition, Cycle, LoopVariable, Symbolic, number_of, plain
 
 
 def steps(value: Symbolic, variable: Symbolic, depth: int = 6) -> set[int | None]:
@@ -33,3 +33,15 @@ def counter_in(value: Symbolic, depth: int = 3) -> Symbolic | None:
         return arms[0] if arms and all(arms) else None
     is_counter = value.op == "loop" and all(None not in steps(v, value) for v in value.args[1:])
     return value if is_counter else None
+
+
+def rounds_of(cycle: Cycle) -> Symbolic | None:
+    """The n of a loop such as `for (i = 0; i < n; i++)` or `while (n--)`."""
+    steps = cycle.back_edges[0].since(cycle.entry) if cycle.back_edges else []
+    test = steps[0].fact if steps and steps[0].parent is cycle.entry else None
+    if type(test) is not Condition:
+        return None
+    for side, other in (test.args, test.args[::-1]):
+        if type(counter := counter_in(side)) is LoopVariable and len(counter.args) > 1:
+            return counter.args[0] if other.op == "const" else other
+    return None

@@ -140,7 +140,18 @@ def _puts(analysis: FunctionAnalysis) -> Iterator[_Put]:
             yield Slot(SlotKind.RESULT, owner), value, event
     for write in run.writes:
         if write.value.bits != 1 and (written := _written_slot(analysis, write, owner)):
-            yield written, write.value, write
+            is_output = written.kind is SlotKind.OUTPUT
+            yield written, *(_on_success(run, write) if is_output else (write.value, write))
+
+
+def _on_success(run: Execution, write: Write) -> tuple[Symbolic, Executed[Instruction]]:
+    """What is handed back through a pointer, at the last test that it has to pass afterwards."""
+    tests = (t for t in reversed(run.rejections) if t.time > write.time)
+    last = next((t for t in tests if t.path.turn is write.path.turn), write)
+    if type(write.value) is not CallOutput:
+        return write.value, last
+    loads = (load for load in run.loads if load.writer is write.value)
+    return next((v for v in loads if v.address.key == write.address.key), write.value), last
 
 
 def _written_slot(analysis: FunctionAnalysis, write: Write, owner: str) -> Slot | None:

@@ -83,7 +83,7 @@ class Origins:
     def behind(self, value: Symbolic) -> Term:
         """For a pointer, the numbers that it leads to."""
         value = plain(value)
-        if type(value) is Parameter:
+        if type(value) is Parameter and self.owner != "@main":  # argc counts what exists.
             slot = Slot(SlotKind.PARAMETER, self.owner, value.index)
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
         if type(value) is Loaded:
@@ -153,19 +153,19 @@ class Origins:
         if callee.role or (callee.is_library and integer and integer.pointer_sized):
             # It counts what exists: the bytes that were read, say, or the keys of a map.
             return UNTRACED
-        term = self._from_callee(call, SlotKind.RESULT, 0)
+        return self._from_callee(call, SlotKind.RESULT, 0)
+
+    def _from_callee(self, call: OpaqueCall, kind: SlotKind, index: int) -> Term:
+        """Has a name, which makes it a source if the project does not define the function."""
+        callee, arguments = call.callee, call.arguments
+        if (slot := callee.slot(kind, index)) is None:
+            return UNTRACED
+        name = "" if callee.is_indirect else callee.name
+        term = Term(TermKind.SLOT, UNBOUNDED, (), slot, call.place, name)
         if callee.is_library or not any(argument.bits > 1 for argument in arguments):
             return term
         args = (self._build(a) if a.bits > 0 else UNTRACED for a in arguments[:6])
         return term._replace(args=tuple(args))
-
-    def _from_callee(self, call: OpaqueCall, kind: SlotKind, index: int) -> Term:
-        """Has a name, which makes it a source if the project does not define the function."""
-        slot, name = (
-            call.callee.slot(kind, index),
-            "" if call.callee.is_indirect else call.callee.name,
-        )
-        return Term(TermKind.SLOT, UNBOUNDED, (), slot, call.place, name) if slot else UNTRACED
 
 
 def _input(kind: TermKind, call: OpaqueCall) -> Term:

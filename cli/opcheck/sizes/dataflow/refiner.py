@@ -125,6 +125,8 @@ class Refiner:
             self.bound(a, intervals.wrap(low + shift, high + shift, bits))
         elif op == "mul" and low == high == 0:
             self.known.set_limit("mul", split_product([value])[1], 0)
+        elif op == "mul" and bits == 32 and self._is_exact(value):
+            self._bound_product([value], top)
         elif op in ("add", "mul") and bits >= 64 and 0 <= high < 1 << 62:
             # Sizes are not negative, and are not taken to wrap 64 bits.
             if op == "mul" and not self._hides_wrap(value):
@@ -225,6 +227,11 @@ class Refiner:
             self._bound_product(result.args, limit)
         elif result.op == "add":
             self.known.set_limit("add", [unextended(arg) for arg in result.args], limit)
+
+    def _is_exact(self, product: Symbolic) -> bool:
+        """Whether an earlier test has shown that a 32-bit product does not wrap."""
+        limit = self.known.limit("mul", split_product([product])[1])
+        return limit is not None and not self._ranges.product(product.args, self.known) >> 32
 
     def _hides_wrap(self, product: Symbolic) -> bool:
         """Whether a factor is itself a product that may have wrapped."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from opcheck.sizes.dataflow.algebra import ceiling_of
+from opcheck.sizes.dataflow.algebra import bytes_gathered, ceiling_of
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
 from opcheck.sizes.dataflow.constraints import Constraints
@@ -180,6 +180,8 @@ class TermBuilder:
         if op in ("udiv", "sdiv", "lshr", "ashr") and (number := number_of(args[1])):
             divisor = Term(TermKind.CONSTANT, abs(number) if "div" in op else 1 << number % 64)
             return _fold(TermKind.QUOTIENT, most, (first, divisor))
+        if op in ("lshr", "ashr") and number_of(args[1]) is None:
+            return Term(TermKind.UNKNOWN, most)  # A bit field, of a width that is not known here.
         if op in _KEEPING and (number_of(args[0]) or 0) < 0:
             return Term(TermKind.CONSTANT, most)  # Such as SIZE_MAX / n, where IR has -1.
         if op in _KEEPING or op in ("zext", "sext"):
@@ -188,7 +190,7 @@ class TermBuilder:
             return Term(TermKind.LOOP_PRODUCT, most, (first,))
         if len(args) < 2 or op in ("xor", "icmp"):
             return Term(TermKind.UNKNOWN, most)
-        if op == "and" and (args[1].op in ("const", "xor", "sub") or args[0].op == "const"):
+        if op == "and" and (_aligns(args[1]) or args[0].op == "const"):
             masked = self._build(args[1], known) if args[0].op == "const" else first
             return masked._replace(most=min(masked.most, most))
         kind = TermKind.SHIFT if op == "shl" else _OPERATIONS.get(op, TermKind.LEAST)
@@ -229,7 +231,12 @@ class TermBuilder:
             for value in variable.args[1:]
             for step in ancestry(value, _STEPS, 8)
         )
-        return Term(TermKind.LOOP_PRODUCT if multiplies else TermKind.LOOP_SUM, most, terms)
+        term = Term(TermKind.LOOP_PRODUCT if multiplies else TermKind.LOOP_SUM, most, terms)
+        if count := bytes_gathered(variable):
+            eight, one = Term(TermKind.CONSTANT, 8), Term(TermKind.CONSTANT, 1)
+            bits = Term(TermKind.PRODUCT, UNBOUNDED, (self._build(count, known), eight))
+            return Term(TermKind.LEAST, most, (term, Term(TermKind.SHIFT, UNBOUNDED, (one, bits))))
+        return term
 
     def _limited(self, value: Symbolic, term: Term, known: _Known) -> Term:
         """Adds the limits that only the whole project can put a number to."""
@@ -300,6 +307,11 @@ class TermBuilder:
                 for index, argument in enumerate(call.arguments):
                     found.setdefault(unextended(argument).key, []).append((call, index))
         return found
+
+
+def _aligns(mask: Symbolic) -> bool:
+    """Whether it is a constant, ~(n - 1) or -n, as opposed to the low bits n - 1."""
+    return mask.op in ("const", "xor") or (mask.op == "sub" and number_of(mask.args[1]) is None)
 
 
 def _cancelled(dividend: Symbolic, divisor: Symbolic) -> list[Symbolic]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
-from opcheck.sizes.dataflow.executions import Activation, OpaqueCall
+from opcheck.sizes.dataflow.executions import Activation, CallOutput, OpaqueCall
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.values import number_of
 from opcheck.sizes.ir import types
@@ -12,6 +12,8 @@ from opcheck.sizes.ir.debug import Debug
 from opcheck.sizes.ir.instructions import POINTER
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Place
+
+_BITWISE = ("xor", "bswap", "shl", "lshr", "count")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,18 @@ def transfers(analysis: FunctionAnalysis) -> Iterator[Transfer]:
             yield from _transfer(analysis, call, index, role is CallRole.READS)
         elif call.callee.name in ("memcpy", "memmove") and number_of(call.arguments[2]):
             for index in (0, 1):
-                if _is_byte_buffer(call, 1 - index):
+                if _is_byte_buffer(call, 1 - index) and not _loads_bits(analysis, call):
                     yield from _transfer(analysis, call, index, index == 0)
+
+
+def _loads_bits(analysis: FunctionAnalysis, call: OpaqueCall) -> bool:
+    """Whether it fetches a word for a hash or a bit reader, for which any width will do."""
+    return any(
+        user.op in _BITWISE
+        for load in analysis.execution.loads
+        if type(load.writer) is CallOutput and load.writer.call is call
+        for user in load.users
+    )
 
 
 def _object(function: Function, pointer: str) -> str:

@@ -79,7 +79,7 @@ def integer_site(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[
         source=names.restore(source.name, event),
         destination=names.restore(destination.name, event, pointer_sized=on_target),
         signed=bool(signed),
-        operands=(analysis.terms.term(operand, event, *(use for use, _ in uses[:1])),),
+        operands=(analysis.terms_for(uses).term(operand, event, *(use for use, _ in uses[:1])),),
         least=low,
         uses=analysis.export(uses),
         traits=frozenset(traits | traits_of(operand) | analysis.traits_for_fix(event)),

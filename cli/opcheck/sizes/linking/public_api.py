@@ -51,17 +51,19 @@ class PublicApi:
         self.has_function = functools.cache(self._is_public)
         self.has_field = functools.cache(self._is_left_to_users)
 
-    def is_unused(self, owner: str) -> bool:
-        """Whether it is private, and no checked file calls it or takes its address."""
+    def is_out_of_reach(self, owner: str) -> bool:
+        """Whether users never run it: it is in a test or example, or is private and never used."""
         project = self._project
-        is_called = owner in project.callers or owner in project.pointers
-        return owner in project.functions and not is_called and not self.has_function(owner)
+        if (function := project.functions.get(owner)) is None:
+            return False
+        is_used = owner in project.callers or owner in project.pointers or self.has_function(owner)
+        return not is_used or self._is_client(function.place.path)
 
     def stands_alone(self, owner: str) -> bool:
         """Whether its own analysis adds anything to that of its callers."""
         return not self._project.is_only_inlined(owner) or self.has_function(owner)
 
-    def is_client(self, path: str) -> bool:
+    def _is_client(self, path: str) -> bool:
         """Whether the file is a test or an example, which uses the project as its users would."""
         return _CLIENT.search(path[len(self._top) :].replace(os.sep, "/")) is not None
 
@@ -79,12 +81,12 @@ class PublicApi:
         if self._is_alone and function.linkage is Linkage.EXTERNAL:
             return True
         callers = self._project.callers.get(owner, [])
-        if self.is_client(function.place.path):
+        if self._is_client(function.place.path):
             return self._is_alone and not callers
         return self._are_clients(callers)
 
     def _are_clients(self, owners: Iterable[str]) -> bool:
-        return all(self.is_client(self._project.functions[owner].place.path) for owner in owners)
+        return all(self._is_client(self._project.functions[owner].place.path) for owner in owners)
 
     def _is_left_to_users(self, slot: Slot) -> bool:
         """Whether users set it, in a struct that they hand to a public function.

@@ -311,7 +311,7 @@ class TermBuilder:
 
 def _aligns(mask: Symbolic) -> bool:
     """Whether it is a constant, ~(n - 1) or -n, as opposed to the low bits n - 1."""
-    return mask.op in ("const", "xor") or (mask.op == "sub" and number_of(mask.args[1]) is None)
+    return mask.op in ("const", "xor") or (mask.op == "sub" and number_of(mask.args[0]) == 0)
 
 
 def _cancelled(dividend: Symbolic, divisor: Symbolic) -> list[Symbolic]:

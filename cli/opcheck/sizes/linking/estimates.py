@@ -184,8 +184,10 @@ def as_measure(estimate: Estimate) -> Estimate:
 def as_length(estimate: Estimate, dimensions: frozenset[Dimension]) -> Estimate:
     """The same value, now known to be a dimension of arrays that exist in 32 bits."""
     source = estimate.source
-    known = source and replace(source, dimensions=source.dimensions | dimensions)
-    return as_measure(replace(estimate, driven=min(estimate.driven, LARGEST_BUFFER), source=known))
+    known = source and replace(
+        source, kind=SourceKind.MEASURE, is_size=True, dimensions=source.dimensions | dimensions
+    )
+    return Estimate(estimate.bound, min(estimate.driven, LARGEST_BUFFER), known, estimate.factors)
 
 
 def least(args: Sequence[Estimate]) -> Estimate:

@@ -50,6 +50,8 @@ class Evidence:
         self._checkpoints = Checkpoints(project, api)
         self._after = functools.cache(self._checkpoints.after)
         self._slots: dict[Slot, _Written] = {}
+        self._readings: dict[Slot, dict[str, Estimate]] = {}
+        """What each function finds in a field."""
         self._unsettled: set[Slot] = set()
         self._in_cycles: list[Slot] = []
         self._guesses = 0
@@ -179,8 +181,7 @@ class Evidence:
         slot = term.slot
         assert slot is not None
         written = self._slot(slot)
-        bounded = [(w, self._as_read(slot, w, estimate, reader)) for w, estimate in written]
-        stored = self._assigned(slot, bounded).capped(term.most)
+        stored = self._stored(slot, written, reader).capped(term.most)
         source = base[0].source if base else None
         field = self._project.fields.get(slot)
         if source is None or field is None or source.kind is SourceKind.CONSTANT:
@@ -197,6 +198,13 @@ class Evidence:
         elif dimensions := self._project.counted_by(slot, reader):
             handed = as_length(handed, dimensions)
         return either((stored, handed.via(TraceStep(None, f"as {field.name}"), field.name)))
+
+    def _stored(self, slot: Slot, written: _Written, reader: str) -> Estimate:
+        known = self._readings.setdefault(slot, {})
+        if reader not in known:
+            bounded = [(w, self._as_read(slot, w, estimate, reader)) for w, estimate in written]
+            known[reader] = self._assigned(slot, bounded)
+        return known[reader]
 
     def _as_read(self, slot: Slot, writer: Writer, estimate: Estimate, reader: str) -> Estimate:
         """What `writer` stores in a field, within the bounds that hold when `reader` runs."""
@@ -219,7 +227,7 @@ class Evidence:
             self._slots[slot] = [(writer, Estimate(1, 1)) for writer in self._writers(slot)[:1]]
             self._unsettled.add(slot)
             contexts, self._contexts, guesses = self._contexts, 0, self._guesses
-            self._slots[slot] = self._written(slot, None)
+            self._update(slot)
             if self._guesses == guesses:
                 self._unsettled.remove(slot)
             else:
@@ -234,7 +242,11 @@ class Evidence:
         """Evaluates once more the slots that saw a placeholder, now that each has a value."""
         slots, self._in_cycles, self._unsettled = self._in_cycles, [], set()
         for slot in reversed(slots):
-            self._slots[slot] = self._written(slot, None)
+            self._update(slot)
+
+    def _update(self, slot: Slot) -> None:
+        self._slots[slot] = self._written(slot, None)
+        self._readings.pop(slot, None)
 
     def _writers(self, slot: Slot) -> list[Writer]:
         return [w for w in self._project.writers(slot) if self._api.stands_alone(w.owner)]

@@ -305,6 +305,8 @@ struct tensor { float *data; int rank, dims[4]; };
 struct loose { void *data; const char *name; int *dims; };
 void *twin(struct tensor *), *flat(struct tensor *), *counted(struct tensor *);
 void *product(struct tensor *, struct tensor *), *scores(struct tensor *), *plane(struct loose *);
+struct typed { int dims[4]; union { void *raw; float *f32; }; union { float *list, one; }; };
+void *either(struct typed *), *scaled(struct typed *);
 void *named(struct loose *), *unread(struct tensor *), grow(struct tensor *);
 """,
     "src/private.h": """
@@ -332,6 +334,8 @@ void *flat(struct tensor *t) {
 void *counted(struct tensor *t) { USE(elements(t) * sizeof(float), t->data); }
 void *plane(struct loose *t) { USE(t->dims[2] * t->dims[3], t->data); }
 void *named(struct loose *t) { USE(t->dims[2] * t->dims[3], t->name); }  // expect: size-overflow
+void *either(struct typed *t) { USE(t->dims[2] * t->dims[3], t->f32); }
+void *scaled(struct typed *t) { USE(t->dims[2] * t->dims[3], t->list); }  // expect: size-overflow
 void *unread(struct tensor *t) { USE(elements(t) * sizeof(float), 0); }  // expect: size-overflow
 void *scores(struct tensor *t) {
   USE(t->dims[0] * t->dims[1] * t->dims[1], t->data);  // expect: size-overflow
@@ -349,6 +353,7 @@ void grow(struct tensor *t) {
 HANDED_ON = {
     "include/pack.h": """
 void *pack(const float *, size_t, size_t), *unpack(const char *, size_t, size_t);
+void fetch(int, const char *, int64_t);
 """,
     "src/api.c": """
 #include "../include/pack.h"
@@ -372,6 +377,15 @@ void encode(void *out, const float *in, size_t h, size_t w) {
 void decode(float *out, const char *key, size_t h, size_t w) {
   for (size_t i = 0; i < h * w; i++) out[i] = *key;
 }
+""",
+    "src/fetch.c": """
+#include "../include/pack.h"
+static int from_memory(const char *data, int64_t at) { return data[at]; }
+static int from_file(const char *name, int64_t at) {
+  return fseek(fopen(name, "r"), at, SEEK_SET);  // expect: size-truncation
+}
+static int (*const readers[])(const char *, int64_t) = {from_memory, from_file};
+void fetch(int kind, const char *where, int64_t at) { readers[kind](where, at); }
 """,
     "src/sample.c": "float sample(const float *in, size_t i) { return in[i]; }\n",
 }
@@ -473,6 +487,140 @@ void *by_spare(void) { return malloc(options.spare * sizeof(double)); }
 """,
 }
 
+REFUSALS = {
+    "include/curve.h": """
+void *curve_read(FILE *), *curve_skim(FILE *), *curve_ample(FILE *), *curve_check(FILE *);
+void *curve_inline(uint32_t);
+""",
+    "src/make.c": """
+void *table_new(uint32_t n) { if (n > 65530) return NULL; return calloc(1, 64); }
+void *ample_new(uint32_t n) { if (n < 2) return NULL; return calloc(1, 64); }
+int count_ok(uint32_t n) { return n > 99 ? -1 : 0; }
+""",
+    "src/wrap.c": """
+void *table_new(uint32_t);
+int count_ok(uint32_t);
+void *curve_new(uint32_t n) { return table_new(n); }
+int header_ok(uint32_t n) { if (count_ok(n) < 0) return 0; return 1; }
+""",
+    "src/read.c": """
+#include "../include/curve.h"
+#define READ uint32_t n; if (fread(&n, 4, 1, f) != 1) return NULL
+void *curve_new(uint32_t), *ample_new(uint32_t);
+int header_ok(uint32_t);
+static void *small_new(uint32_t n) { return n > 9 ? NULL : calloc(1, 64); }
+void *curve_read(FILE *f) { READ; return curve_new(n) ? malloc(n * 24) : NULL; }
+void *curve_check(FILE *f) { READ; return header_ok(n) ? malloc(n * 24) : NULL; }
+void *curve_inline(uint32_t n) { return small_new(n) ? malloc(n * 24) : NULL; }
+void *curve_skim(FILE *f) {
+  READ;
+  return curve_new(n) ? NULL : malloc(n * 24);  // expect: size-overflow
+}
+void *curve_ample(FILE *f) {
+  READ;
+  return ample_new(n) ? malloc(n * 24) : NULL;  // expect: size-overflow
+}
+""",
+}
+
+SETTERS = {
+    "encoder.h": "struct encoder { uint32_t depth, taps, bands, lanes; void *state, *filter; };\n",
+    "set.c": """
+#include "encoder.h"
+void set_depth(struct encoder *e, uint32_t n) { e->depth = n; }
+void set_taps(struct encoder *e, uint32_t n) { e->taps = n; }
+void set_bands(struct encoder *e, uint32_t n) { e->bands = n; }
+void set_lanes(struct encoder *e, uint32_t n) { e->lanes = n; }
+int is_valid(struct encoder *e) { if (e->bands > 8) return -1; return 0; }
+int start(struct encoder *e) {
+  if (e->depth > 32 || e->taps > 64) return -1;
+  e->state = malloc(e->depth * 24), e->filter = malloc(e->taps * 24);
+  return 0;
+}
+int load(struct encoder *e, FILE *f) {
+  if (fread(&e->lanes, 4, 1, f) != 1 || e->lanes > 4) return -1;
+  e->state = malloc(64);
+  return 0;
+}
+""",
+    "use.c": """
+#include "encoder.h"
+void *by_depth(struct encoder *e) { return malloc(e->depth * e->depth); }
+void *by_bands(struct encoder *e) { return malloc(e->bands * 24); }  // expect: size-overflow
+void *by_lanes(struct encoder *e) { return malloc(e->lanes * 24); }  // expect: size-overflow
+void rush(struct encoder *e) { e->filter = malloc(e->taps * 24); }  // expect: size-overflow
+""",
+}
+
+SPARSE = {
+    "include/csr.h": """
+struct csr { int64_t rows, spare, *starts; double *values; };
+void csr_wrap(struct csr *, int64_t, int64_t *, double *), csr_hint(struct csr *, int64_t);
+void csr_copy(struct csr *, const struct csr *), *csr_spare(const struct csr *);
+void *csr_solve(const struct csr *, int64_t), *csr_refill(struct csr *, int64_t);
+double csr_sum(const struct csr *);
+""",
+    "src/walk.c": """
+#include "../include/csr.h"
+void csr_wrap(struct csr *a, int64_t rows, int64_t *starts, double *values) {
+  a->rows = rows, a->starts = starts, a->values = values;
+}
+void csr_hint(struct csr *a, int64_t spare) { a->spare = spare; }
+double csr_sum(const struct csr *a) {
+  double sum = 0;
+  for (int64_t i = 0; i < a->rows; i++)
+    for (int64_t k = a->starts[i]; k < a->starts[i + 1]; k++) sum += a->values[k];
+  return sum;
+}
+double head(const struct csr *a, int64_t n) { return a->values[n - 1] * 2; }
+""",
+    "src/copy.c": """
+#include "../include/csr.h"
+double head(const struct csr *, int64_t);
+void csr_copy(struct csr *to, const struct csr *a) {
+  to->starts = malloc((a->rows + 1) * sizeof(int64_t));
+  to->values = malloc(a->starts[a->rows] * sizeof(double));
+}
+void *csr_spare(const struct csr *a) { return malloc(a->spare); }  // expect: size-truncation
+void *csr_solve(const struct csr *a, int64_t n) { head(a, n); return malloc(n * 8); }
+void *csr_refill(struct csr *a, int64_t n) {
+  a->values = malloc(n * 8);  // expect: size-truncation
+  return head(a, n) ? a : NULL;
+}
+""",
+}
+
+FOLDERS = {
+    "include/api.h": "void *shown(uint32_t);\n",
+    "include/detail/pool.h": "void *pooled(uint32_t);\n",
+    "include/api_internal.h": "void *kept(uint32_t);\n",
+    "src/core/include/bits.h": "void *packed(uint32_t);\n",
+    "plugin/include/plugin.h": "void *plugged(uint32_t);\n",
+    "src/all.c": """
+#include "../include/api.h"
+#include "../include/detail/pool.h"
+#include "../include/api_internal.h"
+#include "core/include/bits.h"
+#include "../plugin/include/plugin.h"
+void *shown(uint32_t n) { return malloc(n * 24); }  // expect: size-overflow
+void *plugged(uint32_t n) { return malloc(n * 24); }  // expect: size-overflow
+void *pooled(uint32_t n) { return malloc(n * 24); }
+void *kept(uint32_t n) { return malloc(n * 24); }
+void *packed(uint32_t n) { return malloc(n * 24); }
+""",
+}
+
+SHARED_OUT = {
+    "a.cc": """
+extern "C" void bind(const void *), query(void *);
+class Shape { uint32_t rows = 4, cols = 4; public: void sync(), *by_rows(), *by_cols(); };
+static const void *address(const uint32_t &n) { return &n; }
+void Shape::sync() { bind(address(rows)), query(&cols); }
+void *Shape::by_rows() { return malloc(rows * 24); }
+void *Shape::by_cols() { return malloc(cols * 24); }  // expect: size-overflow
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -549,6 +697,11 @@ def test_a_library_is_judged_as_a_whole(project):
         pytest.param(READERS, id="readers of narrow numbers"),
         pytest.param(CYCLE, id="fields that copy each other"),
         pytest.param(GLOBALS, id="globals that are read into"),
+        pytest.param(REFUSALS, id="callees that refuse with null, or through another"),
+        pytest.param(SETTERS, id="setters, and the test at the start"),
+        pytest.param(SPARSE, id="views of sparse arrays"),
+        pytest.param(FOLDERS, id="private headers under include"),
+        pytest.param(SHARED_OUT, id="fields that are handed to a library"),
         pytest.param(LAYERS, id="virtual calls", marks=pytest.mark.slow),
     ],
 )

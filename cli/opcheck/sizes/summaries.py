@@ -36,6 +36,9 @@ class SlotKind(enum.StrEnum):
     """What a parameter can have been, given the sign of the result. A void result counts as 0."""
 
 
+SIGNS = (SlotKind.IF_NEGATIVE, SlotKind.IF_ZERO, SlotKind.IF_POSITIVE)
+
+
 class Slot(NamedTuple):
     """A place through which a value can pass from one function, and so one file, to another.
 

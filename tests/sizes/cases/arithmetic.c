@@ -17,8 +17,9 @@ void consume(const char *, size_t);
 void *terminated(uint32_t n) { return malloc(n + 1); }  // expect: size-overflow
 void *joined(uint32_t a, uint32_t b) { size_t n = (size_t)a + b; return calloc(n, 1); }  // expect: size-overflow
 void *paged(uint32_t n) { return malloc((n + 4095u) / 4096 * 4096); }  // expect: size-overflow
-static size_t aligned(size_t n, int to) { return (n + to - 1) & -to; }
+static size_t aligned(size_t n, int to) { return (n + to - 1) & -to; }  // expect: size-overflow
 void *aligned_rows(uint32_t w, uint32_t h) { return malloc(aligned(w, 16) * h); }  // expect: size-overflow
+int has_sign(const char *text, uint32_t n) { for (const char *s = text, *end = s + n; s < end && *s != '='; s++) if (*s < 32) return 0; return 1; }  // expect: nothing
 void *from_disk(FILE *f) { uint32_t n; if (fread(&n, 4, 1, f) != 1) return NULL; return malloc(n + 8); }  // expect: size-overflow
 void *decoded(const uint8_t *p) { uint32_t n = p[0] | p[1] << 8 | p[2] << 16 | (uint32_t)p[3] << 24; return malloc(n + 2); }  // expect: size-overflow
 void *decoded_short(const uint8_t *p) { uint32_t n = p[0] | p[1] << 8; return malloc(n * 64 + 2); }  // expect: nothing

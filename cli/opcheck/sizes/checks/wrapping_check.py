@@ -14,6 +14,7 @@ from opcheck.sizes.dataflow.values import (
     PartAddress,
     Symbolic,
     ancestry,
+    base_of,
     number_of,
     root_of,
     split_product,
@@ -142,7 +143,10 @@ def _pointer_sites(analysis: FunctionAnalysis) -> Iterator[Site]:
         test = SinkUse(event.frame, event.instruction, event.path, event.time, Sink.COMPARISON)
         if len({root_of(side).key for side in event.value.args}) == 1 or not _rejects(test):
             continue
-        for pointer in event.value.args:
+        for pointer, other in (event.value.args, event.value.args[::-1]):
+            # Where a walk from the same start ends is the buffer's length, and no test of it.
+            if base_of(other) is base_of(pointer) and root_of(pointer) is base_of(pointer):
+                continue
             while type(pointer) is PartAddress:
                 if pointer in offsets:
                     count, offset = offsets[pointer]

@@ -9,7 +9,16 @@ from opcheck.sizes.dataflow.buffers import GUARDED, bare
 from opcheck.sizes.dataflow.executions import CallOutput, Execution, SinkUse
 from opcheck.sizes.dataflow.ranges import Ranges
 from opcheck.sizes.dataflow.uses import UseExporter
-from opcheck.sizes.dataflow.values import Branch, Condition, Loaded, Symbolic, ancestry, number_of
+from opcheck.sizes.dataflow.values import (
+    Branch,
+    Condition,
+    Loaded,
+    Symbolic,
+    ancestry,
+    number_of,
+    plain,
+)
+from opcheck.sizes.ir.instructions import POINTER
 from opcheck.sizes.summaries import Dimension, Sink, SlotKind
 
 _MAX_DEPTH = 8
@@ -59,15 +68,23 @@ class Allocations:
 
 
 def turn_for(use: SinkUse, value: Symbolic) -> Branch | None:
-    """The last optional turn on the way to an allocation, apart from tests such as `if (n > 0)`."""
+    """The last optional turn on the way to an allocation, apart from routine ones."""
     turn = use.path.turn
-    while turn and turn.parent and type(turn.fact) is Condition:
-        tested, limit = turn.fact.args
-        parts = ancestry(tested, _GROWING, 16)
-        if number_of(limit) not in (0, 1) or all(p.key != bare(value).key for p in parts):
-            break
+    while turn and turn.parent and _is_routine(turn, value):
         turn = turn.parent.turn
     return turn
+
+
+def _is_routine(turn: Branch, size: Symbolic) -> bool:
+    """Whether it is a test such as `if (size > 0)`, or that another allocation succeeded."""
+    if type(turn.fact) is not Condition:
+        return False
+    tested, limit = turn.fact.args
+    if tested.bits == POINTER:
+        is_null = turn.truth == (turn.fact.predicate == "eq")
+        return plain(tested).op == "call" and limit.op == "const" and not is_null
+    parts = ancestry(tested, _GROWING, 16)
+    return number_of(limit) in (0, 1) and any(part.key == bare(size).key for part in parts)
 
 
 def _side(size: Symbolic, use: SinkUse) -> str:

@@ -19,6 +19,7 @@ from opcheck.sizes.dataflow.values import (
     PartAddress,
     Phi,
     Symbolic,
+    base_of,
     members_of,
     number_of,
     plain,
@@ -99,7 +100,8 @@ class Buffers:
         if len({bare(variable).key for variable in variables}) < max(len(variables), 2):
             return None
         # Different sizes of one array, such as its rows and columns, multiply to a size of it.
-        objects = {self._whole(measured_object(v, self._execution)) for v in variables}
+        arrays = (measured_object(variable, self._execution) for variable in variables)
+        objects = {array and _outermost(array).key for array in arrays}
         return LARGEST_BUFFER if len(objects) == 1 and None not in objects else None
 
     def dimensions(self, value: Symbolic) -> tuple[Dimension, ...]:
@@ -115,12 +117,6 @@ class Buffers:
             dimension = Dimension.numbered(f"{self._owner} buffer {number}", axis)
             found.append(dimension._replace(callee=access.callee, beside=access.beside))
         return tuple(found)
-
-    def _whole(self, pointer: Symbolic | None) -> int | None:
-        """The key of the outermost object, as for an array and the shape that it points at."""
-        while pointer and (type(pointer := root_of(plain(pointer))) is Loaded):
-            pointer = pointer.address
-        return pointer.key if pointer else None
 
     def _find(self) -> None:
         execution = self._execution
@@ -156,7 +152,13 @@ class Buffers:
         if callee.role in (CallRole.READS, CallRole.WRITES):
             pointers = [(i, a) for i, a in pointers if i == callee.buffer]
         elif not callee.role or "::" in callee.name:
-            pointers = [(i, a) for i, a in pointers if types.points_at_data(function, operands[i])]
+            # The arrays of a struct that may be changed could be ones that this length has sized.
+            pointers = [
+                (i, a)
+                for i, a in pointers
+                if types.points_at_data(function, operands[i])
+                or (not callee.role and types.points_at_constant(function, operands[i]))
+            ]
         origins = {i: origin for i, pointer in pointers if (origin := self._origin(pointer))}
         for index, length in lengths.items():
             if callee.role:
@@ -174,9 +176,7 @@ class Buffers:
 
     def _origin(self, pointer: Symbolic) -> Symbolic | None:
         """The parameter or field that `pointer` comes from. None if its memory may be new."""
-        while (pointer := root_of(plain(pointer))).op in ("loop", "phi"):
-            pointer = pointer.args[0]
-        if type(pointer) is Loaded:
+        if type(pointer := base_of(pointer)) is Loaded:
             holder = root_of(pointer.address)
             is_unchanged = holder.key not in self._execution.escaped
             return pointer if is_unchanged and self._origin(holder) else None
@@ -230,16 +230,26 @@ class Buffers:
     def _record(self, value: Symbolic, most: int, access: _Access) -> None:
         buffer, known = access.buffer, self._accesses.setdefault(value.key, {})
         known[buffer.key, *access[1:]] = access
-        if type(value) is Parameter and type(buffer) is Parameter:
-            self.parameters.append(ParameterLength(value.index, buffer.index, *access[1:]))
+        if type(value) is Parameter and type(holder := _outermost(buffer)) is Parameter:
+            self.parameters.append(ParameterLength(value.index, holder.index, *access[1:]))
         if access.callee:
             return
         self._limits[value.key] = min(most, self._limits.get(value.key, most))
         if type(value) is Loaded and type(buffer) is Loaded:
-            count, array = own_member(value.address), own_member(buffer.address)
-            is_beside = root_of(value.address).key == root_of(buffer.address).key
+            field = value.address
+            if not members_of(field) and type(offsets := base_of(field)) is Loaded:
+                field = offsets.address  # As the row starts of a sparse matrix count its values.
+            count, array = own_member(field), own_member(buffer.address)
+            is_beside = root_of(field).key == root_of(buffer.address).key
             if count and array and is_beside and not count.is_array:
                 self.counts[count.slot, array.slot] = None
+
+
+def _outermost(pointer: Symbolic) -> Symbolic:
+    """The object that leads to `pointer`, as an array does to the shape that it points at."""
+    while type(pointer := root_of(plain(pointer))) is Loaded:
+        pointer = pointer.address
+    return pointer
 
 
 def _are_siblings(length: Symbolic, pointer: Symbolic) -> bool:

@@ -279,6 +279,10 @@ class CallExecutor:
                 index not in opaque.contents and pointer.key not in self._state.memory.written
             )
             return is_result and is_unset and opaque.instruction.bits == OTHER
+        if callee.function is None and type(root_of(pointer)) is not LocalAddress:
+            # C++ has no debug information for a function that is only declared.
+            operand = opaque.instruction.operands[index]
+            return not types.points_at_constant(opaque.frame.function, operand)
         content = self._state.cells.get(pointer.key)
         is_scalar = type(pointer) is LocalAddress and pointer.is_scalar
         if is_scalar and content and content.bits >= 32 and callee.function and not callee.role:

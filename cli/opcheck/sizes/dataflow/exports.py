@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
-from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.events import events_of
 from opcheck.sizes.dataflow.executions import (
     CallOutput,
@@ -18,7 +16,7 @@ from opcheck.sizes.dataflow.executions import (
 )
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.tensors import counts_elements
-from opcheck.sizes.dataflow.terms import CHECKER_LINES
+from opcheck.sizes.dataflow.terms import STATUS_BITS
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (
     GlobalAddress,
@@ -34,6 +32,7 @@ from opcheck.sizes.ir.instructions import FLOAT, POINTER, Instruction
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import (
     EVERY_FIELD,
+    SIGNS,
     UNBOUNDED,
     FunctionSummary,
     Linkage,
@@ -178,35 +177,25 @@ def _written_slot(analysis: FunctionAnalysis, write: Write, owner: str) -> Slot 
 def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
     """The limits that a range check puts on its parameters, for callers in other files."""
     function, run, ranges = analysis.function, analysis.execution, analysis.ranges
-    if len(run.results) != 1 or function.line_count > CHECKER_LINES or not 0 <= function.bits <= 32:
+    if len(run.results) != 1 or function.bits not in STATUS_BITS:
         return
-    tested = [
-        parameter
-        for parameter in run.parameters
-        if any(use.sink is Sink.COMPARISON for use, _ in analysis.reached(parameter, limit=8))
-    ]
+    tested = [parameter for parameter in run.parameters if _may_be_tested(analysis, parameter)]
     result, event = run.results[0]
     if not tested or (known := ranges.at(event.path)) is None:
         return
-    low, high = intervals.full(max(result.bits, 1))
-    signs = {
-        SlotKind.IF_ZERO: ranges.given(result, (0, 0), known),
-        SlotKind.IF_POSITIVE: ranges.given(result, (1, high), known) if result.bits else None,
-        SlotKind.IF_NEGATIVE: ranges.given(result, (low, -1), known) if low else None,
-    }
+    signs = ranges.by_sign(result, known)
     for parameter in tested:
-        limits = {kind: _limit(analysis, parameter, given) for kind, given in signs.items()}
+        limits = [analysis.tested_terms.accepted(parameter, event, given) for given in signs]
         largest = (1 << parameter.bits - 1) - 1
-        if any(signs[kind] and (t.most < largest or t.factors) for kind, t in limits.items()):
-            for kind, limit in limits.items():
+        possible = (limit for limit, given in zip(limits, signs, strict=True) if given)
+        if any(limit.most < largest or limit.factors or limit.args for limit in possible):
+            for kind, limit in zip(SIGNS, limits, strict=True):
                 yield SlotAssignment(Slot(kind, analysis.owner, parameter.index), limit)
 
 
-def _limit(analysis: FunctionAnalysis, parameter: Parameter, known: Constraints | None) -> Term:
-    if known is None:
-        return Term(TermKind.CONSTANT, 0)
-    most, factors = analysis.ranges.most(parameter, known), known.factors(parameter, analysis.owner)
-    return Term(TermKind.CONSTANT, most, factors=factors)
+def _may_be_tested(analysis: FunctionAnalysis, parameter: Parameter) -> bool:
+    uses = analysis.reached(parameter, limit=8) if parameter.bits >= 32 else ()
+    return any(use.sink in (Sink.COMPARISON, Sink.ARGUMENT) for use, _ in uses)
 
 
 def slot_uses(analysis: FunctionAnalysis) -> Iterator[tuple[Slot, tuple[Use, ...]]]:

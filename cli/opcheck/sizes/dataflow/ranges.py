@@ -1,5 +1,6 @@
 """Bounds on one function's values, worked out on demand under the conditions that lead to them."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -33,7 +34,7 @@ from opcheck.sizes.dataflow.values import (
     split_product,
     unextended,
 )
-from opcheck.sizes.ir.instructions import ARITHMETIC, FLOAT
+from opcheck.sizes.ir.instructions import ARITHMETIC, FLOAT, POINTER
 
 _MAX_DEPTH = 48
 _MAX_CASES = 6
@@ -114,11 +115,22 @@ class Ranges:
             return None
         return refiner.known
 
-    def given(self, value: Symbolic, interval: Interval, known: Constraints) -> Constraints | None:
-        """What follows if `value` is in `interval`. None if it cannot be."""
+    def by_sign(self, value: Symbolic, known: Constraints) -> list[Constraints | None]:
+        """What follows if `value` is negative, zero or positive. None where it cannot be.
+
+        No value at all counts as zero, and a pointer that is not null as positive.
+        """
+        if value.bits == POINTER:
+            return [None, known, self._given(known, lambda refiner: refiner.not_null(value))]
+        low, high = intervals.full(max(value.bits, 1))
+        signs = ((low, -1) if low else None, (0, 0), (1, high) if value.bits else None)
+        tells = (s and functools.partial(Refiner.bound, value=value, interval=s) for s in signs)
+        return [self._given(known, tell) if tell else None for tell in tells]
+
+    def _given(self, known: Constraints, tell: Callable[[Refiner], None]) -> Constraints | None:
         refiner = Refiner(self, known)
         try:
-            refiner.bound(value, interval)
+            tell(refiner)
         except ContradictionError:
             return None
         return refiner.known

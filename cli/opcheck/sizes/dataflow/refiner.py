@@ -1,6 +1,6 @@
 """Narrows the constraints by the conditions on a path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from opcheck.sizes.dataflow import intervals
@@ -22,7 +22,7 @@ from opcheck.sizes.dataflow.values import (
     steps_of,
     unextended,
 )
-from opcheck.sizes.ir.instructions import FLOAT
+from opcheck.sizes.ir.instructions import FLOAT, POINTER
 
 NEGATED = {"eq": "ne", "ne": "eq"} | {
     sign + a: sign + b
@@ -88,6 +88,17 @@ class Refiner:
             self._depth += 1
             self._bound_operands(value, after)
             self._depth -= 1
+
+    def not_null(self, pointer: Symbolic) -> None:
+        """A function that gives a pointer refuses its arguments by returning null."""
+        pointer = plain(pointer)
+        if pointer.op == "call":
+            self.known.set_bound(Bound(pointer, (1, 1)))
+        elif type(pointer) is Phi and self._depth < _MAX_DEPTH:
+            arms = zip(pointer.args, pointer.merge.arms, strict=True)
+            taken = [(value, arm) for value, arm in arms if plain(value).op != "const"]
+            if 0 < len(taken) < len(pointer.args):
+                self._take(taken, pointer.merge, Refiner.not_null)
 
     def _bound_operands(self, value: Symbolic, interval: Interval) -> None:
         op, bits, (low, high) = value.op, value.bits, interval
@@ -157,6 +168,8 @@ class Refiner:
             self.bound(value, (low, limit))
 
     def _compare(self, predicate: str, a: Symbolic, b: Symbolic) -> None:
+        if a.bits == POINTER and predicate == "ne" and b.op == "const":
+            self.not_null(a)
         if a.bits <= 0:
             return
         for left, relation, right in ((a, predicate, b), (b, _swapped(predicate), a)):
@@ -256,7 +269,7 @@ class Refiner:
 
     def _choose(self, phi: Phi, interval: Interval) -> None:
         """Only the arms that can give such a value were taken, so what they tested holds."""
-        if len(phi.args) > _MAX_ARMS:
+        if sum(value.op != "const" for value in phi.args) > _MAX_ARMS:
             return
         possible = [
             (value, arm)
@@ -264,15 +277,25 @@ class Refiner:
             if (known := self._ranges.on_arm(value, arm, phi.merge, self.known))
             and intervals.meet(known, interval, phi.bits)
         ]
-        if len(possible) == len(phi.args) > 1 and phi.bits > 1:
+        if not (len(possible) == len(phi.args) > 1 and phi.bits > 1):
+            self._take(possible, phi.merge, lambda refiner, value: refiner.bound(value, interval))
+
+    def _take(
+        self,
+        arms: Sequence[tuple[Symbolic, Branch]],
+        merge: Merge,
+        tell: Callable[["Refiner", Symbolic], None],
+    ) -> None:
+        """One of `arms` was taken. `tell` adds what is known of the value that it gives."""
+        if len(arms) > _MAX_ARMS:
             return
         outcomes: list[Constraints | None] = []
-        for value, arm in possible:
-            refiner = Refiner(self._ranges, self.known, self._depth + (len(possible) > 1) * 2)
+        for value, arm in arms:
+            refiner = Refiner(self._ranges, self.known, self._depth + (len(arms) > 1) * 2)
             try:
-                for step in arm.since(phi.merge.base):
+                for step in arm.since(merge.base):
                     refiner.step(step)
-                refiner.bound(value, interval)
+                tell(refiner, value)
             except ContradictionError:
                 continue
             outcomes.append(refiner.known)

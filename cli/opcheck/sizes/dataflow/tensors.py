@@ -12,6 +12,7 @@ from opcheck.sizes.dataflow.values import (
     Loaded,
     Symbolic,
     ancestry,
+    base_of,
     members_of,
     plain,
     root_of,
@@ -62,9 +63,8 @@ def _used_pointers(execution: Execution) -> Iterator[Symbolic]:
 
 def _loaded_from(pointer: Symbolic) -> Symbolic | None:
     """The address that held `pointer`, before it was moved along its array."""
-    while (pointer := root_of(plain(pointer))).op in ("loop", "phi"):
-        pointer = pointer.args[0]
-    return pointer.address if type(pointer) is Loaded else None
+    base = base_of(pointer)
+    return base.address if type(base) is Loaded else None
 
 
 def _object_key(address: Symbolic) -> int:

@@ -1,6 +1,7 @@
 """Describes how large a value can get, in terms of slots that other files may fill."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from opcheck.sizes.dataflow.algebra import bytes_gathered, ceiling_of
@@ -33,12 +34,11 @@ from opcheck.sizes.dataflow.values import (
 )
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import IntegerType
-from opcheck.sizes.ir.instructions import FLOAT, OTHER, Instruction
-from opcheck.sizes.summaries import LARGEST_BUFFER, UNBOUNDED, Slot, SlotKind, Term, TermKind
+from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, Instruction
+from opcheck.sizes.summaries import LARGEST_BUFFER, SIGNS, UNBOUNDED, Slot, SlotKind, Term, TermKind
 
-CHECKER_LINES = 400
-"""A longer function is not taken for a range check."""
-_STATUS_BITS = (OTHER, 1, 8, 32)
+STATUS_BITS = (OTHER, POINTER, 1, 8, 32)
+"""The results by which a function may say that it refused an argument."""
 _MAX_ARMS = 8
 _OPERATIONS = {"add": TermKind.SUM, "or": TermKind.SUM, "mul": TermKind.PRODUCT}
 _KEEPING = frozenset(("sub", "abs", "trunc", "fptoint", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
@@ -79,6 +79,18 @@ class TermBuilder:
         paths = [event.path for event in events] if self._depends_on_path(value) else []
         self._known = tuple(filter(None, map(self._ranges.at, paths))) or (self._nothing,)
         return self._build(value, self._known, signed)
+
+    def accepted(
+        self, parameter: Parameter, event: Executed[Instruction], known: Constraints | None
+    ) -> Term:
+        """The limit that the function, or one that it calls, has put on a parameter."""
+        if known is None:
+            return Term(TermKind.CONSTANT, 0)
+        self._events = (event,)
+        most = self._ranges.most(parameter, known)
+        tested = known.factors(parameter, self._origins.owner)
+        checks = tuple(self._checks(parameter, (known,)))
+        return Term(TermKind.LEAST if checks else TermKind.CONSTANT, most, checks, factors=tested)
 
     def _depends_on_path(self, value: Symbolic) -> bool:
         if value.bits <= 0 or value.op == "const":
@@ -285,25 +297,15 @@ class TermBuilder:
         if bound is None:
             return []
         low, high = bound.interval
-        wraps = high >= 1 << call.instruction.bits - 1 and call.instruction.bits > 1
-        signs = {
-            SlotKind.IF_NEGATIVE: low < 0 or wraps,
-            SlotKind.IF_ZERO: low <= 0 <= high,
-            SlotKind.IF_POSITIVE: high > 0,
-        }
-        return [kind for kind, is_possible in signs.items() if is_possible]
+        wraps = call.instruction.bits > 1 and high >= 1 << call.instruction.bits - 1
+        return list(itertools.compress(SIGNS, (low < 0 or wraps, low <= 0 <= high, high > 0)))
 
     @functools.cached_property
     def _calls_by_argument(self) -> dict[int, list[tuple[OpaqueCall, int]]]:
         found: dict[int, list[tuple[OpaqueCall, int]]] = {}
         for call in self._execution.calls:
-            callee, function = call.callee, call.callee.function
-            is_short = function is None or function.line_count <= CHECKER_LINES
-            if (
-                is_short
-                and not (callee.is_library or callee.is_indirect)
-                and call.instruction.bits in _STATUS_BITS
-            ):
+            is_own = not (call.callee.is_library or call.callee.is_indirect)
+            if is_own and call.instruction.bits in STATUS_BITS:
                 for index, argument in enumerate(call.arguments):
                     found.setdefault(unextended(argument).key, []).append((call, index))
         return found

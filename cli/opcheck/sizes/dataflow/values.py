@@ -165,6 +165,13 @@ def root_of(address: Symbolic) -> Symbolic:
     return address.args[0] if type(address) is PartAddress else address
 
 
+def base_of(pointer: Symbolic) -> Symbolic:
+    """`pointer` before it was moved along its array."""
+    while (pointer := root_of(plain(pointer))).op in ("loop", "phi"):
+        pointer = pointer.args[0]
+    return pointer
+
+
 def steps_of(address: Symbolic) -> tuple[AddressStep, ...]:
     return address.steps if type(address) is PartAddress else ()
 

@@ -98,8 +98,16 @@ def points_at_data(function: Function, pointer: str) -> bool:
     return pointee is not None and not function.module.debug.is_record(pointee)
 
 
+def points_at_constant(function: Function, pointer: str) -> bool:
+    return function.module.debug.is_const(pointee_of(function, pointer) or "")
+
+
 def is_data_pointer(debug: Debug, node: str) -> bool:
     """Whether the type points at floats, void, or integers that are neither text nor sizes."""
+    if debug.inner(node, "union") is not None:  # A tensor may have a pointer for each dtype.
+        kinds = [debug.fields(each).get("baseType", "") for each in debug.members(debug.bare(node))]
+        are_pointers = all(debug.inner(kind, "pointer") for kind in kinds)
+        return are_pointers and any(is_data_pointer(debug, kind) for kind in kinds)
     if (pointee := debug.inner(node, "pointer")) is None:
         return False
     pointee = debug.bare(pointee)

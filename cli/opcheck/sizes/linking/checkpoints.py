@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
-from opcheck.sizes.summaries import Dimension, Event, EventKind, Factor, Slot
+from opcheck.sizes.summaries import Dimension, Event, EventKind, Factor, Slot, TermKind
 
 _MAX_CALLS = 16
 """How deep to look into the functions that are called on the way."""
@@ -32,7 +32,7 @@ class _Stretch:
     ends: list[Event] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Search:
     slot: Slot
     most: int | None
@@ -53,6 +53,7 @@ class Checkpoints:
         self._resolved: dict[Slot, frozenset[Dimension]] = {}
         self._searches = functools.cache(self._plan_searches)
         self._concerned = functools.cache(self._find_concerned)
+        self._opening = functools.cache(self._find_opening)
         self._calls_of = functools.cache(self._find_calls)
         self._bearing_on = functools.cache(self._find_events)
 
@@ -105,13 +106,42 @@ class Checkpoints:
             if not stretch.ends and owner not in left:
                 left.add(owner)
                 calls = self._calls_of(owner)
-                if not calls or self._api.has_function(owner):
+                if calls and not self._api.has_function(owner):
+                    pending += calls
+                elif (
+                    search.most and not stretch.readers and (opening := self._opening(search)).ends
+                ):
+                    whole.readers |= opening.readers
+                    whole.ends += opening.ends
+                    pending += calls
+                else:
                     return None
-                pending += calls
         dimensions = self.allocated(d for end in whole.ends for d in end.dimensions)
         factors = frozenset(factor for end in whole.ends for factor in end.factors)
         found = Checkpoint(search.most, dimensions, factors, frozenset(whole.readers))
         return found if whole.ends else None
+
+    def _find_opening(self, search: _Search) -> _Stretch:
+        """The way on from a public setter: through the functions that ready its object for use.
+
+        Such a function tests what it finds in the field, and makes arrays that others will need.
+        """
+        project, whole, opened = self._project, _Stretch(), set[str]()
+        writers, events = project.writers(search.slot), self._events[search.slot]
+        setters = {w.owner for w in writers if w.assignment.term.kind is not TermKind.CONSTANT}
+        makers = {owner for owners in project.arrays.values() for owner in owners}
+        testers = (owner for owner, _, event in events if event.kind is EventKind.TEST)
+        for owner in filter(self._api.has_function, project.leading_to(testers)):
+            stretch = self._scan(search, owner, -1, 0)
+            reached = project.reached_from([owner]) if stretch.ends else set()
+            if reached.isdisjoint(setters) and not reached.isdisjoint(makers):
+                whole.readers |= stretch.readers
+                whole.ends += stretch.ends
+                opened |= reached
+        # Another function that sizes the object's arrays by the field may be called instead.
+        sizers = {owner for owner, _, event in events if self._allocates(event)}
+        whole.readers |= (sizers & makers) - opened
+        return whole
 
     def _find_calls(self, callee: str) -> list[tuple[str, int]]:
         names = self._project.names_of(callee)
@@ -165,6 +195,9 @@ class Checkpoints:
 
     def _stops(self, search: _Search, event: Event) -> bool:
         if search.most is None:
-            return event.kind is EventKind.ALLOCATION and bool(self.allocated(event.dimensions[:1]))
+            return self._allocates(event)
         is_low_enough = event.most is not None and event.most <= search.most
         return is_low_enough and (bool(event.factors) or not search.needs_product)
+
+    def _allocates(self, event: Event) -> bool:
+        return event.kind is EventKind.ALLOCATION and bool(self.allocated(event.dimensions[:1]))

@@ -25,6 +25,7 @@ from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
 from opcheck.sizes.summaries import (
     LARGEST_BUFFER,
+    SIGNS,
     UNBOUNDED,
     Dimension,
     Slot,
@@ -37,7 +38,6 @@ _MAX_DEPTH = 120
 _MAX_CONTEXTS = 2
 _FROM_CALLERS = (SourceKind.API_PARAMETER, SourceKind.API_FIELD)
 _GIVEN = (*_FROM_CALLERS, SourceKind.INPUT)
-_ACCEPTED = (SlotKind.IF_NEGATIVE, SlotKind.IF_ZERO, SlotKind.IF_POSITIVE)
 
 _Arguments = Mapping[Slot, Estimate]
 _Written = list[tuple[Writer, Estimate]]
@@ -52,6 +52,7 @@ class Evidence:
         self._slots: dict[Slot, _Written] = {}
         self._readings: dict[Slot, dict[str, Estimate]] = {}
         """What each function finds in a field."""
+        self._limits: dict[Slot, Estimate] = {}
         self._unsettled: set[Slot] = set()
         self._in_cycles: list[Slot] = []
         self._guesses = 0
@@ -144,10 +145,8 @@ class Evidence:
         assert slot is not None
         if arguments and slot in arguments:
             return arguments[slot]
-        if slot.kind in _ACCEPTED:
-            writers = self._project.writers(slot)
-            limit = writers[0].assignment.term if writers else Term(TermKind.CONSTANT, ANY)
-            return Estimate(limit.most, limit.most).tested(limit.factors)
+        if slot.kind in SIGNS:
+            return self._accepted(slot)
         if slot.kind in (SlotKind.RESULT, SlotKind.OUTPUT) and slot.owner not in functions:
             if term.name:
                 verb = "returned" if slot.kind is SlotKind.RESULT else "set"
@@ -176,6 +175,16 @@ class Evidence:
             source = ValueSource(SourceKind.API_PARAMETER, steps, "", units, term.pointer_sized)
             return either((estimate.capped(term.most), Estimate(term.most, term.most, source)))
         return estimate
+
+    def _accepted(self, slot: Slot) -> Estimate:
+        if slot not in self._limits:
+            self._limits[slot] = Estimate(ANY, ANY)  # This also stops recursion.
+            for writer in self._project.writers(slot)[:1]:
+                limit = writer.assignment.term
+                checks = (self.of(check, writer.owner) for check in limit.args)
+                own = Estimate(limit.most, limit.most).tested(limit.factors)
+                self._limits[slot] = least((own, *checks))
+        return self._limits[slot]
 
     def _member(self, term: Term, base: list[Estimate], reader: str) -> Estimate:
         slot = term.slot
@@ -218,7 +227,7 @@ class Evidence:
                 estimate = as_length(estimate, checkpoint.dimensions)
             else:
                 estimate = estimate.capped(checkpoint.most).tested(checkpoint.factors)
-        dimensions = self._project.counted_by(slot, reader) if may_count else None
+        dimensions = self._project.counted_by(slot, reader, writer.owner) if may_count else None
         return as_length(estimate, dimensions) if dimensions else estimate
 
     def _slot(self, slot: Slot) -> _Written:

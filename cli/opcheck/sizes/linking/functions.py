@@ -10,6 +10,7 @@ from opcheck.sizes.summaries import (
     Dimension,
     FieldSummary,
     FunctionSummary,
+    Sink,
     Site,
     Slot,
     SlotAssignment,
@@ -41,6 +42,7 @@ class FunctionSummaries:
         self._writers: dict[Slot, list[Writer]] = {}
         self._lengths: dict[tuple[Slot, int], bool] = {}
         self._makers = functools.cache(self._find_makers)
+        self._borrowers = functools.cache(self._find_borrowers)
         links: dict[str, set[str]] = {}
         allocators: set[str] = set()
         for unit, summary in summaries:
@@ -144,22 +146,30 @@ class FunctionSummaries:
             return True
         if (slot, buffer) not in self._lengths:
             self._lengths[slot, buffer] = False  # A placeholder that stops recursion.
-            self._lengths[slot, buffer] = any(
-                function.counts_elements
-                if slot.kind is SlotKind.RESULT
-                else any(
-                    (use.length, use.buffer) == (slot.position, buffer)
-                    and self.is_length(use.callee, use.beside)
-                    for use in function.lengths
-                )
-                for function in filter(None, map(self.functions.get, self.targets_of(slot.owner)))
-            )
+            targets = {slot._replace(owner=owner) for owner in self.targets_of(slot.owner)}
+            shown = {target for target in sorted(targets) if self._shows_length(target, buffer)}
+            # Of the functions behind a pointer, one may read memory and another seek in a file.
+            others = (use for target in targets - shown for use in self.uses.get(target, ()))
+            leaves = any(u.sink is Sink.ARGUMENT and u.slot not in self.uses for u in others)
+            self._lengths[slot, buffer] = bool(shown) and not leaves
         return self._lengths[slot, buffer]
 
-    def counted_by(self, slot: Slot, reader: str) -> frozenset[Dimension]:
-        """The arrays that a field is the length of, if they exist when `reader` runs."""
+    def _shows_length(self, slot: Slot, buffer: int) -> bool:
+        if (function := self.functions.get(slot.owner)) is None:
+            return False
+        if slot.kind is SlotKind.RESULT:
+            return function.counts_elements
+        own = (use for use in function.lengths if use[:2] == (slot.position, buffer))
+        return any(self.is_length(use.callee, use.beside) for use in own)
+
+    def counted_by(self, slot: Slot, reader: str, writer: str = "") -> frozenset[Dimension]:
+        """The arrays that a field is the length of, if they exist when `reader` runs.
+
+        They always do if the `writer` of the field was handed one of them, as for a view.
+        """
         arrays = self._counts.get(slot, ())
-        if any(reader in self._makers(array) for array in arrays):
+        is_view = any(writer in self._borrowers(array) for array in arrays if array != slot)
+        if not is_view and any(reader in self._makers(array) for array in arrays):
             return frozenset()
         return frozenset(Dimension.numbered(str(array), slot.position) for array in arrays)
 
@@ -174,6 +184,12 @@ class FunctionSummaries:
     def _find_makers(self, array: Slot) -> set[str]:
         """The functions that run while the array in a field is being made."""
         return self.reached_from(self.arrays.get(array, ()))
+
+    def _find_borrowers(self, array: Slot) -> set[str]:
+        """The functions that set the array in a field to one of their parameters."""
+        given = ((w.owner, w.assignment.term.slot) for w in self._writers.get(array, ()))
+        found = {owner for owner, slot in given if slot and slot.kind is SlotKind.PARAMETER}
+        return found.difference(self.arrays.get(array, ()))
 
     def leading_to(self, owners: Iterable[str]) -> set[str]:
         """`owners`, and the functions that call them, however indirectly."""

@@ -15,6 +15,9 @@ from opcheck.sizes.summaries import FunctionSummary, Linkage, Slot, Term, TermKi
 _INCLUDE = f"{os.sep}include{os.sep}"
 _SYSTEM_ROOTS = {"/", "/usr/", "/usr/local/"}
 _DECLARED = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
+_INTERNAL = re.compile(
+    r"^(?:src|source)/|[/_-](?:priv(?:ate)?|protected|internal|details?|impl)(?:/|\.\w+$)", re.I
+)
 _CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.]", re.I)
 
 
@@ -121,7 +124,10 @@ class PublicApi:
                 for pattern in self._patterns
                 for tail in ("", "/*")
             )
-        return any(path.startswith(root + _INCLUDE[1:]) for root in self._roots)
+        root = self._root_of(path)
+        inside = path.removeprefix(root).replace(os.sep, "/")
+        is_exported = any(path.startswith(each + _INCLUDE[1:]) for each in self._roots)
+        return is_exported and not _INTERNAL.search(inside)
 
     def _matches(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self._patterns)

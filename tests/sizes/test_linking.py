@@ -621,6 +621,46 @@ void *Shape::by_cols() { return malloc(cols * 24); }  // expect: size-overflow
 """,
 }
 
+VECTOR = {
+    "vector.c": """
+struct vector { float *items; uint32_t size, room; };
+static void grow(struct vector *v, uint32_t room) {
+  v->items = realloc(v->items, room * sizeof(float)), v->room = room;  // expect: size-overflow
+}
+static void resize(struct vector *v, uint32_t n) { v->size = n; if (n > v->room) grow(v, n); }
+float last(const struct vector *v) { return v->items[v->size - 1]; }
+void canvas(struct vector *pixels, uint32_t n) { resize(pixels, n); }
+void *marks(struct vector *pixels, struct vector *edges) {
+  resize(pixels, 8);
+  return malloc(edges->size * sizeof(int));
+}
+""",
+    "other.c": "",
+}
+
+TABLES = {
+    "a.c": """
+struct preset { const double *rates; const int *blocks; };
+static struct plan { int block, lanes; } *plan;
+extern const struct preset *low, *high;
+double pick(int i) {
+  plan->block = low->blocks[i], plan->lanes = high->blocks[i];
+  return low->rates[i] + high->rates[i];
+}
+void *scratch(void) { return malloc(plan->block * plan->lanes); }
+""",
+    "image.h": "struct image { uint32_t depth; };\n",
+    "b.c": """
+#include "image.h"
+struct image *image_new(const char *);
+const struct image *header_in(const char *);
+void *made(const char *name) { return malloc(image_new(name)->depth * 24); }
+void *mapped(const char *bytes) {
+  return malloc(header_in(bytes)->depth * 24);  // expect: size-overflow
+}
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -702,6 +742,8 @@ def test_a_library_is_judged_as_a_whole(project):
         pytest.param(SPARSE, id="views of sparse arrays"),
         pytest.param(FOLDERS, id="private headers under include"),
         pytest.param(SHARED_OUT, id="fields that are handed to a library"),
+        pytest.param(VECTOR, id="a vector of the project's own"),
+        pytest.param(TABLES, id="what only looks like a source"),
         pytest.param(LAYERS, id="virtual calls", marks=pytest.mark.slow),
     ],
 )
@@ -776,6 +818,12 @@ def test_a_fault_in_a_test_program_ranks_below_one_in_the_library(project):
     }
     write(project, files)
     assert list(by_function(project.check())) == ["zone", "main"]
+
+
+def test_a_doubled_size_ranks_below_a_scaled_one(project):
+    text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
+    write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})
+    assert list(by_function(project.check())) == ["wide", "twice"]
 
 
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):

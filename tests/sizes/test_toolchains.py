@@ -143,7 +143,9 @@ def test_what_gcc_and_icx_accept_is_checked(project):
         "#include <type_traits>\nstruct half {};\n"
         "template <> struct std::is_floating_point<half> : std::true_type {};\n" + CUT,
     )
+    project.write("old.cc", "#include <functional>\nstruct L : std::unary_function<int, int> {};\n")
     project.database(
+        ("old.cc", "g++ -std=c++17 -c old.cc"),
         ("intel.c", "icx -xHost -xCORE-AVX2 -axCORE-AVX512 -xSKYLAKE -c intel.c"),
         ("aligned.c", "gcc -c aligned.c"),
         ("trait.cc", "g++ -D_LIBCPP_ENABLE_ASSERTIONS=1 -c trait.cc"),

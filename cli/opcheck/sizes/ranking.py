@@ -32,6 +32,7 @@ _TRAITS = {
     Trait.PRODUCT: 2,
     Trait.ACCUMULATED: 4,
     Trait.COUNTER: -3,
+    Trait.DOUBLED: -4,
     Trait.EVERY_TARGET: -1,
     Trait.FLOAT: -6,
 }

@@ -141,7 +141,7 @@ class Term(NamedTuple):
     slot: Slot | None = None
     place: Place | None = None
     name: str = ""
-    """The function that gives the value."""
+    """The function that gives the value. For a field, the inlined one that loads it."""
     pointer_sized: bool = False
     """Its type is size_t or long, as opposed to one of fixed width."""
     dimensions: tuple[Dimension, ...] = ()
@@ -211,6 +211,8 @@ class Trait(enum.StrEnum):
     """It has two or more variable factors."""
     SCALED = "scaled"
     """It has a constant factor."""
+    DOUBLED = "doubled"
+    """It is twice one value, as for padding or growth. That is not how sizes pass 2**31."""
     SUM = "sum"
     COUNTER = "counter"
     """It steps through a loop, or has a factor that does."""

@@ -75,6 +75,14 @@ def _libc_macros(target: Target) -> list[str]:
     return ["__GLIBC_MINOR__=38"]
 
 
+_KEPT_BY_GCC = (
+    *(f"CXX17_REMOVED_{name}" for name in ("AUTO_PTR", "BINDERS", "RANDOM_SHUFFLE")),
+    *(f"CXX17_REMOVED_{name}" for name in ("UNARY_BINARY_FUNCTION", "UNEXPECTED_FUNCTIONS")),
+    *(f"CXX20_REMOVED_{name}" for name in ("NEGATORS", "TYPE_TRAITS", "UNCAUGHT_EXCEPTION")),
+)
+"""The standard has removed these, but libstdc++ has not, so code that builds still uses them."""
+
+
 def _libcxx_macros(target: Target) -> list[str]:
     """zig ships libc++ without its __config_site."""
     settings = {
@@ -96,5 +104,6 @@ def _libcxx_macros(target: Target) -> list[str]:
         "DISABLE_VISIBILITY_ANNOTATIONS": 1,
         "HARDENING_MODE": "_LIBCPP_HARDENING_MODE_NONE",
         "ASSERTION_SEMANTIC_DEFAULT": "_LIBCPP_ASSERTION_SEMANTIC_IGNORE",
+        **{f"ENABLE_{feature}": 1 for feature in _KEPT_BY_GCC},
     }
     return [f"_LIBCPP_{name}={value}" for name, value in settings.items()]

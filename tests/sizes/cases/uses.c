@@ -83,6 +83,7 @@ void print_right(int64_t n, size_t s) { printf("%" PRId64 " %zu", n, s); }  // e
 void print_same_width(size_t s, int64_t n) { printf("%lu %lld", s, n); }  // expect: nothing
 void print_wrong_everywhere(long long n) { printf("%d", n); }  // expect: nothing
 
+int exponent(unsigned m, unsigned e) { return (1UL << (((m & 0xfff) >> 8) + (e & 31))) > m; }  // expect: nothing
 size_t top_half(size_t x) { return x >> 32; }  // expect: shift-width
 uint64_t mask(int k) { return (1UL << k) - 1; }  // expect: shift-width
 uint64_t looped(void) { uint64_t m = 0; for (int i = 0; i < 64; i++) m |= 1UL << i; return m; }  // expect: shift-width

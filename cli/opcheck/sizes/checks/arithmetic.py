@@ -67,6 +67,8 @@ def site_of(
         traits.add(Trait.SCRAMBLED)  # Bit fields are being packed.
     if op == "add" and any(map(_is_shifted_byte, value.args)):
         traits.add(Trait.SCRAMBLED)
+    if op != "add" and Trait.PRODUCT not in traits and 2 in map(number_of, operands):
+        traits.add(Trait.DOUBLED)
     if analysis.is_on_every_target(event):
         traits.add(Trait.EVERY_TARGET)
     is_check = kind is SiteKind.CHECK

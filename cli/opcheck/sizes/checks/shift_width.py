@@ -6,7 +6,7 @@ from opcheck.report import Rule, Severity
 from opcheck.sizes import fixes, ranking
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
-from opcheck.sizes.dataflow.values import Branch, Symbolic, number_of
+from opcheck.sizes.dataflow.values import Branch, Symbolic, ancestry, number_of
 from opcheck.sizes.summaries import SIZE_SINKS, Sink, Site, SiteKind, Trait
 
 SHIFT_WIDTH = Rule(
@@ -18,6 +18,8 @@ SHIFT_WIDTH = Rule(
     example="uint64_t bit = 1UL << (k & 63);",
     fix="Shift a 64-bit value, such as UINT64_C(1), or check the count.",
 )
+
+_LINEAR = frozenset(("add", "sub", "mul", "shl", "zext", "sext", "trunc", "mark", "phi", "loop"))
 
 
 def find(analysis: FunctionAnalysis) -> Iterator[Site]:
@@ -33,7 +35,7 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
         traits = analysis.traits_for_fix(event)
         term = analysis.terms.term(count, event)
         # A count of up to 32 is mostly `width - n`, which suits each target.
-        if 32 < term.most <= 64 or number_of(count) == 32:
+        if (32 < term.most <= 64 and _has_exact_range(count)) or number_of(count) == 32:
             traits.add(Trait.MEANT)
         if number_of(event.value.args[0]) is None:
             traits.add(Trait.SCRAMBLED)
@@ -54,6 +56,11 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
 
 def _is_small(analysis: FunctionAnalysis, count: Symbolic, path: Branch) -> bool:
     return analysis.ranges.holds(path, lambda known: analysis.ranges.most(count, known) < 32)
+
+
+def _has_exact_range(count: Symbolic) -> bool:
+    """Bit fields that are taken apart, as in floating-point code, have ranges that are too wide."""
+    return not any(part.op in ("lshr", "ashr", "count") for part in ancestry(count, _LINEAR, 24))
 
 
 def _masks(shift: Symbolic) -> list[Symbolic]:

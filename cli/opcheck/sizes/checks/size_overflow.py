@@ -75,9 +75,7 @@ def judge(hearing: Hearing) -> DraftFinding | None:
 
 def _harm(hearing: Hearing) -> Harm | None:
     site, harms = hearing.site, hearing.harms
-    # Doubling an int, as for padding, is not how sizes pass 2**31.
-    is_slight = Trait.PRODUCT not in site.traits and min(t.most for t in site.operands) <= 2
-    if site.kind is SiteKind.SUM or is_slight:
+    if site.kind is SiteKind.SUM or Trait.DOUBLED in site.traits:
         direct = (harm for harm in harms if not harm.is_through_field)
         return next((harm for harm in direct if harm.use.sink is Sink.ALLOCATION), None)
     if harms and harms[0].use.sink is Sink.ALLOCATION:

@@ -103,6 +103,7 @@ def _new_arrays(run: Execution) -> Iterator[Slot]:
         if (
             member
             and is_pointer
+            and write.frame.own_function() is run.frame.function
             and root_of(value).op not in ("const", "load")
             and type(root_of(value)) is not Parameter
         ):

@@ -87,14 +87,18 @@ class Origins:
             slot = Slot(SlotKind.PARAMETER, self.owner, value.index)
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
         if type(value) is Loaded:
-            return self._in_memory(value.address, value.writer)
+            term, at = (
+                self._in_memory(value.address, value.writer),
+                self._execution.loads.get(value),
+            )
+            if term.kind is TermKind.MEMBER and at and at.frame.caller:
+                return term._replace(name=self._unit.owner(at.frame.own_function().symbol))
+            return term
         if type(value) is CallOutput:
             return self._output(value)
         if type(value) is CallResult:
-            # A getter returns a pointer into the object that it is given.
-            is_getter = value.is_repeatable or value.call.callee.is_library
-            pointers = [a for a in value.call.arguments if a.bits == POINTER]
-            return self._build(pointers[0]) if is_getter and pointers else UNTRACED
+            holder = _holder(value)
+            return self._build(holder) if holder else UNTRACED
         if type(value) is GlobalAddress and global_in(value.symbol) in self._unit.module.globals:
             slot = Slot(SlotKind.GLOBAL, self._unit.owner(value.symbol))
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
@@ -166,6 +170,20 @@ class Origins:
             return term
         args = (self._build(a) if a.bits > 0 else UNTRACED for a in arguments[:6])
         return term._replace(args=tuple(args))
+
+
+def _holder(pointer: CallResult) -> Symbolic | None:
+    """The object that a getter is given, and returns a pointer into."""
+    call = pointer.call
+    function, result = call.frame.function, call.instruction.name
+    index = next((i for i, a in enumerate(call.arguments) if a.bits == POINTER), None)
+    if index is None or not (pointer.is_repeatable or call.callee.is_library):
+        return None
+    # A struct that can be changed does not lie in the constant text or numbers that it came from.
+    is_new = types.points_at_data(function, call.instruction.operands[index]) and not (
+        types.points_at_data(function, result) or types.points_at_constant(function, result)
+    )
+    return None if is_new and not call.callee.is_library else call.arguments[index]
 
 
 def _input(kind: TermKind, call: OpaqueCall) -> Term:

@@ -51,6 +51,8 @@ class ValueSource:
     """For a measure, the arrays that it is known to be a dimension of."""
     field: str = ""
     """The first field that held it."""
+    is_presumed: bool = False
+    """Only its place beside some data says that it is a size. Tables have such places too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,8 @@ class Estimate:
     def held_in(self, field: str) -> "Estimate":
         if self.source is None or self.source.field:
             return self
+        if self.source.is_presumed:
+            return UNKNOWN.capped(self.bound)
         return replace(self, source=replace(self.source, field=field))
 
     def via(self, step: TraceStep | None, name: str = "", unit: Key | None = None) -> "Estimate":

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from opcheck.sizes.linking.checkpoints import Checkpoints
 from opcheck.sizes.linking.estimates import (
@@ -43,6 +44,13 @@ _Arguments = Mapping[Slot, Estimate]
 _Written = list[tuple[Writer, Estimate]]
 
 
+class _Reading(NamedTuple):
+    slot: Slot
+    reader: str
+    loader: str
+    """The reader, or the function that it runs inline."""
+
+
 class Evidence:
     def __init__(self, project: FunctionSummaries, api: PublicApi) -> None:
         self._project = project
@@ -50,7 +58,7 @@ class Evidence:
         self._checkpoints = Checkpoints(project, api)
         self._after = functools.cache(self._checkpoints.after)
         self._slots: dict[Slot, _Written] = {}
-        self._readings: dict[Slot, dict[str, Estimate]] = {}
+        self._readings: dict[Slot, dict[_Reading, Estimate]] = {}
         """What each function finds in a field."""
         self._limits: dict[Slot, Estimate] = {}
         self._unsettled: set[Slot] = set()
@@ -107,7 +115,10 @@ class Evidence:
             case TermKind.DIMENSION:
                 axis = args[0]
                 if axis.source is None and axis.bound >= LARGEST_BUFFER:
-                    axis = _source(SourceKind.MEASURE, term, "a dimension of a tensor")
+                    steps = (TraceStep(term.place, "a dimension of a tensor"),)
+                    axis = Estimate(
+                        ANY, ANY, ValueSource(SourceKind.MEASURE, steps, is_presumed=True)
+                    )
                 return as_length(axis, frozenset(term.dimensions))
             case TermKind.FACTOR:
                 return args[0].tested(term.factors)
@@ -189,8 +200,8 @@ class Evidence:
     def _member(self, term: Term, base: list[Estimate], reader: str) -> Estimate:
         slot = term.slot
         assert slot is not None
-        written = self._slot(slot)
-        stored = self._stored(slot, written, reader).capped(term.most)
+        reading, written = _Reading(slot, reader, term.name or reader), self._slot(slot)
+        stored = self._stored(reading, written).capped(term.most)
         source = base[0].source if base else None
         field = self._project.fields.get(slot)
         if source is None or field is None or source.kind is SourceKind.CONSTANT:
@@ -203,20 +214,21 @@ class Evidence:
         if kind is SourceKind.INPUT:
             # The read that filled the struct is among the field's writers, and may be tested.
             reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
-            handed = either([self._as_read(slot, w, handed, reader) for w in reads] or [handed])
-        elif dimensions := self._project.counted_by(slot, reader):
+            handed = either([self._as_read(reading, w, handed) for w in reads] or [handed])
+        elif dimensions := self._project.counted_by(slot, reading.loader):
             handed = as_length(handed, dimensions)
         return either((stored, handed.via(TraceStep(None, f"as {field.name}"), field.name)))
 
-    def _stored(self, slot: Slot, written: _Written, reader: str) -> Estimate:
-        known = self._readings.setdefault(slot, {})
-        if reader not in known:
-            bounded = [(w, self._as_read(slot, w, estimate, reader)) for w, estimate in written]
-            known[reader] = self._assigned(slot, bounded)
-        return known[reader]
+    def _stored(self, reading: _Reading, written: _Written) -> Estimate:
+        known = self._readings.setdefault(reading.slot, {})
+        if reading not in known:
+            bounded = [(w, self._as_read(reading, w, estimate)) for w, estimate in written]
+            known[reading] = self._assigned(reading.slot, bounded)
+        return known[reading]
 
-    def _as_read(self, slot: Slot, writer: Writer, estimate: Estimate, reader: str) -> Estimate:
-        """What `writer` stores in a field, within the bounds that hold when `reader` runs."""
+    def _as_read(self, reading: _Reading, writer: Writer, estimate: Estimate) -> Estimate:
+        """What `writer` stores in a field, within the bounds that hold when it is read."""
+        slot, reader, loader = reading
         if estimate.bound <= MODEST:
             return estimate
         may_count = estimate.source is not None and estimate.source.kind in _GIVEN
@@ -227,7 +239,7 @@ class Evidence:
                 estimate = as_length(estimate, checkpoint.dimensions)
             else:
                 estimate = estimate.capped(checkpoint.most).tested(checkpoint.factors)
-        dimensions = self._project.counted_by(slot, reader, writer.owner) if may_count else None
+        dimensions = self._project.counted_by(slot, loader, writer.owner) if may_count else None
         return as_length(estimate, dimensions) if dimensions else estimate
 
     def _slot(self, slot: Slot) -> _Written:

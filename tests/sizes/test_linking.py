@@ -559,6 +559,7 @@ void csr_wrap(struct csr *, int64_t, int64_t *, double *), csr_hint(struct csr *
 void csr_copy(struct csr *, const struct csr *), *csr_spare(const struct csr *);
 void *csr_solve(const struct csr *, int64_t), *csr_refill(struct csr *, int64_t);
 double csr_sum(const struct csr *);
+void *csr_setup(struct csr *, int64_t, int64_t *, double *, int64_t);
 """,
     "src/walk.c": """
 #include "../include/csr.h"
@@ -580,6 +581,11 @@ double head(const struct csr *, int64_t);
 void csr_copy(struct csr *to, const struct csr *a) {
   to->starts = malloc((a->rows + 1) * sizeof(int64_t));
   to->values = malloc(a->starts[a->rows] * sizeof(double));
+}
+void *csr_setup(struct csr *a, int64_t rows, int64_t *starts, double *values, int64_t spare) {
+  a->rows = rows, a->starts = starts, a->values = values, a->spare = spare;
+  void *work = malloc(rows * 8);
+  return work ? work : malloc(spare * 8);  // expect: size-truncation
 }
 void *csr_spare(const struct csr *a) { return malloc(a->spare); }  // expect: size-truncation
 void *csr_solve(const struct csr *a, int64_t n) { head(a, n); return malloc(n * 8); }
@@ -611,6 +617,11 @@ void *packed(uint32_t n) { return malloc(n * 24); }
 }
 
 SHARED_OUT = {
+    "b.cc": """
+#include <atomic>
+static std::atomic<double> ratio{1};
+void *stretched() { return malloc((size_t)(ratio * 512)); }
+""",
     "a.cc": """
 extern "C" void bind(const void *), query(void *);
 class Shape { uint32_t rows = 4, cols = 4; public: void sync(), *by_rows(), *by_cols(); };
@@ -655,6 +666,11 @@ void *scratch(void) { return malloc(plan->block * plan->lanes); }
 struct image *image_new(const char *);
 const struct image *header_in(const char *);
 void *made(const char *name) { return malloc(image_new(name)->depth * 24); }
+void *listed(const char *slots) {
+  struct image *i;
+  memcpy(&i, slots, sizeof i);
+  return malloc(i->depth * 24);
+}
 void *mapped(const char *bytes) {
   return malloc(header_in(bytes)->depth * 24);  // expect: size-overflow
 }

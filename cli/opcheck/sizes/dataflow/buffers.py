@@ -3,6 +3,7 @@
 On a 32-bit target such a buffer has at most PTRDIFF_MAX bytes, and that bounds its length.
 """
 
+import itertools
 from typing import NamedTuple
 
 from opcheck.sizes.dataflow.accesses import own_member
@@ -72,7 +73,7 @@ class _Access(NamedTuple):
     """The parameter or field that points at the buffer."""
     callee: Slot | None = None
     beside: int = 0
-    """If only a callee can show it, its parameters that receive the length and the buffer."""
+    """If only other functions can show it, the parameters or fields that receive the two."""
 
 
 class Buffers:
@@ -123,6 +124,7 @@ class Buffers:
         for call in execution.calls:
             if call.frame.is_own:
                 self._find_in_call(call)
+        self._find_in_views()
         for index, use in execution.indexes:
             assert use.other is not None and isinstance(use.instruction, IrAddress)
             if origin := self._origin(use.other):
@@ -136,6 +138,20 @@ class Buffers:
                 if rounds and (origin := self._origin(walker)):
                     self._hold(rounds, LARGEST_BUFFER, walker.cycle.entry, _Access(origin))
                 walker = root_of(walker.args[0])
+
+    def _find_in_views(self) -> None:
+        """A parameter that is kept beside the caller's array may be its length elsewhere."""
+        kept: dict[int, list[tuple[Slot, Parameter, Branch]]] = {}
+        for write in self._execution.writes:
+            member, value = own_member(write.address), bare(write.value)
+            if member and type(value) is Parameter and not member.holds_record:
+                holder = root_of(write.address).key
+                kept.setdefault(holder, []).append((member.slot, value, write.path))
+        for fields in kept.values():
+            arrays = [(slot, value) for slot, value, _ in fields if value.bits == POINTER]
+            for (count, value, path), (array, buffer) in itertools.product(fields, arrays[:8]):
+                if value.bits in (32, 64) and count.owner == array.owner:
+                    self._hold(value, LARGEST_BUFFER, path, _Access(buffer, count, array.position))
 
     def _find_in_call(self, call: OpaqueCall) -> None:
         callee = call.callee

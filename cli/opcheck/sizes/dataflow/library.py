@@ -88,7 +88,7 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen)::.*::(?:row|col|block|segment|head|tail|first)"),
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen)::.*::(?:last|\w+(?:Rows|Cols|Corner))"),
     LibraryCall(CallRole.IGNORES, r"std::(?:to_string|basic_ostream::operator<<|.*hash.*)"),
-    LibraryCall(CallRole.IGNORES, r"std::\w+_(?:engine|distribution|device)::.*"),
+    LibraryCall(CallRole.IGNORES, r"std::\w+_(?:engine|distribution|device)::.*|std::.*atomic.*"),
     LibraryCall(CallRole.IGNORES, r"operator delete(?:\[\])?|std::thread::hardware_concurrency"),
     # CPython
     LibraryCall(CallRole.ALLOCATES, r"Py(?:Mem|Object)_(?:Raw)?(?:Malloc|Calloc|Realloc)"),

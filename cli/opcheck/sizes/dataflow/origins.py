@@ -86,6 +86,8 @@ class Origins:
         if type(value) is Parameter and self.owner != "@main":  # argc counts what exists.
             slot = Slot(SlotKind.PARAMETER, self.owner, value.index)
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
+        if type(value) is Loaded and _is_copied_pointer(value):
+            return UNTRACED
         if type(value) is Loaded:
             term, at = (
                 self._in_memory(value.address, value.writer),
@@ -184,6 +186,13 @@ def _holder(pointer: CallResult) -> Symbolic | None:
         types.points_at_data(function, result) or types.points_at_constant(function, result)
     )
     return None if is_new and not call.callee.is_library else call.arguments[index]
+
+
+def _is_copied_pointer(load: Loaded) -> bool:
+    """A generic container hands its pointers out with memcpy, and that parses nothing."""
+    writer = load.writer
+    is_copied = type(writer) is CallOutput and writer.call.callee.role is CallRole.COPIES
+    return is_copied and load.bits == POINTER and not members_of(load.address)
 
 
 def _input(kind: TermKind, call: OpaqueCall) -> Term:

@@ -140,10 +140,13 @@ class FunctionSummaries:
     def is_length(self, slot: Slot | None, buffer: int) -> bool:
         """Whether a function, or one that it calls, uses the parameter as a length of `buffer`.
 
-        For a result, whether it is the size of the tensor that the function is handed.
+        For a field, whether any function does. For a result, whether it is the size of the tensor
+        that the function is handed.
         """
         if slot is None:
             return True
+        if slot.kind is SlotKind.FIELD:
+            return slot._replace(position=buffer) in self._counts.get(slot, ())
         if (slot, buffer) not in self._lengths:
             self._lengths[slot, buffer] = False  # A placeholder that stops recursion.
             targets = {slot._replace(owner=owner) for owner in self.targets_of(slot.owner)}

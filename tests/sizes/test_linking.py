@@ -677,6 +677,48 @@ void *mapped(const char *bytes) {
 """,
 }
 
+CAREFUL = {
+    "mul.cc": """
+static size_t times(size_t a, size_t b, bool &failed) {
+  size_t all = a * b;
+  failed = failed || (b != 0 && all / b != a);
+  return all;
+}
+void *volume(size_t w, size_t h, size_t d) {
+  bool failed = false;
+  size_t bytes = times(times(times(w, h, failed), d, failed), 16, failed);
+  return failed ? NULL : malloc(bytes);
+}
+__attribute__((nodebug)) static int plus(int a, int b) { return a + b; }
+bool inside(int at, int count, int size) { return plus(at, count) <= size; }
+""",
+    "a.c": """
+struct image { uint32_t w, h; void **planes; };
+void image_make(struct image *i, uint32_t w, uint32_t h, int bits) {
+  size_t area = w * h;  // expect: size-overflow
+  i->w = w, i->h = h;
+  if (bits == 8) for (int z = 0; z < 3; z++) i->planes[z] = malloc(area);
+  else if (bits == 16) i->planes[0] = calloc(area, 2);
+  else i->planes[0] = calloc(area, 4);
+}
+void *image_mask(const struct image *i) { return malloc(i->w * i->h); }
+struct lazy { uint32_t w, h; void *plane; };
+void lazy_make(struct lazy *i, uint32_t w, uint32_t h, int now) {
+  i->w = w, i->h = h;
+  if (now) i->plane = malloc(w * h);  // expect: size-overflow
+}
+void *lazy_mask(const struct lazy *i) { return malloc(i->w * i->h); }  // expect: size-overflow
+void *halve(const float *in, int rows, int cols, int levels) {
+  float *out = malloc(rows * cols * sizeof(float));
+  for (int r = rows, c = cols; levels--; r /= 2, c /= 2, in = out)
+    for (int y = 0; y < r; y++) out[y] = in[y * c];
+  return out;
+}
+size_t strip_bound(size_t indexes) { return indexes / 3 * 5; }
+size_t file_bound(uint32_t blocks) { return blocks * sizeof(double); }  // expect: size-overflow
+""",
+}
+
 LAYERS = {
     "include/net.h": """
 struct Layer { virtual ~Layer(); virtual void *reserve(int64_t) = 0; virtual void *pad(int64_t); };
@@ -760,6 +802,7 @@ def test_a_library_is_judged_as_a_whole(project):
         pytest.param(SHARED_OUT, id="fields that are handed to a library"),
         pytest.param(VECTOR, id="a vector of the project's own"),
         pytest.param(TABLES, id="what only looks like a source"),
+        pytest.param(CAREFUL, id="flags, branches and rounds"),
         pytest.param(LAYERS, id="virtual calls", marks=pytest.mark.slow),
     ],
 )

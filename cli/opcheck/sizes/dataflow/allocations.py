@@ -6,6 +6,7 @@ If such a value is too large, that allocation fails or is reported. Later uses a
 from collections.abc import Iterator
 
 from opcheck.sizes.dataflow.buffers import GUARDED, bare
+from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import CallOutput, Execution, SinkUse
 from opcheck.sizes.dataflow.ranges import Ranges
 from opcheck.sizes.dataflow.uses import UseExporter
@@ -63,26 +64,42 @@ class Allocations:
         return tuple(
             dimension
             for use, dimension in self.sized_by(value)
-            if use.time < time and path.has_taken(turn_for(use, value))
+            if use.time < time and path.has_taken(self.turn_for(use, value))
         )
 
+    def turn_for(self, use: SinkUse, value: Symbolic) -> Branch | None:
+        """The last turn on the way to an allocation by which a run can avoid all such."""
+        turns = {_last_choice(other.path, value) for other, _ in self.sized_by(value)}
+        sides = {(turn.parent, turn.fact, turn.truth) for turn in turns if turn}
+        pending = sorted(filter(None, turns), key=lambda turn: -turn.depth)
+        for turn in pending:
+            both = turn.parent and (turn.parent, turn.fact, not turn.truth) in sides
+            if both and turn.parent and (outer := _last_choice(turn.parent, value)):
+                sides.add((outer.parent, outer.fact, outer.truth))
+                pending.append(outer)
+        last = _last_choice(use.path, value)
+        while last and last.parent and (last.parent, last.fact, not last.truth) in sides:
+            last = _last_choice(last.parent, value)
+        return last
 
-def turn_for(use: SinkUse, value: Symbolic) -> Branch | None:
-    """The last optional turn on the way to an allocation, apart from routine ones."""
-    turn = use.path.turn
-    while turn and turn.parent and _is_routine(turn, value):
+
+def _last_choice(path: Branch, size: Symbolic) -> Branch | None:
+    turn = path.turn
+    while turn and turn.parent and _is_routine(turn, size):
         turn = turn.parent.turn
     return turn
 
 
 def _is_routine(turn: Branch, size: Symbolic) -> bool:
-    """Whether it is a test such as `if (size > 0)`, or that another allocation succeeded."""
+    """Whether it enters a loop, tests `size > 0`, or finds that another allocation succeeded."""
     if type(turn.fact) is not Condition:
         return False
     tested, limit = turn.fact.args
     if tested.bits == POINTER:
         is_null = turn.truth == (turn.fact.predicate == "eq")
         return plain(tested).op == "call" and limit.op == "const" and not is_null
+    if turn.truth and counter_in(tested) and turn.fact.predicate[1:] == "lt":
+        return True
     parts = ancestry(tested, _GROWING, 16)
     return number_of(limit) in (0, 1) and any(part.key == bare(size).key for part in parts)
 

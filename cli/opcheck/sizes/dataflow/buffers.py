@@ -226,6 +226,8 @@ class Buffers:
                 known = self._ranges.at(arm)
                 if not (known and (bound := known.bound(bare(arg))) and bound.ceiling):
                     self._hold(arg, most, arm, access)
+        elif type(value) is LoopVariable:
+            self._hold(value.args[0], most, value.cycle.entry, access)  # In the first round.
         elif value.op in ("udiv", "sdiv") and (divisor := number_of(value.args[1])):
             self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, access)
         elif value.op == "mul":

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opcheck.sizes.dataflow.accesses import own_member
-from opcheck.sizes.dataflow.allocations import turn_for
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.executions import Executed, Write
 from opcheck.sizes.dataflow.values import Branch, Condition, Symbolic, members_of, unextended
@@ -124,7 +123,7 @@ def _allocations(
     dimensions = tuple(dimension for _, dimension in found)
     for use, dimension in found:
         event = Event(EventKind.ALLOCATION, slot, dimensions=(dimension, *dimensions))
-        yield _Timed(max(use.time, since), turn_for(use, value), event)
+        yield _Timed(max(use.time, since), analysis.allocations.turn_for(use, value), event)
 
 
 def _tests(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iterator[_Timed]:

@@ -29,7 +29,8 @@ NEGATED = {"eq": "ne", "ne": "eq"} | {
     for sign in "su"
     for a, b in (("lt", "ge"), ("ge", "lt"), ("gt", "le"), ("le", "gt"))
 }
-_MAX_DEPTH = 12
+_STEP = 4
+_MAX_DEPTH = 12 * _STEP
 _MAX_ARMS = 8
 _MAX_NEWS = 32
 
@@ -85,9 +86,11 @@ class Refiner:
         earlier = self.known.bound(value)
         self.known.set_bound(Bound(value, after, earlier.ceiling if earlier else None))
         if self._depth < _MAX_DEPTH:
-            self._depth += 1
+            # A flag that gathers many tests, as in `failed = failed || ...`, is cheap to follow.
+            cost = 1 if value.bits <= 8 else _STEP
+            self._depth += cost
             self._bound_operands(value, after)
-            self._depth -= 1
+            self._depth -= cost
 
     def not_null(self, pointer: Symbolic) -> None:
         """A function that gives a pointer refuses its arguments by returning null."""
@@ -291,7 +294,7 @@ class Refiner:
             return
         outcomes: list[Constraints | None] = []
         for value, arm in arms:
-            refiner = Refiner(self._ranges, self.known, self._depth + (len(arms) > 1) * 2)
+            refiner = Refiner(self._ranges, self.known, self._depth + (len(arms) > 1) * 3 * _STEP)
             try:
                 for step in arm.since(merge.base):
                     refiner.step(step)

@@ -278,7 +278,7 @@ class TermBuilder:
     def _ceilings(self, value: Symbolic, known: _Known) -> Iterator[Term]:
         bounds = (constraints.bound(value) for constraints in known)
         for ceiling in dict.fromkeys(b.ceiling for b in bounds if b and b.ceiling):
-            if ceiling not in self._open and self._fuel > 0:
+            if ceiling not in self._open:
                 yield self._build(ceiling, known)
 
     def _checks(self, value: Symbolic, known: _Known) -> Iterator[Term]:

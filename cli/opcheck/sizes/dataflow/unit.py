@@ -78,13 +78,15 @@ class TranslationUnit:
             module.declarations.get(symbol, "")
         ):
             role = CallRole.ALLOCATES
+        # A body that is marked nodebug has no lines to report, so it counts as a library's.
+        is_foreign = known or function or _LIBRARY_TYPE.match(name)
         return Callee(
             self.owner(symbol),
-            function.name if function else _shown(name),
+            function.name if function and path else _shown(name),
             function,
             role,
             known.buffer if known else 0,
-            is_library=not self.is_own(path) if path else bool(known or _LIBRARY_TYPE.match(name)),
+            is_library=not self.is_own(path) if path else bool(is_foreign),
             read_only=self._read_only(symbol, subprogram),
         )
 

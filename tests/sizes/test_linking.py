@@ -599,13 +599,13 @@ void *csr_refill(struct csr *a, int64_t n) {
 FOLDERS = {
     "include/api.h": "void *shown(uint32_t);\n",
     "include/detail/pool.h": "void *pooled(uint32_t);\n",
-    "include/api_internal.h": "void *kept(uint32_t);\n",
+    "include/api.internal.h": "void *kept(uint32_t);\n",
     "src/core/include/bits.h": "void *packed(uint32_t);\n",
     "plugin/include/plugin.h": "void *plugged(uint32_t);\n",
     "src/all.c": """
 #include "../include/api.h"
 #include "../include/detail/pool.h"
-#include "../include/api_internal.h"
+#include "../include/api.internal.h"
 #include "core/include/bits.h"
 #include "../plugin/include/plugin.h"
 void *shown(uint32_t n) { return malloc(n * 24); }  // expect: size-overflow
@@ -712,6 +712,19 @@ void *halve(const float *in, int rows, int cols, int levels) {
   float *out = malloc(rows * cols * sizeof(float));
   for (int r = rows, c = cols; levels--; r /= 2, c /= 2, in = out)
     for (int y = 0; y < r; y++) out[y] = in[y * c];
+  return out;
+}
+void *reversed(const float *in, uint32_t rows, uint32_t cols) {
+  uint32_t n = rows * cols;
+  float *out = malloc(n * sizeof(float));
+  for (uint32_t i = 0; i < n; i++) out[i] = in[n - i - 1];
+  return out;
+}
+void *flags(const int *in, const long *dims, int rank) {
+  long n = 1;
+  for (int i = 0; i < rank; i++) n *= dims[i];
+  char *out = malloc(n);
+  for (long i = 0; i < n; i++) out[i] = in[i];
   return out;
 }
 size_t strip_bound(size_t indexes) { return indexes / 3 * 5; }
@@ -883,6 +896,12 @@ def test_a_doubled_size_ranks_below_a_scaled_one(project):
     text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
     write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})
     assert list(by_function(project.check())) == ["wide", "twice"]
+
+
+def test_a_count_of_blocks_ranks_below_a_count_of_bytes(project):
+    text = "void *%s(int64_t n) { return malloc(%s); }\n"
+    write(project, {"a.c": text % ("blocks", "(n + 511) / 512") + text % ("bytes", "n + 511")})
+    assert list(by_function(project.check())) == ["bytes", "blocks"]
 
 
 def test_an_allocator_with_no_body_is_named_by_a_flag(project):

@@ -33,6 +33,7 @@ _TRAITS = {
     Trait.ACCUMULATED: 4,
     Trait.COUNTER: -3,
     Trait.DOUBLED: -4,
+    Trait.BLOCKS: -6,
     Trait.EVERY_TARGET: -1,
     Trait.FLOAT: -6,
 }

@@ -213,6 +213,8 @@ class Trait(enum.StrEnum):
     """It has a constant factor."""
     DOUBLED = "doubled"
     """It is twice one value, as for padding or growth. That is not how sizes pass 2**31."""
+    BLOCKS = "blocks"
+    """It is divided by a large constant, so its source must be that much larger to do harm."""
     SUM = "sum"
     COUNTER = "counter"
     """It steps through a loop, or has a factor that does."""

@@ -217,7 +217,9 @@ class Buffers:
         if value.op != "mul" and self._most(value, path) < GUARDED:
             return
         self._record(value, most, access)
-        if value.op == "add" or (value.op == "sub" and value.args[1].op == "const"):
+        # Counting back from the end, as in n - 1 - i, shows as much as n does.
+        is_back = value.op == "sub" and (value.args[1].op == "const" or counter_in(value.args[1]))
+        if value.op == "add" or is_back:
             for term in value.args:
                 self._hold(term, most, path, access)
         elif type(value) is Phi and len(value.args) == 2:
@@ -227,7 +229,8 @@ class Buffers:
                 if not (known and (bound := known.bound(bare(arg))) and bound.ceiling):
                     self._hold(arg, most, arm, access)
         elif type(value) is LoopVariable:
-            self._hold(value.args[0], most, value.cycle.entry, access)  # In the first round.
+            for each_round in value.args:
+                self._hold(each_round, most, value.cycle.entry, access)
         elif value.op in ("udiv", "sdiv") and (divisor := number_of(value.args[1])):
             self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, access)
         elif value.op == "mul":

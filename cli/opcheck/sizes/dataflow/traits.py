@@ -16,7 +16,9 @@ from opcheck.sizes.summaries import Trait
 _PASSING = frozenset(("zext", "sext", "fpcast", "mark", "phi", "loop"))
 _SIZING = _PASSING | {"add", "sub", "mul", "udiv", "sdiv", "shl", "and", "or"}
 _ANY = _PASSING | ARITHMETIC | {"trunc"}
+_ADDING = _PASSING | {"add", "sub"}
 _LARGEST_SCALE = 1 << 24
+_SMALLEST_BLOCK = 256
 
 
 def traits_of(value: Symbolic) -> set[Trait]:
@@ -31,6 +33,8 @@ def traits_of(value: Symbolic) -> set[Trait]:
                 traits.add(Trait.ACCUMULATED)
         elif term.op == "add":
             traits.add(Trait.SUM)
+    if all(map(_counts_blocks, _terms(value))):
+        traits.add(Trait.BLOCKS)
     if counter_in(value):
         traits.add(Trait.COUNTER)
     users = value.users[:8]
@@ -39,6 +43,16 @@ def traits_of(value: Symbolic) -> set[Trait]:
     if any(map(scrambles, (*ancestry(value, _ANY, 24), *users))):
         traits.add(Trait.SCRAMBLED)
     return traits
+
+
+def _terms(value: Symbolic) -> list[Symbolic]:
+    """The variable parts that it adds up, subtracts or chooses from; or else itself."""
+    parts = ancestry(value, _ADDING, 12)
+    return [part for part in parts if part.op not in (*_ADDING, "const")] or [value]
+
+
+def _counts_blocks(value: Symbolic) -> bool:
+    return value.op in ("udiv", "sdiv") and (number_of(value.args[1]) or 0) >= _SMALLEST_BLOCK
 
 
 def feeds(product: Symbolic, variable: Symbolic) -> bool:

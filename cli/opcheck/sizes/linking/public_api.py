@@ -16,7 +16,7 @@ _INCLUDE = f"{os.sep}include{os.sep}"
 _SYSTEM_ROOTS = {"/", "/usr/", "/usr/local/"}
 _DECLARED = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
 _INTERNAL = re.compile(
-    r"^(?:src|source)/|[/_-](?:priv(?:ate)?|protected|internal|details?|impl)(?:/|\.\w+$)", re.I
+    r"^(?:src|source)/|[/_.-](?:priv(?:ate)?|protected|internal|details?|impl)(?:/|\.\w+$)", re.I
 )
 _CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.]", re.I)
 

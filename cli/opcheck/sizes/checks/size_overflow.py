@@ -10,7 +10,7 @@ from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.uses import Route
-from opcheck.sizes.linking.estimates import MODEST, SourceKind, ValueSource
+from opcheck.sizes.linking.estimates import SourceKind
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.summaries import SIZE_SINKS, Sink, Site, SiteKind, Trait
 
@@ -58,7 +58,9 @@ def judge(hearing: Hearing) -> DraftFinding | None:
         return None
     noun = "sum" if site.kind is SiteKind.SUM else "product"
     message = f"a {noun} of {site.source} can wrap, as it has 32 bits {hearing.where}"
-    if wrap.source is None or _only_changes_unit(hearing, wrap.source, harm):
+    # A library's count, scaled from one unit to another, is rarely near its limit.
+    is_scaled = Trait.PRODUCT not in site.traits and harm.use.sink is not Sink.ALLOCATION
+    if wrap.source is None or (is_scaled and wrap.source.kind is SourceKind.EXTERNAL):
         is_worth_a_note = site.kind is SiteKind.PRODUCT and harm.use.sink is Sink.ALLOCATION
         return (
             narrowing.note(hearing, message, wrap.example, wrap.evidence, harm)
@@ -69,17 +71,6 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     example = f"{wrap.example} before it is widened" if is_late else wrap.example
     fix = _fix(hearing, harm)
     return hearing.draft(SIZE_OVERFLOW, message, example, fix, wrap.evidence, wrap.source, harm)
-
-
-def _only_changes_unit(hearing: Hearing, source: ValueSource, harm: Harm) -> bool:
-    """A library's count, or a caller's size_t, is of things that exist, so far from its limit."""
-    is_count = source.kind is SourceKind.EXTERNAL or (
-        source.is_size and source.kind is SourceKind.API_PARAMETER
-    )
-    is_scaled = Trait.PRODUCT not in hearing.site.traits or (
-        min(operand.bound for operand in hearing.operands) <= MODEST
-    )
-    return is_count and is_scaled and harm.use.sink is not Sink.ALLOCATION
 
 
 def _harm(hearing: Hearing) -> Harm | None:

@@ -79,7 +79,11 @@ class PublicApi:
         if self._root_of(function.place.path):
             if self._is_declared(function, in_api=True):
                 return True
-            if self._is_declared(function, in_api=False) or owner in self._project.pointers:
+            # A header such as include/detail/x.h may hold the bodies of public functions.
+            is_hidden = self._is_declared(function, in_api=False) and not self._is_installed(
+                function.place.path
+            )
+            if is_hidden or owner in self._project.pointers:
                 return False
         if self._is_alone and function.linkage is Linkage.EXTERNAL:
             return True
@@ -124,10 +128,11 @@ class PublicApi:
                 for pattern in self._patterns
                 for tail in ("", "/*")
             )
-        root = self._root_of(path)
-        inside = path.removeprefix(root).replace(os.sep, "/")
-        is_exported = any(path.startswith(each + _INCLUDE[1:]) for each in self._roots)
-        return is_exported and not _INTERNAL.search(inside)
+        inside = path.removeprefix(self._root_of(path)).replace(os.sep, "/")
+        return self._is_installed(path) and not _INTERNAL.search(inside)
+
+    def _is_installed(self, path: str) -> bool:
+        return any(path.startswith(root + _INCLUDE[1:]) for root in self._roots)
 
     def _matches(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self._patterns)

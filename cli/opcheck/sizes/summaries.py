@@ -5,7 +5,7 @@ number in the thousands are named tuples, which are far quicker to hash, encode 
 """
 
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -146,12 +146,6 @@ class Term(NamedTuple):
     """Its type is size_t or long, as opposed to one of fixed width."""
     dimensions: tuple[Dimension, ...] = ()
     factors: tuple[Factor, ...] = ()
-
-    def parts(self) -> Iterator["Term"]:
-        """Itself, and all the terms in it."""
-        yield self
-        for arg in self.args:
-            yield from arg.parts()
 
 
 class Sink(enum.StrEnum):

@@ -3,7 +3,7 @@
 If such a value is too large, that allocation fails or is reported. Later uses are not faults again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from opcheck.sizes.dataflow.buffers import GUARDED, bare
 from opcheck.sizes.dataflow.counters import counter_in
@@ -26,6 +26,9 @@ _MAX_DEPTH = 8
 _MAX_USES = 6
 _BITS_PER_BYTE = 8
 _GROWING = frozenset(("add", "mul", "shl", "and", "zext", "sext", "trunc", "mark"))
+
+_Side = tuple[Branch | None, object, bool]
+"""One side of a test: the path before it, its condition, and which way it went."""
 
 
 class Allocations:
@@ -63,24 +66,34 @@ class Allocations:
         """Those that have surely been made by `time` on `path`."""
         return tuple(
             dimension
-            for use, dimension in self.sized_by(value)
-            if use.time < time and path.has_taken(self.turn_for(use, value))
+            for use, dimension, turn in self.with_turns(value)
+            if use.time < time and path.has_taken(turn)
         )
 
-    def turn_for(self, use: SinkUse, value: Symbolic) -> Branch | None:
-        """The last turn on the way to an allocation by which a run can avoid all such."""
-        turns = {_last_choice(other.path, value) for other, _ in self.sized_by(value)}
-        sides = {(turn.parent, turn.fact, turn.truth) for turn in turns if turn}
-        pending = sorted(filter(None, turns), key=lambda turn: -turn.depth)
-        for turn in pending:
-            both = turn.parent and (turn.parent, turn.fact, not turn.truth) in sides
-            if both and turn.parent and (outer := _last_choice(turn.parent, value)):
-                sides.add((outer.parent, outer.fact, outer.truth))
-                pending.append(outer)
-        last = _last_choice(use.path, value)
-        while last and last.parent and (last.parent, last.fact, not last.truth) in sides:
-            last = _last_choice(last.parent, value)
-        return last
+    def with_turns(self, value: Symbolic) -> list[tuple[SinkUse, Dimension, Branch | None]]:
+        """Each allocation, with the last turn on the way by which a run can avoid them all."""
+        made = self.sized_by(value)
+        turns = [_last_choice(use.path, value) for use, _ in made]
+        sides = _allocating_sides(turns, value)
+        found = []
+        for (use, dimension), turn in zip(made, turns, strict=True):
+            last = turn
+            while last and last.parent and (last.parent, last.fact, not last.truth) in sides:
+                last = _last_choice(last.parent, value)
+            found.append((use, dimension, last))
+        return found
+
+
+def _allocating_sides(turns: Iterable[Branch | None], size: Symbolic) -> set[_Side]:
+    """The sides of tests that allocate: `turns`, and those in which both sides of a test do."""
+    pending = sorted(filter(None, turns), key=lambda turn: -turn.depth)
+    sides: set[_Side] = {(turn.parent, turn.fact, turn.truth) for turn in pending}
+    for turn in pending:
+        both = (turn.parent, turn.fact, not turn.truth) in sides
+        if both and turn.parent and (outer := _last_choice(turn.parent, size)):
+            sides.add((outer.parent, outer.fact, outer.truth))
+            pending.append(outer)
+    return sides
 
 
 def _last_choice(path: Branch, size: Symbolic) -> Branch | None:

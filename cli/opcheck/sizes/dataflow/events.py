@@ -119,11 +119,11 @@ def _uses(
 def _allocations(
     analysis: FunctionAnalysis, slot: Slot, value: Symbolic, since: int
 ) -> Iterator[_Timed]:
-    found = analysis.allocations.sized_by(value)
-    dimensions = tuple(dimension for _, dimension in found)
-    for use, dimension in found:
+    found = analysis.allocations.with_turns(value)
+    dimensions = tuple(dimension for _, dimension, _ in found)
+    for use, dimension, turn in found:
         event = Event(EventKind.ALLOCATION, slot, dimensions=(dimension, *dimensions))
-        yield _Timed(max(use.time, since), analysis.allocations.turn_for(use, value), event)
+        yield _Timed(max(use.time, since), turn, event)
 
 
 def _tests(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iterator[_Timed]:

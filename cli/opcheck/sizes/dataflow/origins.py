@@ -86,16 +86,8 @@ class Origins:
         if type(value) is Parameter and self.owner != "@main":  # argc counts what exists.
             slot = Slot(SlotKind.PARAMETER, self.owner, value.index)
             return Term(TermKind.SLOT, UNBOUNDED, slot=slot)
-        if type(value) is Loaded and _is_copied_pointer(value):
-            return UNTRACED
         if type(value) is Loaded:
-            term, at = (
-                self._in_memory(value.address, value.writer),
-                self._execution.loads.get(value),
-            )
-            if term.kind is TermKind.MEMBER and at and at.frame.caller:
-                return term._replace(name=self._unit.owner(at.frame.own_function().symbol))
-            return term
+            return self._loaded(value)
         if type(value) is CallOutput:
             return self._output(value)
         if type(value) is CallResult:
@@ -109,6 +101,15 @@ class Origins:
         if value.op in ("phi", "loop"):
             return choice(map(self._build, value.args[: 4 if value.op == "phi" else 1]), UNBOUNDED)
         return UNTRACED
+
+    def _loaded(self, load: Loaded) -> Term:
+        if _is_copied_pointer(load):
+            return UNTRACED
+        term = self._in_memory(load.address, load.writer)
+        at = self._execution.loads.get(load)
+        if term.kind is TermKind.MEMBER and at and at.frame.caller:
+            return term._replace(name=self._unit.owner(at.frame.own_function().symbol))
+        return term
 
     def _in_memory(self, address: Symbolic, writer: Symbolic | None) -> Term:
         member = own_member(address)

@@ -50,6 +50,7 @@ class Checkpoints:
         for owner, function in project.functions.items():
             for index, event in enumerate(function.events):
                 self._events.setdefault(event.slot, []).append((owner, index, event))
+        self._makers = {owner for owner, function in project.functions.items() if function.arrays}
         self._resolved: dict[Slot, frozenset[Dimension]] = {}
         self._searches = functools.cache(self._plan_searches)
         self._concerned = functools.cache(self._find_concerned)
@@ -106,16 +107,12 @@ class Checkpoints:
             if not stretch.ends and owner not in left:
                 left.add(owner)
                 calls = self._calls_of(owner)
-                if calls and not self._api.has_function(owner):
-                    pending += calls
-                elif (
-                    search.most and not stretch.readers and (opening := self._opening(search)).ends
-                ):
-                    whole.readers |= opening.readers
-                    whole.ends += opening.ends
-                    pending += calls
-                else:
-                    return None
+                if not calls or self._api.has_function(owner):
+                    if not search.most or stretch.readers or not self._opening(search).ends:
+                        return None
+                    whole.readers |= self._opening(search).readers
+                    whole.ends += self._opening(search).ends
+                pending += calls
         dimensions = self.allocated(d for end in whole.ends for d in end.dimensions)
         factors = frozenset(factor for end in whole.ends for factor in end.factors)
         found = Checkpoint(search.most, dimensions, factors, frozenset(whole.readers))
@@ -129,18 +126,17 @@ class Checkpoints:
         project, whole, opened = self._project, _Stretch(), set[str]()
         writers, events = project.writers(search.slot), self._events[search.slot]
         setters = {w.owner for w in writers if w.assignment.term.kind is not TermKind.CONSTANT}
-        makers = {owner for owners in project.arrays.values() for owner in owners}
         testers = (owner for owner, _, event in events if event.kind is EventKind.TEST)
         for owner in filter(self._api.has_function, project.leading_to(testers)):
             stretch = self._scan(search, owner, -1, 0)
             reached = project.reached_from([owner]) if stretch.ends else set()
-            if reached.isdisjoint(setters) and not reached.isdisjoint(makers):
+            if reached.isdisjoint(setters) and not reached.isdisjoint(self._makers):
                 whole.readers |= stretch.readers
                 whole.ends += stretch.ends
                 opened |= reached
         # Another function that sizes the object's arrays by the field may be called instead.
         sizers = {owner for owner, _, event in events if self._allocates(event)}
-        whole.readers |= (sizers & makers) - opened
+        whole.readers |= (sizers & self._makers) - opened
         return whole
 
     def _find_calls(self, callee: str) -> list[tuple[str, int]]:

@@ -152,7 +152,7 @@ def test_without_an_include_folder_what_nothing_calls_is_public(project):
     assert set(by_function(project.check("grid.c"))) == {"idle", "tested", "cells"}
 
 
-def test_a_constructor_that_the_compiler_made_is_no_source(project):
+def test_a_copy_constructor_is_no_source_for_the_projects_own_objects(project):
     text = """
 struct Name { Name(); Name(const Name &); };
 struct Grid { Name name; int64_t cells = 9; %s };
@@ -160,9 +160,11 @@ static Grid first;
 static void *make(const Grid &grid) { return malloc(grid.cells); }
 void *fresh() { static Grid copy = first; return make(copy); }
 """
-    project.write("a.cc", HEADERS + text % "")
-    assert project.alarms() == []
-    project.write("a.cc", HEADERS + text % "Grid() {} Grid(const Grid &g) : cells(g.cells) {}")
+    for constructors in ("", "Grid() {} Grid(const Grid &g) : cells(g.cells) {}"):
+        project.write("a.cc", HEADERS + text % constructors)
+        assert project.alarms() == []
+    given = "void *given(const Grid &grid) { Grid copy = grid; return make(copy); }"
+    project.write("a.cc", HEADERS + text % constructors + given)
     assert [rule for rule, *_ in project.alarms()] == ["size-truncation"]
 
 

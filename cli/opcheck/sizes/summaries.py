@@ -30,6 +30,8 @@ class SlotKind(enum.StrEnum):
     """What a function writes through a pointer parameter."""
     FIELD = "field"
     GLOBAL = "global"
+    OBJECT = "object"
+    """A variable, the result of one call, or the struct that is in a field."""
     IF_NEGATIVE = "if-negative"
     IF_ZERO = "if-zero"
     IF_POSITIVE = "if-positive"
@@ -54,6 +56,17 @@ class Slot(NamedTuple):
     def record(self) -> str:
         """A field's struct, without the source file that it may be private to."""
         return self.owner.partition("@")[0]
+
+
+ANY_OBJECT = Slot(SlotKind.OBJECT, "")
+
+
+class ObjectFlow(NamedTuple):
+    """One pointer gets its value from another, or what they point at is copied."""
+
+    source: Slot
+    destination: Slot
+    is_copy: bool = False
 
 
 class TermKind(enum.StrEnum):
@@ -146,6 +159,8 @@ class Term(NamedTuple):
     """Its type is size_t or long, as opposed to one of fixed width."""
     dimensions: tuple[Dimension, ...] = ()
     factors: tuple[Factor, ...] = ()
+    holder: Slot = ANY_OBJECT
+    """For a field, the pointer to its object."""
 
 
 class Sink(enum.StrEnum):
@@ -282,6 +297,8 @@ class SlotAssignment(NamedTuple):
     slot: Slot
     term: Term
     place: Place | None = None
+    holder: Slot = ANY_OBJECT
+    """For a field, the pointer to its object."""
 
 
 class EventKind(enum.StrEnum):
@@ -341,6 +358,7 @@ class FunctionSummary:
     lengths: tuple[ParameterLength, ...] = ()
     counts_elements: bool = False
     """It returns the size of the tensor that its first parameter points at."""
+    flows: tuple[ObjectFlow, ...] = ()
 
 
 class FieldSummary(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers
 from opcheck.sizes.dataflow.constraints import Constraints
-from opcheck.sizes.dataflow.executions import Executed, RiskyOperation, SinkUse
+from opcheck.sizes.dataflow.executions import Activation, Executed, RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.executor import execute
 from opcheck.sizes.dataflow.guards import unguarded_uses
 from opcheck.sizes.dataflow.ranges import Ranges
@@ -60,6 +60,10 @@ class FunctionAnalysis:
     def rejection_after(self) -> dict[Branch | None, Executed[Instruction]]:
         """The rejection that comes next on each path."""
         return {each.path.parent: each for each in reversed(self.execution.rejections)}
+
+    @functools.cached_property
+    def call_times(self) -> dict[tuple[Activation, Instruction], int]:
+        return {(call.frame, call.instruction): call.time for call in self.execution.calls}
 
     def terms_for(self, uses: Reached) -> TermBuilder:
         """A size that is only kept or returned is no second fault if it has sized memory here."""

@@ -111,7 +111,9 @@ def _uses(
         uses = (use for use, _ in analysis.reached(value, limit=24))
         reads = (use for use in uses if use.sink is not Sink.COMPARISON or use not in own)
         if first := min(reads, key=lambda use: use.time, default=None):
-            yield _Timed(first.time, first.path.turn, Event(EventKind.READ, slot))
+            # An argument is read before the call that it is for.
+            time = analysis.call_times.get((first.frame, first.instruction), first.time)
+            yield _Timed(time, first.path.turn, Event(EventKind.READ, slot))
     if is_scalar:
         yield from _allocations(analysis, slot, value, at.time)
 

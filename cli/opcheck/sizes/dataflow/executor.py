@@ -234,7 +234,7 @@ class SymbolicExecutor:
         return True
 
     def _allocate(self, frame: Activation, alloca: IrAddress) -> Symbolic:
-        variable = LocalAddress(alloca.type_name)
+        variable = LocalAddress(alloca.name, alloca.type_name)
         frame.variables.append(variable)
         if alloca.operands:
             (count,) = self._state.operands(frame, alloca)

@@ -15,6 +15,7 @@ from opcheck.sizes.dataflow.executions import (
     Write,
 )
 from opcheck.sizes.dataflow.library import CallRole
+from opcheck.sizes.dataflow.pointers import Pointers
 from opcheck.sizes.dataflow.tensors import counts_elements
 from opcheck.sizes.dataflow.terms import STATUS_BITS
 from opcheck.sizes.dataflow.uses import distinct, received
@@ -31,6 +32,7 @@ from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import FLOAT, POINTER, Instruction
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import (
+    ANY_OBJECT,
     EVERY_FIELD,
     SIGNS,
     UNBOUNDED,
@@ -60,7 +62,7 @@ _Put = tuple[Slot, Symbolic, Executed[Instruction]]
 def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSummary:
     function, run, unit = analysis.function, analysis.execution, analysis.unit
     inlined = list(dict.fromkeys(unit.owner(frame.function.symbol) for frame in run.inlined))
-    puts = list(_puts(analysis))
+    puts, pointers = list(_puts(analysis)), Pointers(unit, run)
     stores = [
         (slot, at)
         for slot, value, at in puts
@@ -74,12 +76,13 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         _callees(run.calls),
         tuple(inlined),
         tuple(dict.fromkeys(sites)),
-        (*_assignments(analysis, puts), *_accepted(analysis)),
+        (*_assignments(analysis, puts, pointers), *_accepted(analysis)),
         events_of(analysis, stores),
         tuple(analysis.buffers.counts),
         tuple(dict.fromkeys(_new_arrays(run))),
         tuple(dict.fromkeys(analysis.buffers.parameters)),
         counts_elements(run),
+        tuple(dict.fromkeys(pointers.flows())),
     )
 
 
@@ -110,15 +113,21 @@ def _new_arrays(run: Execution) -> Iterator[Slot]:
             yield member.slot
 
 
-def _assignments(analysis: FunctionAnalysis, puts: list[_Put]) -> list[SlotAssignment]:
-    found: dict[tuple[Slot, Term | TermKind], SlotAssignment] = {}
+def _assignments(
+    analysis: FunctionAnalysis, puts: list[_Put], pointers: Pointers
+) -> list[SlotAssignment]:
+    found: dict[tuple[object, ...], SlotAssignment] = {}
     for slot, value, event in puts:
         if value.bits == FLOAT and unextended(value).args:
             term = Term(TermKind.UNKNOWN, UNBOUNDED)  # Numerical code would swamp the summary.
         else:
             term = analysis.exported_terms.term(value, event, nodes=_NODES)
         if term.kind not in (TermKind.CONSTANT, TermKind.UNKNOWN):
-            found.setdefault((slot, term), SlotAssignment(slot, term, event.place))
+            holder = ANY_OBJECT
+            if slot.kind is SlotKind.FIELD and type(event) is Write:
+                field = own_member(event.address) if slot.position != EVERY_FIELD else None
+                holder = pointers.holder(event.address, field)
+            found.setdefault((slot, term, holder), SlotAssignment(slot, term, event.place, holder))
         elif value.bits > 0 and term.most > analysis.unit.largest.get((slot, term.kind), -1):
             # Of these, only the largest in the file matters.
             analysis.unit.largest[slot, term.kind] = term.most

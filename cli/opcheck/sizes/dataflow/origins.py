@@ -11,11 +11,13 @@ from opcheck.sizes.dataflow.executions import (
     Parameter,
 )
 from opcheck.sizes.dataflow.library import CallRole
+from opcheck.sizes.dataflow.pointers import Pointers
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.values import (
     GlobalAddress,
     Loaded,
     LocalAddress,
+    Member,
     Symbolic,
     ancestry,
     global_in,
@@ -55,6 +57,7 @@ class Origins:
         self._unit = unit
         self._execution = execution
         self._build = build
+        self._pointers = Pointers(unit, execution)
         self.owner = unit.owner(execution.frame.function.symbol)
 
     def of(self, value: Symbolic, most: int, integer: IntegerType | None) -> Term:
@@ -116,8 +119,7 @@ class Origins:
         if type(writer) is CallOutput and member:
             written = own_member(writer.call.arguments[writer.index])
             if written is member:
-                field = Term(TermKind.MEMBER, UNBOUNDED, (), member.slot)
-                return choice((self._build(writer), field), UNBOUNDED)
+                return choice((self._build(writer), self._field(address, member)), UNBOUNDED)
             # A call that was handed one field has not set the others.
             writer = writer if written is None or written.holds_record else None
         elif member:
@@ -125,9 +127,13 @@ class Origins:
         term = self._build(writer or root_of(address))
         for part in members_of(address):
             if part.is_own:
-                base = () if term.kind is TermKind.UNKNOWN else (term,)
-                term = Term(TermKind.MEMBER, UNBOUNDED, base, part.slot)
+                term = self._field(address, part, term)
         return term
+
+    def _field(self, address: Symbolic, member: Member, base: Term = UNTRACED) -> Term:
+        args = () if base.kind is TermKind.UNKNOWN else (base,)
+        holder = self._pointers.holder(address, member)
+        return Term(TermKind.MEMBER, UNBOUNDED, args, member.slot, holder=holder)
 
     def _output(self, output: CallOutput) -> Term:
         call, callee = output.call, output.call.callee

@@ -147,9 +147,16 @@ class TranslationUnit:
         kind = debug.bare(debug.fields(node).get("baseType", ""))
         inner = debug.bare(debug.inner(kind, "pointer", "reference") or kind)
         is_container = "<" in debug.name(inner) and not self.is_own(debug.path(inner))
-        is_array = debug.inner(kind, "array") is not None
-        holds_record = debug.is_record(inner) and not is_container
-        return Member(slot, name, True, holds_record, is_array, types.is_data_pointer(debug, kind))
+        element = debug.inner(kind, "array")
+        return Member(
+            slot,
+            name,
+            is_own=True,
+            holds_record=debug.is_record(inner) and not is_container,
+            is_array=element is not None,
+            holds_data=types.is_data_pointer(debug, kind),
+            is_pointer=debug.inner(element or kind, "pointer", "reference") is not None,
+        )
 
     def twin_function(self, frame: Activation) -> Function | None:
         """The function that runs in place of `frame` on the reference target."""

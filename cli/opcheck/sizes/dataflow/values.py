@@ -106,10 +106,11 @@ class LoopVariable(Symbolic):
 
 
 class LocalAddress(Symbolic):
-    __slots__ = ("is_array", "is_scalar")
+    __slots__ = ("is_array", "is_scalar", "name")
 
-    def __init__(self, type_name: str) -> None:
+    def __init__(self, name: str, type_name: str) -> None:
         super().__init__("leaf", POINTER)
+        self.name = name
         self.is_scalar = type_name[0] not in "%[{"
         self.is_array = type_name[0] == "[" and "%" not in type_name
 
@@ -143,6 +144,8 @@ class Member:
     holds_data: bool = False
     """It points at floats, bytes or void, as opposed to text, sizes or structs."""
     is_capture: bool = False
+    is_pointer: bool = False
+    """It is a pointer or a reference, or an array of them."""
 
 
 class PartAddress(Symbolic):

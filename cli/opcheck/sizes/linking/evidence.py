@@ -23,6 +23,7 @@ from opcheck.sizes.linking.estimates import (
     total,
 )
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
+from opcheck.sizes.linking.objects import Objects, OwnObjects
 from opcheck.sizes.linking.public_api import PublicApi
 from opcheck.sizes.summaries import (
     LARGEST_BUFFER,
@@ -40,8 +41,21 @@ _MAX_CONTEXTS = 2
 _FROM_CALLERS = (SourceKind.API_PARAMETER, SourceKind.API_FIELD)
 _GIVEN = (*_FROM_CALLERS, SourceKind.INPUT)
 
-_Arguments = Mapping[Slot, Estimate]
 _Written = list[tuple[Writer, Estimate]]
+_Query = tuple[Slot, frozenset[str]]
+"""A slot, with the `closed` of a context."""
+
+
+class _Context(NamedTuple):
+    """What narrows down the calls of the function that a term is in."""
+
+    arguments: Mapping[Slot, Estimate] = {}
+    """Those of one call."""
+    closed: frozenset[str] = frozenset()
+    """For these functions, only the project's own calls count."""
+
+
+_EVERY_CALL = _Context()
 
 
 class _Reading(NamedTuple):
@@ -49,6 +63,7 @@ class _Reading(NamedTuple):
     reader: str
     loader: str
     """The reader, or the function that it runs inline."""
+    own: OwnObjects | None
 
 
 class Evidence:
@@ -57,28 +72,29 @@ class Evidence:
         self._api = api
         self._checkpoints = Checkpoints(project, api)
         self._after = functools.cache(self._checkpoints.after)
-        self._slots: dict[Slot, _Written] = {}
+        self._objects = Objects(project, api)
+        self._slots: dict[_Query, _Written] = {}
         self._readings: dict[Slot, dict[_Reading, Estimate]] = {}
         """What each function finds in a field."""
         self._limits: dict[Slot, Estimate] = {}
-        self._unsettled: set[Slot] = set()
-        self._in_cycles: list[Slot] = []
+        self._unsettled: set[_Query] = set()
+        self._in_cycles: list[_Query] = []
         self._guesses = 0
         self._depth = 0
         self._contexts = 0
 
-    def of(self, term: Term, reader: str, arguments: _Arguments | None = None) -> Estimate:
-        """`term` is in the function `reader`. `arguments` are those of one call of it."""
+    def of(self, term: Term, reader: str, context: _Context = _EVERY_CALL) -> Estimate:
+        """`term` is in the function `reader`."""
         if term.kind is TermKind.CONSTANT:
             return Estimate(term.most, term.most)
         if self._depth > _MAX_DEPTH:
             return UNKNOWN.capped(term.most)
         self._depth += 1
-        args = [self.of(arg, reader, arguments) for arg in term.args]
+        args = [self.of(arg, reader, context) for arg in term.args]
         if term.kind is TermKind.MEMBER:
             estimate = self._member(term, args, reader)
         elif term.kind is TermKind.SLOT:
-            estimate = self._slot_term(term, args, reader, arguments)
+            estimate = self._slot_term(term, args, reader, context)
         else:
             estimate = self._evaluate(term, args)
         self._depth -= 1
@@ -150,12 +166,12 @@ class Evidence:
         return UNKNOWN
 
     def _slot_term(
-        self, term: Term, args: list[Estimate], reader: str, arguments: _Arguments | None
+        self, term: Term, args: list[Estimate], reader: str, context: _Context
     ) -> Estimate:
         slot, functions = term.slot, self._project.functions
         assert slot is not None
-        if arguments and slot in arguments:
-            return arguments[slot]
+        if slot in context.arguments:
+            return context.arguments[slot]
         if slot.kind in SIGNS:
             return self._accepted(slot)
         if slot.kind in (SlotKind.RESULT, SlotKind.OUTPUT) and slot.owner not in functions:
@@ -171,11 +187,13 @@ class Evidence:
                 or term.args[index].kind is not TermKind.UNKNOWN
             }
             self._contexts += 1
-            estimate = self._assigned(slot, self._written(slot, given))
+            estimate = self._assigned(slot, self._written(slot, _Context(given)))
             self._contexts -= 1
             return estimate
-        estimate = self._assigned(slot, self._slot(slot))
-        if slot.kind is SlotKind.PARAMETER and self._api.has_function(slot.owner):
+        if slot.kind is not SlotKind.PARAMETER:
+            return self._assigned(slot, self._slot(slot))
+        estimate = self._assigned(slot, self._slot(slot, context.closed))
+        if self._api.has_function(slot.owner) and slot.owner not in context.closed:
             owner = self._project.definition_for(slot.owner, reader)
             function = functions[owner]
             name = function.parameters[slot.position]
@@ -200,7 +218,10 @@ class Evidence:
     def _member(self, term: Term, base: list[Estimate], reader: str) -> Estimate:
         slot = term.slot
         assert slot is not None
-        reading, written = _Reading(slot, reader, term.name or reader), self._slot(slot)
+        own = self._objects.own(term.holder) if self._project.writers(slot) else None
+        reading = _Reading(slot, reader, term.name or reader, own)
+        closed = self._objects.closed_to_users(own, slot, reader) if own else frozenset()
+        written = self._slot(slot, closed)
         stored = self._stored(reading, written).capped(term.most)
         source = base[0].source if base else None
         field = self._project.fields.get(slot)
@@ -228,9 +249,12 @@ class Evidence:
 
     def _as_read(self, reading: _Reading, writer: Writer, estimate: Estimate) -> Estimate:
         """What `writer` stores in a field, within the bounds that hold when it is read."""
-        slot, reader, loader = reading
+        slot, reader, loader, own = reading
         if estimate.bound <= MODEST:
             return estimate
+        if own and not self._objects.is_stored_to(own, writer):
+            # It is no source here. Its bound stays, so that a slip in following pointers is a note.
+            estimate = UNKNOWN.capped(estimate.bound)
         may_count = estimate.source is not None and estimate.source.kind in _GIVEN
         for checkpoint in self._after(slot, writer):
             if reader in checkpoint.early_readers:
@@ -242,41 +266,43 @@ class Evidence:
         dimensions = self._project.counted_by(slot, loader, writer.owner) if may_count else None
         return as_length(estimate, dimensions) if dimensions else estimate
 
-    def _slot(self, slot: Slot) -> _Written:
-        if slot not in self._slots:
+    def _slot(self, slot: Slot, closed: frozenset[str] = frozenset()) -> _Written:
+        query = slot, closed
+        if query not in self._slots:
             # A placeholder that stops recursion. With 0, `n *= k` would never grow.
-            self._slots[slot] = [(writer, Estimate(1, 1)) for writer in self._writers(slot)[:1]]
-            self._unsettled.add(slot)
+            self._slots[query] = [(writer, Estimate(1, 1)) for writer in self._writers(slot)[:1]]
+            self._unsettled.add(query)
             contexts, self._contexts, guesses = self._contexts, 0, self._guesses
-            self._update(slot)
+            self._update(query)
             if self._guesses == guesses:
-                self._unsettled.remove(slot)
+                self._unsettled.remove(query)
             else:
-                self._in_cycles.append(slot)
+                self._in_cycles.append(query)
             if len(self._in_cycles) == len(self._unsettled):
                 self._settle()
             self._contexts = contexts
-        self._guesses += slot in self._unsettled
-        return self._slots[slot]
+        self._guesses += query in self._unsettled
+        return self._slots[query]
 
     def _settle(self) -> None:
-        """Evaluates once more the slots that saw a placeholder, now that each has a value."""
-        slots, self._in_cycles, self._unsettled = self._in_cycles, [], set()
-        for slot in reversed(slots):
-            self._update(slot)
+        """Evaluates once more the slots that saw a placeholder, each after those that it needs."""
+        queries, self._in_cycles, self._unsettled = self._in_cycles, [], set()
+        for query in queries:
+            self._update(query)
 
-    def _update(self, slot: Slot) -> None:
-        self._slots[slot] = self._written(slot, None)
+    def _update(self, query: _Query) -> None:
+        slot, closed = query
+        self._slots[query] = self._written(slot, _Context(closed=closed))
         self._readings.pop(slot, None)
 
     def _writers(self, slot: Slot) -> list[Writer]:
         return [w for w in self._project.writers(slot) if self._api.stands_alone(w.owner)]
 
-    def _written(self, slot: Slot, arguments: _Arguments | None) -> _Written:
+    def _written(self, slot: Slot, context: _Context) -> _Written:
         found = []
         for writer in self._writers(slot):
-            _, term, place = writer.assignment
-            estimate = self.of(term, writer.owner, arguments)
+            term, place = writer.assignment.term, writer.assignment.place
+            estimate = self.of(term, writer.owner, context)
             if term.kind is TermKind.CONSTANT and place and term.most < 1 << 48:
                 step = TraceStep(place, f"the constant {term.most}")
                 estimate = replace(estimate, source=ValueSource(SourceKind.CONSTANT, (step,)))

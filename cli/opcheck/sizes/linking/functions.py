@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from opcheck.report import Key
 from opcheck.sizes.summaries import (
@@ -10,6 +11,7 @@ from opcheck.sizes.summaries import (
     Dimension,
     FieldSummary,
     FunctionSummary,
+    ObjectFlow,
     Sink,
     Site,
     Slot,
@@ -18,6 +20,8 @@ from opcheck.sizes.summaries import (
     Summary,
     Use,
 )
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,6 +43,8 @@ class FunctionSummaries:
         self.definers: dict[Slot, Key] = {}
         self.sites: list[tuple[Site, str, Key]] = []
         """Each with its function and its unit."""
+        self.flows: set[tuple[str, ObjectFlow]] = set()
+        """Each with its function."""
         self._writers: dict[Slot, list[Writer]] = {}
         self._lengths: dict[tuple[Slot, int], bool] = {}
         self._makers = functools.cache(self._find_makers)
@@ -51,7 +57,7 @@ class FunctionSummaries:
             for pointer, target in summary.targets:
                 links.setdefault(pointer, set()).add(target)
         self._targets = {
-            pointer: sorted(_closure([pointer], lambda name: links.get(name, ())) - links.keys())
+            pointer: sorted(closure([pointer], lambda name: links.get(name, ())) - links.keys())
             for pointer in links
         }
         self.pointers: dict[str, list[str]] = {}
@@ -98,6 +104,7 @@ class FunctionSummaries:
             first = self.functions.setdefault(owner, function)
             self.units.setdefault(owner, unit)
             self.sites += [(site, owner, unit) for site in function.sites]
+            self.flows.update((owner, flow) for flow in function.flows)
             for assignment in function.assignments:
                 if first is function or assignment not in first.assignments:
                     writer = Writer(assignment, owner, unit)
@@ -124,9 +131,13 @@ class FunctionSummaries:
         if slot.kind is SlotKind.FIELD:
             slots = [slot, Slot(slot.kind, slot.record.rpartition("::")[2], EVERY_FIELD)]
         else:
-            aliases = self.names_of if slot.kind is SlotKind.PARAMETER else self.targets_of
-            slots = [slot._replace(owner=owner) for owner in aliases(slot.owner)]
+            slots = self.aliases(slot)
         return [writer for each in slots for writer in self._writers.get(each, ())]
+
+    def aliases(self, slot: Slot) -> list[Slot]:
+        """The slots whose values a function's slot takes, given the calls through pointers."""
+        owners = self.names_of if slot.kind is SlotKind.PARAMETER else self.targets_of
+        return [slot._replace(owner=owner) for owner in owners(slot.owner)]
 
     @functools.cached_property
     def arrays(self) -> dict[Slot, list[str]]:
@@ -196,10 +207,10 @@ class FunctionSummaries:
 
     def leading_to(self, owners: Iterable[str]) -> set[str]:
         """`owners`, and the functions that call them, however indirectly."""
-        return _closure(owners, lambda owner: self.callers.get(owner, ()))
+        return closure(owners, lambda owner: self.callers.get(owner, ()))
 
     def reached_from(self, owners: Iterable[str]) -> set[str]:
-        return _closure(owners, self._callees)
+        return closure(owners, self._callees)
 
     def _callees(self, owner: str) -> list[str]:
         function = self.functions.get(owner)
@@ -207,7 +218,8 @@ class FunctionSummaries:
         return [target for callee in called for target in self.targets_of(callee)]
 
 
-def _closure(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def closure(starts: Iterable[_T], neighbours: Callable[[_T], Iterable[_T]]) -> set[_T]:
+    """`starts`, and all that can be reached from them."""
     found = set(starts)
     pending = list(found)
     for name in pending:

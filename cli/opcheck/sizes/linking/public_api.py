@@ -103,11 +103,11 @@ class PublicApi:
         """
         project = self._project
         setters = (w.owner for w in project.writers(slot) if _is_new(w.assignment.term, slot))
-        return self._is_visible(slot) and self._are_clients(
+        return self.is_visible(slot) and self._are_clients(
             (*setters, *project.arrays.get(slot, ()))
         )
 
-    def _is_visible(self, slot: Slot) -> bool:
+    def is_visible(self, slot: Slot) -> bool:
         field = self._project.fields.get(slot)
         if field is None or not field.is_public:
             return False

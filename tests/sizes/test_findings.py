@@ -113,6 +113,18 @@ def test_allocations_and_products_rank_first_and_sites_are_grouped(project):
     assert ["user0", "user1", "user2"] in groups.values()
 
 
+def test_products_of_one_field_are_one_group(project):
+    uses = (f"void *of{i}(struct s *s) {{ return calloc(s->n * s->n, {i}); }}\n" for i in (1, 2, 4))
+    project.write(
+        "a.c",
+        "#include <stdlib.h>\nstruct s { int n; };\n"
+        "void load(struct s *s, char *text) { s->n = atoi(text); }\n" + "".join(uses),
+    )
+    assert [f["group"] for f in project.check().alarms()] == [
+        "sizes can wrap in values from s::n"
+    ] * 3
+
+
 def test_the_length_of_a_file_that_is_loaded_whole_ranks_below_other_positions(project):
     project.write(
         "a.c",

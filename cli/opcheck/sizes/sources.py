@@ -15,6 +15,7 @@ _NOT_CODE = re.compile(
     rb"|\"(?:[^\"\\\r\n]|\\\r?.)*\"|(?<![0-9A-Fa-f])'(?:[^'\\\r\n]|\\.){1,8}'",
     re.DOTALL,
 )
+_FUNCTION = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
 _BLANK = bytes(byte if byte in b"\r\n" else 32 for byte in range(256))
 
 
@@ -26,6 +27,11 @@ def split_lines(content: bytes) -> list[bytes]:
 def only_code(content: bytes, line_end: bytes = b"\n") -> bytes:
     """`content` with spaces in place of its comments and literals, and `line_end` within them."""
     return _NOT_CODE.sub(lambda found: found[0].translate(_BLANK).replace(b"\n", line_end), content)
+
+
+def function_names(code: bytes) -> set[str]:
+    """The names that `code` declares, defines or calls."""
+    return {name.decode() for name in _FUNCTION.findall(only_code(code))}
 
 
 def without_comments(content: bytes) -> bytes:

@@ -359,6 +359,8 @@ class FunctionSummary:
     counts_elements: bool = False
     """It returns the size of the tensor that its first parameter points at."""
     flows: tuple[ObjectFlow, ...] = ()
+    headers: tuple[str, ...] = ()
+    """Those that declare it, if macros make its name and so no text has it."""
 
 
 class FieldSummary(NamedTuple):

@@ -72,3 +72,32 @@ void save_count(FILE *f, size_t n) {
   const char *bytes = (const char *)&n;
   fwrite(bytes, sizeof n, 1, f);  // expect: serialized-width
 }
+
+void *verified(size_t n, size_t size) {
+  size_t bytes = n * size;
+  return bytes != (double)n * size ? NULL : malloc(bytes);
+}
+void *verified_in_64_bits(size_t n, size_t size) {
+  size_t bytes = n * size;
+  return bytes == (uint64_t)n * size ? malloc(bytes) : NULL;
+}
+void *verified_wrongly(size_t n, size_t size) {
+  size_t bytes = n * size;  // expect: size-overflow
+  return bytes != (double)n * n ? NULL : malloc(bytes);
+}
+
+static uint64_t big_endian(FILE *f, int bytes) {
+  uint64_t n = 0;
+  for (int i = 0, c; i < bytes; i++) {
+    if ((c = getc(f)) == EOF) return 0;
+    n = n << 8 | c;
+  }
+  return n;
+}
+void *short_tag(FILE *f) { return malloc(big_endian(f, 2)); }
+void *long_tag(FILE *f) { return malloc(big_endian(f, 8)); }  // expect: size-truncation
+void *eight_bytes(const uint8_t *p) {
+  uint64_t n = 0;
+  for (int i = 0; i < 8; i++) n = n << 8 | p[i];
+  return malloc(n);  // expect: size-truncation
+}

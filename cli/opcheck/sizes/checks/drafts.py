@@ -132,9 +132,7 @@ class Hearing:
 
 def _cause(site: Site, source: ValueSource) -> str:
     """The field or function where one check would mend this site, and others like it."""
-    if Trait.PRODUCT in site.traits:
-        return ""
-    return source.field or ("" if Trait.SCALED in site.traits else source.name)
+    return source.field or ("" if site.traits & {Trait.PRODUCT, Trait.SCALED} else source.name)
 
 
 def truncation(value: int, got: int) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opcheck.sizes import toolchain
-from opcheck.sizes.clang import diagnostics, failures
+from opcheck.sizes.clang import diagnostics, failures, macro_names
 from opcheck.sizes.clang.builds import BuildPair, Emit, UnitBuilder, Workshop
 from opcheck.sizes.clang.compiler import CompileError, CompileRole
 from opcheck.sizes.clang.diagnostics import Diagnostic
@@ -26,6 +26,7 @@ class UnitChecker:
     def __init__(self, unit: Unit, workshop: Workshop, folder: Path) -> None:
         self._unit = unit
         self._is_own = workshop.includes.owns
+        self._sources = workshop.includes.sources
         self._allocators = workshop.allocators
         self._builder = UnitBuilder(unit, workshop, folder)
 
@@ -66,7 +67,12 @@ class UnitChecker:
             self._allocators,
             frozenset(self._unit.covered),
         )
-        return replace(outcome, analysis=worker.analyse(job, self._builder.deadline))
+        summary = macro_names.with_headers(
+            worker.analyse(job, self._builder.deadline),
+            self._sources,
+            lambda: self._builder.preprocess(target),
+        )
+        return replace(outcome, analysis=summary)
 
     def _compare(self, target: Target, pair: BuildPair) -> Outcome:
         """What clang's diagnostics alone say."""

@@ -24,7 +24,12 @@ def bytes_gathered(variable: LoopVariable) -> Symbolic | None:
     unshifted = [unextended(part.args[0] if part.op == "shl" else part) for part in parts]
     is_shifted = any(part.op == "shl" for part in parts)
     is_byte = any(part.bits == 8 for part in unshifted) and variable in unshifted
-    return rounds_of(variable.cycle) if is_shifted and is_byte else None
+    # getc gives its byte as an int, so there the shift must tell.
+    is_by_eight = any(
+        part.op == "shl" and plain(part.args[0]) is variable and number_of(part.args[1]) == 8
+        for part in parts
+    )
+    return rounds_of(variable.cycle) if (is_shifted and is_byte) or is_by_eight else None
 
 
 def _far_end(start: Symbolic, step: Symbolic) -> Symbolic | None:

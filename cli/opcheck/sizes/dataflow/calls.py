@@ -188,16 +188,23 @@ class CallExecutor:
         self, frame: Activation, call: IrCall, callee: Callee, arguments: list[Symbolic]
     ) -> OpaqueCall:
         cells, contents = self._state.cells, {}
-        for index, argument in enumerate(arguments):
+        for index, (argument, operand) in enumerate(zip(arguments, call.operands, strict=False)):
             if type(root := root_of(argument)) is LocalAddress:
                 # The fields of a struct have slots of their own.
                 keys = self._state.memory.held(cells, root) if root.is_array else []
-                keys = keys or [argument.key] * (root.is_scalar or argument is not root)
+                is_part = argument is not root and not types.points_at_record(
+                    frame.function, operand
+                )
+                keys = keys or [argument.key] * (root.is_scalar or is_part)
                 if known := [cells[key] for key in keys[:8] if key in cells]:
                     contents[index] = known
                 elif writer := cells.get(~root.key):
                     contents[index] = [writer]
-            elif type(argument) is Parameter and _is_number(content := cells.get(argument.key)):
+            elif (
+                type(argument) is Parameter
+                and _is_number(content := cells.get(argument.key))
+                and not types.points_at_record(frame.function, operand)
+            ):
                 contents[index] = [content]
         opaque = OpaqueCall(*self._state.now(frame, call), callee, arguments, contents)
         self._state.execution.calls.append(opaque)

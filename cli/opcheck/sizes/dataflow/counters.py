@@ -43,5 +43,7 @@ def rounds_of(cycle: Cycle) -> Symbolic | None:
         return None
     for side, other in (test.args, test.args[::-1]):
         if type(counter := counter_in(side)) is LoopVariable and len(counter.args) > 1:
-            return counter.args[0] if other.op == "const" else other
+            start, end = number_of(counter.args[0]), number_of(other)
+            counts_down = end is not None and (start is None or start > end)
+            return counter.args[0] if counts_down else other
     return None

@@ -74,6 +74,7 @@ LIBRARY_CALLS = (
         CallRole.IGNORES,
         r"(?:std::(?:__math::)?)?(?:log|sqrt|cbrt|a?sin|a?cos|a?tan)(?:2|10|1p|h)?f?",
     ),
+    LibraryCall(CallRole.IGNORES, r"(?:creal|cimag|cabs|carg|erfc?|fmod)[fl]?"),
     LibraryCall(CallRole.GROWS, r"(?:std::(?:__math::)?)?(?:pow|exp2?|ldexp|hypot|fm(?:ax|in))f?"),
     # C++ and Eigen
     LibraryCall(CallRole.ALLOCATES, r"operator new(?:\[\])?"),

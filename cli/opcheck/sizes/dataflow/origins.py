@@ -27,7 +27,7 @@ from opcheck.sizes.dataflow.values import (
 )
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import IntegerType
-from opcheck.sizes.ir.instructions import POINTER
+from opcheck.sizes.ir.instructions import FLOAT, POINTER
 from opcheck.sizes.summaries import UNBOUNDED, Slot, SlotKind, Term, TermKind
 
 UNTRACED = Term(TermKind.UNKNOWN, UNBOUNDED)
@@ -67,6 +67,9 @@ class Origins:
             term = Term(TermKind.PARSED, most, place=self._execution.loads[value].place)
         else:
             term = self.behind(value)
+            if value.bits == FLOAT and term.slot and term.slot.kind is SlotKind.OUTPUT:
+                # No source: it is data, or a size that fits, as in LAPACK's workspace query.
+                term = term._replace(name="")
         return term._replace(most=min(term.most, most))
 
     def measure(self, value: Symbolic, array: Symbolic, most: int) -> Term:
@@ -139,9 +142,7 @@ class Origins:
         call, callee = output.call, output.call.callee
         if callee.role is CallRole.READS:
             return _input(TermKind.READ, call)
-        # A variadic function that is handed a format and pointers works like scanf.
-        has_format = call.instruction.is_variadic and GlobalAddress in map(type, call.arguments)
-        if callee.role is CallRole.PARSES or (has_format and not callee.role):
+        if callee.role is CallRole.PARSES or (not callee.role and _is_scanned(output)):
             return _input(TermKind.PARSED, call)
         if callee.role is CallRole.COPIES and callee.name in ("memcpy", "memmove"):
             function, source = call.frame.function, call.instruction.operands[1]
@@ -193,6 +194,18 @@ def _holder(pointer: CallResult) -> Symbolic | None:
         types.points_at_data(function, result) or types.points_at_constant(function, result)
     )
     return None if is_new and not call.callee.is_library else call.arguments[index]
+
+
+def _is_scanned(output: CallOutput) -> bool:
+    """Whether the address of a number follows a format, as for scanf and not for printf."""
+    call, ellipsis = output.call, output.call.instruction.ellipsis
+    if ellipsis is None or output.index < ellipsis:
+        return False
+    function = call.frame.function
+    debug = function.module.debug
+    pointee = types.pointee_of(function, call.instruction.operands[output.index])
+    is_other = pointee and (debug.bare(pointee) == "null" or debug.is_record(pointee))
+    return not is_other and GlobalAddress in map(type, call.arguments[:ellipsis])
 
 
 def _is_copied_pointer(load: Loaded) -> bool:

@@ -298,6 +298,8 @@ class Ranges:
         return (0 if nonnegative else intervals.full(bits)[0]), max(most, 0)
 
     def _comparison(self, value: Condition, known: Constraints) -> Interval:
+        if value.args[0].bits == FLOAT:
+            return 0, 1  # The intervals of floats are rounded.
         a, b = (self.of(arg, known) for arg in value.args)
         if value.predicate in ("eq", "ne") and (
             a[0] == a[1] == b[0] == b[1] or intervals.meet(a, b, value.args[0].bits) is None

@@ -177,7 +177,9 @@ class Refiner:
             return
         for left, relation, right in ((a, predicate, b), (b, _swapped(predicate), a)):
             other = self._of(right)
-            if a.bits == FLOAT and relation[1] == "g":
+            if relation == "eq" and _is_same_but_wider(unextended(left), unextended(right)):
+                self._stays_exact(unextended(left), signed=False)
+            if a.bits == FLOAT and relation[1] != "l":
                 continue  # Constants are rounded up, so a lower bound could be false.
             if relation != "ne":
                 self.bound(left, intervals.satisfying(relation, other, left.bits))
@@ -360,6 +362,12 @@ def _moves(address: Symbolic, cycle: Cycle) -> bool:
 def _keys(values: Sequence[Symbolic]) -> tuple[int, list[int]]:
     coefficient, variables = split_product(values)
     return coefficient, [variable.key for variable in variables]
+
+
+def _is_same_but_wider(narrow: Symbolic, wide: Symbolic) -> bool:
+    """As in the test `n * size != (double)n * size`."""
+    are_products = narrow.op == wide.op == "mul" and narrow.bits == 32 < wide.bits
+    return are_products and _keys([narrow]) == _keys([wide])
 
 
 def _within(residues: Interval, window: Interval, bits: int) -> Interval | None:

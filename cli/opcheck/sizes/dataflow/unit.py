@@ -66,12 +66,15 @@ class TranslationUnit:
 
     def _describe(self, symbol: str) -> Callee:
         module, name = self.module, symbols.qualified_name(symbol)
+        is_generic = name.startswith("__tg_")  # <tgmath.h> has overloads even in C.
+        name = name.removeprefix("__tg_")
         function, subprogram = module.functions.get(symbol), types.subprogram_of(module, symbol)
         path = module.debug.path(subprogram)
         # A C name is the library's unless the project defines it. A qualified name cannot clash.
         is_defined = function and self.is_own(path) and "::" not in name
         known = None if is_defined else library_call(name, symbol)
-        if known and symbol.startswith("@_Z") and "::" not in name and "operator" not in name:
+        is_overload = symbol.startswith("@_Z") and "::" not in name and "operator" not in name
+        if is_overload and not is_generic:
             known = None
         role = known.role if known else None
         if self.is_allocator(name) or "allocsize" in module.attributes(
@@ -82,7 +85,7 @@ class TranslationUnit:
         is_foreign = known or function or _LIBRARY_TYPE.match(name)
         return Callee(
             self.owner(symbol),
-            function.name if function and path else _shown(name),
+            function.name if function and path and not is_generic else _shown(name),
             function,
             role,
             known.buffer if known else 0,

@@ -61,7 +61,8 @@ class IrCompare(Instruction):
 class IrCall(Instruction):
     callee: str = ""
     """A symbol such as "@malloc", the register that holds a function pointer, or "" for asm."""
-    is_variadic: bool = False
+    ellipsis: int | None = None
+    """For a variadic function, the index of the first argument that has no parameter."""
 
 
 @dataclass(slots=True, eq=False)

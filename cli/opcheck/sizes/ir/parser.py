@@ -180,7 +180,8 @@ def _parse_binary(op: str, name: str, rest: str, location: str) -> Instruction:
         return Instruction("other", name, 1 if compares else OTHER, (), (), location)
     if compares:
         predicate = words[-4] if op == "icmp" else "s" + words[-4][1:]
-        if op == "fcmp" and predicate not in ("slt", "sle", "sgt", "sge"):
+        predicate = predicate[1:] if predicate in ("seq", "sne") else predicate
+        if op == "fcmp" and predicate not in ("slt", "sle", "sgt", "sge", "eq", "ne"):
             return Instruction("other", name, 1, (), (), location)
         return IrCompare("icmp", name, 1, operands, (bits, bits), location, (), predicate)
     opcode = _FLOAT_ARITHMETIC.get(op) or cast(Opcode, op)
@@ -196,13 +197,15 @@ def _parse_call(name: str, rest: str, location: str, labels: Sequence[str]) -> I
         return IrCall("call", name, bits, (), (), location, labels)
     result = rest[: callee.start()].rstrip()
     parts = split_list(rest[callee.end() :])
-    if is_variadic := result.endswith("...)"):
+    ellipsis = None
+    if result.endswith("...)"):
         # An integer that is passed through an ellipsis is printed, not used as a size.
         result, _, fixed = result.rpartition(" (")
-        parts = [p for i, p in enumerate(parts) if i < fixed.count(",") or p.startswith("ptr ")]
+        ellipsis = fixed.count(",")
+        parts = [p for i, p in enumerate(parts) if i < ellipsis or p.startswith("ptr ")]
     bits = width(result.rpartition(" ")[2])
     operands, widths = typed_operands(parts)
-    return IrCall("call", name, bits, operands, widths, location, labels, callee[1], is_variadic)
+    return IrCall("call", name, bits, operands, widths, location, labels, callee[1], ellipsis)
 
 
 def _parse_rare(op: str, name: str, rest: str, location: str) -> Instruction:

@@ -98,6 +98,10 @@ def points_at_data(function: Function, pointer: str) -> bool:
     return pointee is not None and not function.module.debug.is_record(pointee)
 
 
+def points_at_record(function: Function, pointer: str) -> bool:
+    return function.module.debug.is_record(pointee_of(function, pointer) or "")
+
+
 def points_at_constant(function: Function, pointer: str) -> bool:
     return function.module.debug.is_const(pointee_of(function, pointer) or "")
 

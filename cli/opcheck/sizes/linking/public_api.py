@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterable, Sequence
 from opcheck.report import display_path
 from opcheck.sizes.linking.functions import FunctionSummaries
 from opcheck.sizes.project.languages import is_header
-from opcheck.sizes.sources import Sources, only_code
+from opcheck.sizes.sources import Sources, function_names
 from opcheck.sizes.summaries import FunctionSummary, Linkage, Slot, Term, TermKind
 
 _INCLUDE = f"{os.sep}include{os.sep}"
 _SYSTEM_ROOTS = {"/", "/usr/", "/usr/local/"}
-_DECLARED = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
 _INTERNAL = re.compile(
     r"^(?:src|source)/|[/_.-](?:priv(?:ate)?|protected|internal|details?|impl)(?:/|\.\w+$)", re.I
 )
@@ -142,21 +141,23 @@ class PublicApi:
         path = function.place.path
         if path in self._headers or function.linkage is Linkage.LOCAL:
             return path in self._headers and self._is_api_header(path) == in_api
+        if function.headers:
+            return any(self._is_api_header(header) == in_api for header in function.headers)
         # A method is declared by a header that has both its name and that of its class.
         owner, _, name = function.name.rpartition("::")
         return any(
             not owner or self._sources.spells(header, owner)
-            for header in self._names[in_api].get(name.encode(), ())
+            for header in self._names[in_api].get(name, ())
         )
 
     @functools.cached_property
-    def _names(self) -> dict[bool, dict[bytes, list[str]]]:
+    def _names(self) -> dict[bool, dict[str, list[str]]]:
         """The headers that name each function: those of the public interface, and the others."""
-        names: dict[bool, dict[bytes, list[str]]] = {True: {}, False: {}}
+        names: dict[bool, dict[str, list[str]]] = {True: {}, False: {}}
         for path in self._headers:
             found = names[self._is_api_header(path)]
-            found.setdefault(b"", []).append(path)
-            for name in set(_DECLARED.findall(self._sources.derived(path, only_code))):
+            found.setdefault("", []).append(path)
+            for name in self._sources.derived(path, function_names):
                 found.setdefault(name, []).append(path)
         return names
 

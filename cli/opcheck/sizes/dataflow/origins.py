@@ -144,11 +144,8 @@ class Origins:
             return _input(TermKind.READ, call)
         if callee.role is CallRole.PARSES or (not callee.role and _is_scanned(output)):
             return _input(TermKind.PARSED, call)
-        if callee.role is CallRole.COPIES and callee.name in ("memcpy", "memmove"):
-            function, source = call.frame.function, call.instruction.operands[1]
-            pointee = function.module.debug.bare(types.pointee_of(function, source) or "")
-            if pointee == "null" or function.module.debug.bytes(pointee) == 1:
-                return _input(TermKind.PARSED, call)
+        if callee.role is CallRole.COPIES and _copies_from_bytes(call):
+            return _input(TermKind.PARSED, call)
         if callee.is_library and (callee.function or callee.role or "::" in callee.name):
             # A container holds what was put in it.
             others = (i for i in range(len(call.arguments)) if i != output.index)
@@ -206,6 +203,19 @@ def _is_scanned(output: CallOutput) -> bool:
     pointee = types.pointee_of(function, call.instruction.operands[output.index])
     is_other = pointee and (debug.bare(pointee) == "null" or debug.is_record(pointee))
     return not is_other and GlobalAddress in map(type, call.arguments[:ellipsis])
+
+
+def _copies_from_bytes(call: OpaqueCall) -> bool:
+    """A struct with pointers is no file format. It may be a thread's argument, in a void *."""
+    if call.callee.name not in ("memcpy", "memmove"):
+        return False
+    function = call.frame.function
+    debug = function.module.debug
+    copy, source = (
+        types.pointee_of(function, text) or "" for text in call.instruction.operands[:2]
+    )
+    is_bytes = debug.bare(source) == "null" or debug.bytes(debug.bare(source)) == 1
+    return is_bytes and not types.has_pointers(debug, copy)
 
 
 def _is_copied_pointer(load: Loaded) -> bool:

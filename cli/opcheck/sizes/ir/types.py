@@ -120,6 +120,11 @@ def is_data_pointer(debug: Debug, node: str) -> bool:
     return pointee == "null" or debug.fields(pointee).get("encoding") == "DW_ATE_float"
 
 
+def has_pointers(debug: Debug, record: str) -> bool:
+    fields = (debug.fields(member) for member in debug.members(debug.bare(record)))
+    return any(debug.inner(field.get("baseType", ""), "pointer") for field in fields)
+
+
 def is_callback(function: Function, parameter: str) -> bool:
     debug = function.module.debug
     pointee = debug.inner(type_of(function, parameter) or "", "pointer") or ""

@@ -253,3 +253,19 @@ def test_numpy_calls_allocate_and_measure(project):
         "-I", numpy.get_include(), "-I", sysconfig.get_path("include")
     ).alarms()
     assert (finding["location"]["line"], finding["evidence"]["use"]) == (4, "allocation")
+
+
+def test_a_trace_names_a_global_and_the_position_of_a_stream(project):
+    text = """
+#include <istream>
+int64_t window;
+void parse(const char *text) { window = atoll(text); }
+void *history() { return malloc(window); }
+long tell(std::istream &in) { return in.tellg(); }
+void *record(std::istream &in) { return malloc(in.get() * 1024); }
+"""
+    project.write("a.cc", HEADERS + text)
+    found = by_function(project.check())
+    assert set(found) == {"history", "tell"}
+    assert found["history"]["trace"][1]["text"] == "stored in window"
+    assert found["tell"]["trace"][0]["text"] == "read by basic_istream::tellg"

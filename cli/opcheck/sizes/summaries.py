@@ -91,6 +91,8 @@ class TermKind(enum.StrEnum):
     """The arg, which is in the shape of the existing tensor in `dimensions`."""
     FACTOR = "factor"
     """The arg, which is a factor of the tested products in `factors`."""
+    ROUNDED = "rounded"
+    """The arg, which was a float."""
     SUM = "sum"
     PRODUCT = "product"
     QUOTIENT = "quotient"

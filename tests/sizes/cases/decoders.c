@@ -101,3 +101,7 @@ void *eight_bytes(const uint8_t *p) {
   for (int i = 0; i < 8; i++) n = n << 8 | p[i];
   return malloc(n);  // expect: size-truncation
 }
+void *after_a_float_test(double scale, int64_t n) {
+  if (!isfinite(scale) || !isnormal(scale)) return NULL;
+  return malloc(n);  // expect: size-truncation
+}

@@ -56,6 +56,10 @@ class Hearing:
         return self.project.harms.of(self.site.uses)
 
     @property
+    def is_allocated(self) -> bool:
+        return bool(self.harms) and self.harms[0].use.sink is Sink.ALLOCATION
+
+    @property
     def most(self) -> int:
         """The largest value of the site's 32-bit result."""
         return (1 << 32 - self.site.signed) - 1
@@ -73,6 +77,9 @@ class Hearing:
         source = estimate.source
         if source is None or estimate.driven <= most:
             return False
+        is_rounded = source.is_rounded or Trait.FLOAT in self.site.traits
+        if is_rounded and source.field and not self.is_allocated:
+            return False  # The floats that structs keep are coordinates and weights.
         return source.kind is not SourceKind.MEASURE or self.project.target.pointer_bits == 64
 
     def draft(

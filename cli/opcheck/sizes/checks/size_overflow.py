@@ -78,7 +78,7 @@ def _harm(hearing: Hearing) -> Harm | None:
     if site.kind is SiteKind.SUM or Trait.DOUBLED in site.traits:
         direct = (harm for harm in harms if not harm.is_through_field)
         return next((harm for harm in direct if harm.use.sink is Sink.ALLOCATION), None)
-    if harms and harms[0].use.sink is Sink.ALLOCATION:
+    if hearing.is_allocated:
         return harms[0]
     if Trait.SCRAMBLED in site.traits:
         return None

@@ -50,8 +50,7 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     site, (operand,) = hearing.site, hearing.operands
     is_negative = Trait.ONLY_NEGATIVE in site.traits
     first = next(iter(hearing.harms), None)
-    is_allocated = first is not None and first.use.sink is Sink.ALLOCATION
-    if Trait.SCRAMBLED in site.traits and not is_allocated:
+    if Trait.SCRAMBLED in site.traits and not hearing.is_allocated:
         return None
     if operand.bound <= hearing.most and not is_negative:
         return None

@@ -324,7 +324,7 @@ class CallExecutor:
             return arguments[0]
         elif name == "assume":
             state.assume(arguments[0])
-        elif name == "is":
+        elif call.callee.startswith("@llvm.is.constant"):
             return numbering.constant(0, call.bits)
         elif name in _UNARY and call.bits > 0:
             return numbering.apply(_UNARY[name], call.bits, arguments[:1])

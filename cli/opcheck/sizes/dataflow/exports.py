@@ -18,6 +18,7 @@ from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.pointers import Pointers
 from opcheck.sizes.dataflow.tensors import counts_elements
 from opcheck.sizes.dataflow.terms import STATUS_BITS
+from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (
     GlobalAddress,
@@ -73,7 +74,7 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         Place(function.path, function.line),
         linkage_of(function),
         tuple(re.sub(r"\.\w+$", "", name[1:]) for name, _ in function.parameters),
-        _callees(run.calls),
+        tuple(dict.fromkeys(_callees(unit, run.calls))),
         tuple(inlined),
         tuple(dict.fromkeys(sites)),
         (*_assignments(analysis, puts, pointers), *_accepted(analysis)),
@@ -94,9 +95,14 @@ def linkage_of(function: Function) -> Linkage:
     return Linkage.LOCAL if is_local else Linkage.EXTERNAL
 
 
-def _callees(calls: Iterable[OpaqueCall]) -> tuple[str, ...]:
-    callees = (call.callee for call in calls)
-    return tuple(dict.fromkeys(c.owner for c in callees if c.owner and not c.is_library))
+def _callees(unit: TranslationUnit, calls: Iterable[OpaqueCall]) -> Iterator[str]:
+    """With the functions that a library is given to call, as pthread_create and qsort are."""
+    for call in calls:
+        callees = [call.callee]
+        if call.callee.is_library and call.frame.is_own:
+            given = (a.symbol for a in call.arguments if type(a) is GlobalAddress)
+            callees = [unit.callee(symbol) for symbol in given if unit.module.has_function(symbol)]
+        yield from (callee.owner for callee in callees if callee.owner and not callee.is_library)
 
 
 def _new_arrays(run: Execution) -> Iterator[Slot]:

@@ -83,6 +83,10 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.WRITES, r"std::basic_(?:ostream::write|streambuf::sputn)", 1),
     LibraryCall(CallRole.WRITES, r"std::basic_string::(?:append|assign|__init)", 1),
     LibraryCall(CallRole.PARSES, r"std::(?:sto\w+|from_chars|basic_istream::operator>>)"),
+    LibraryCall(
+        CallRole.GETS_BYTE, r"std::basic_(?:istream::(?:get|peek)|streambuf::s(?:get|bump)c)"
+    ),
+    LibraryCall(CallRole.TELLS, r"std::basic_[io]stream::tell[gp]"),
     LibraryCall(CallRole.MEASURES, r"std::basic_string::(?:size|length)"),
     LibraryCall(CallRole.COPIES, r"std::basic_string::(?!basic_string).*|std::.*getline"),
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen|absl|gsl)::.*::(?:at|operator\[\]|sub\w+)"),

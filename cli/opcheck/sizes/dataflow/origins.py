@@ -140,7 +140,7 @@ class Origins:
 
     def _output(self, output: CallOutput) -> Term:
         call, callee = output.call, output.call.callee
-        if callee.role is CallRole.READS:
+        if callee.role in (CallRole.READS, CallRole.TELLS, CallRole.GETS_BYTE):
             return _input(TermKind.READ, call)
         if callee.role is CallRole.PARSES or (not callee.role and _is_scanned(output)):
             return _input(TermKind.PARSED, call)

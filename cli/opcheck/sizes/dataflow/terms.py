@@ -1,5 +1,6 @@
 """Describes how large a value can get, in terms of slots that other files may fill."""
 
+import bisect
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -40,8 +41,9 @@ from opcheck.sizes.summaries import LARGEST_BUFFER, SIGNS, UNBOUNDED, Slot, Slot
 STATUS_BITS = (OTHER, POINTER, 1, 8, 32)
 """The results by which a function may say that it refused an argument."""
 _MAX_ARMS = 8
+_MAX_CHECKS = 4
 _OPERATIONS = {"add": TermKind.SUM, "or": TermKind.SUM, "mul": TermKind.PRODUCT}
-_KEEPING = frozenset(("sub", "abs", "trunc", "fptoint", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
+_KEEPING = frozenset(("sub", "abs", "trunc", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
 """The result is no larger than the first operand."""
 _STEPS = frozenset(("phi", "mark", "zext", "sext", "trunc", "add", "or"))
 _INPUTS = (TermKind.READ, TermKind.PARSED)
@@ -99,8 +101,10 @@ class TermBuilder:
         return not self._ranges.is_free(value) or any(map(self._earlier_calls, parts))
 
     def _earlier_calls(self, value: Symbolic) -> list[tuple[OpaqueCall, int]]:
-        calls, now = self._calls_by_argument.get(value.key, ()), self._events[-1].time
-        return [(call, index) for call, index in calls[:4] if call.time < now]
+        """The first and the latest of those that were handed `value`."""
+        calls = self._calls_by_argument.get(value.key, [])
+        end = bisect.bisect_left(calls, self._events[-1].time, key=lambda pair: pair[0].time)
+        return calls[: min(end, _MAX_CHECKS)] + calls[max(end - _MAX_CHECKS, _MAX_CHECKS) : end]
 
     def _build_anywhere(self, value: Symbolic) -> Term:
         return self._build(value, self._known)
@@ -198,6 +202,8 @@ class TermBuilder:
             return Term(TermKind.CONSTANT, most)  # Such as SIZE_MAX / n, where IR has -1.
         if op in _KEEPING or op in ("zext", "sext"):
             return first._replace(most=min(first.most, most))
+        if op == "fptoint":
+            return _fold(TermKind.ROUNDED, min(first.most, most), (first,))
         if op == "bswap":
             return Term(TermKind.LOOP_PRODUCT, most, (first,))
         if len(args) < 2 or op in ("xor", "icmp"):
@@ -252,10 +258,13 @@ class TermBuilder:
 
     def _limited(self, value: Symbolic, term: Term, known: _Known) -> Term:
         """Adds the limits that only the whole project can put a number to."""
-        if term.kind is TermKind.CONSTANT or value.bits < 32:
+        if term.kind is TermKind.CONSTANT:
             return term
-        if limits := (*self._ceilings(value, known), *self._checks(value, known)):
+        ceilings = self._ceilings(value, known) if value.bits >= 32 else ()
+        if limits := (*ceilings, *self._checks(value, known)):
             term = Term(TermKind.LEAST, term.most, (term, *limits))
+        if value.bits < 32:
+            return term
         is_extended = value.op in ("zext", "sext")
         if not is_extended and (tested := known[0].factors(value, self._origins.owner)):
             term = Term(TermKind.FACTOR, term.most, (term,), factors=tested)
@@ -286,7 +295,9 @@ class TermBuilder:
         for call, index in self._earlier_calls(value):
             kinds = self._outcomes(call, known)
             slots = (Slot(kind, call.callee.owner, index) for kind in kinds)
-            if terms := [Term(TermKind.SLOT, UNBOUNDED, slot=slot) for slot in slots]:
+            numbers = [max(number_of(argument) or 0, 0) for argument in call.arguments]
+            beside = tuple(Term(TermKind.CONSTANT, n) for n in numbers) * (max(numbers) > 1)
+            if terms := [Term(TermKind.SLOT, UNBOUNDED, beside, slot) for slot in slots]:
                 yield choice(terms, UNBOUNDED)
 
     def _outcomes(self, call: OpaqueCall, known: _Known) -> list[SlotKind]:

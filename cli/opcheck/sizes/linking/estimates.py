@@ -50,9 +50,11 @@ class ValueSource:
     dimensions: frozenset[Dimension] = frozenset()
     """For a measure, the arrays that it is known to be a dimension of."""
     field: str = ""
-    """The first field that held it."""
+    """The first field or global that held it."""
     is_presumed: bool = False
     """Only its place beside some data says that it is a size. Tables have such places too."""
+    is_rounded: bool = False
+    """It was a float on the way."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """Evaluates terms over the whole project: how large a value can be, and who can make it so."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from opcheck.sizes.ir import symbols
 from opcheck.sizes.linking.checkpoints import Checkpoints
 from opcheck.sizes.linking.estimates import (
     ANY,
@@ -39,6 +41,7 @@ from opcheck.sizes.summaries import (
 _MAX_DEPTH = 120
 _MAX_CONTEXTS = 2
 _FROM_CALLERS = (SourceKind.API_PARAMETER, SourceKind.API_FIELD)
+_KEEPERS = (SlotKind.FIELD, SlotKind.GLOBAL)
 _GIVEN = (*_FROM_CALLERS, SourceKind.INPUT)
 
 _Written = list[tuple[Writer, Estimate]]
@@ -138,6 +141,9 @@ class Evidence:
                 return as_length(axis, frozenset(term.dimensions))
             case TermKind.FACTOR:
                 return args[0].tested(term.factors)
+            case TermKind.ROUNDED:
+                source = args[0].source
+                return replace(args[0], source=source and replace(source, is_rounded=True))
             case TermKind.SUM:
                 return total([*map(_as_addend, args, term.args)])
             case TermKind.PRODUCT:
@@ -173,7 +179,7 @@ class Evidence:
         if slot in context.arguments:
             return context.arguments[slot]
         if slot.kind in SIGNS:
-            return self._accepted(slot)
+            return self._accepted_beside(slot, args)
         if slot.kind in (SlotKind.RESULT, SlotKind.OUTPUT) and slot.owner not in functions:
             if term.name:
                 verb = "returned" if slot.kind is SlotKind.RESULT else "set"
@@ -204,6 +210,19 @@ class Evidence:
             source = ValueSource(SourceKind.API_PARAMETER, steps, "", units, term.pointer_sized)
             return either((estimate.capped(term.most), Estimate(term.most, term.most, source)))
         return estimate
+
+    def _accepted_beside(self, slot: Slot, arguments: list[Estimate]) -> Estimate:
+        """A call such as `too_large(n, sizeof(float))` limits n by what the constant leaves."""
+        limit = self._accepted(slot)
+        for factor in limit.factors:
+            scales = (
+                max(argument.bound, 1)
+                for index, argument in enumerate(arguments)
+                for other in self._accepted(slot._replace(position=index)).factors
+                if other.test == factor.test and not other.positions & factor.positions
+            )
+            limit = limit.capped(factor.most // math.prod(scales))
+        return limit
 
     def _accepted(self, slot: Slot) -> Estimate:
         if slot not in self._limits:
@@ -326,11 +345,13 @@ class Evidence:
         step = TraceStep(place, self._describe(slot, name)) if place else None
         estimate = replace(joined, bound=bound, driven=best.driven)
         estimate = estimate.via(step, name * (slot.kind is SlotKind.RESULT), writer.unit)
-        return estimate.held_in(name) if slot.kind is SlotKind.FIELD else estimate
+        return estimate.held_in(name) if slot.kind in _KEEPERS else estimate
 
     def _name(self, slot: Slot) -> str:
         if field := self._project.fields.get(slot):
             return field.name
+        if slot.kind is SlotKind.GLOBAL:
+            return symbols.qualified_name(slot.owner.partition(" ")[0])
         function = self._project.functions.get(slot.owner)
         return function.name if function else ""
 
@@ -342,7 +363,7 @@ class Evidence:
                 return f"returned by {name}"
             case SlotKind.OUTPUT:
                 return f"handed back by {name}"
-        return f"stored in {name or 'a global variable'}"
+        return f"stored in {name or 'a field'}"
 
 
 def _as_addend(estimate: Estimate, term: Term) -> Estimate:

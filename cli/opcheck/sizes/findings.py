@@ -145,7 +145,7 @@ def _is_redundant(draft: DraftFinding, neighbours: Sequence[DraftFinding]) -> bo
     if draft.rule is rules.NARROWING:
         return any(other.rule.severity is not Severity.NOTE for other in others)
     if draft.rule is rules.WRAPPING_CHECK:
-        return any(o.rule is rules.SIZE_OVERFLOW and o.place == draft.place for o in others)
+        return any(other.rule is rules.SIZE_OVERFLOW for other in others)
     if draft.is_symptom:
         return any(
             other.rule.severity is Severity.WARNING and not other.is_symptom for other in others

@@ -105,3 +105,21 @@ void *after_a_float_test(double scale, int64_t n) {
   if (!isfinite(scale) || !isnormal(scale)) return NULL;
   return malloc(n);  // expect: size-truncation
 }
+
+void *list_of(int capacity) {
+  if (capacity <= 0 || capacity > 1000000) capacity = 20;
+  return calloc(capacity, 4);
+}
+void *clamped_list_of(int capacity) { return calloc(capacity > 1000000 ? 1000000 : capacity, 4); }
+void *hinted_tiles(int nx, int ny) { return list_of(nx * ny); }
+void *clamped_tiles(int nx, int ny) { return clamped_list_of(nx * ny); }  // expect: size-overflow
+
+struct padding { size_t left, right; };
+struct margins { uint32_t left, right; };
+void *padded(struct padding p) { return malloc(p.left + p.right); }
+void *framed(struct margins m) { return malloc(m.left + m.right); }  // expect: size-overflow
+void *workspace(void *given, size_t room, uint32_t a, uint32_t b, uint32_t c) {
+  size_t bytes = a * b * c * 4;  // expect: size-overflow
+  if (given && bytes > room) return NULL;
+  return given ? given : malloc(bytes);
+}

@@ -16,7 +16,9 @@ from opcheck.sizes.dataflow.executor import execute
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.values import (
+    ARM_STEPS,
     Branch,
+    Condition,
     Constant,
     LoopVariable,
     PartAddress,
@@ -25,6 +27,7 @@ from opcheck.sizes.dataflow.values import (
     number_of,
     plain,
     root_of,
+    unextended,
 )
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import POINTER, IrCall
@@ -70,6 +73,8 @@ def reached(
 
 
 def _carries(user: Symbolic, value: Symbolic) -> bool:
+    if type(user) is Phi and _is_hint(user, value):
+        return False
     if user.op in _CARRYING:
         return 32 <= user.bits <= 64
     if user.op == "and":
@@ -77,6 +82,22 @@ def _carries(user: Symbolic, value: Symbolic) -> bool:
         mask = user.args[user.args[0] is value]
         return -(1 << 24) < mask.number < 0 if type(mask) is Constant else mask.op in ("xor", "sub")
     return user.op in _CARRYING_FIRST and user.args[0] is value
+
+
+def _is_hint(phi: Phi, value: Symbolic) -> bool:
+    """As in `if (capacity > MAX) capacity = DEFAULT`. No code can then rely on that size."""
+    defaults = [number_of(arg) for arg in phi.args if arg is not value]
+    if len(defaults) != 1 or (default := defaults[0]) is None or default <= 0:
+        return False
+    steps = (step for arm in _paths(phi, value) for step in arm.since(phi.merge.base, ARM_STEPS))
+    return any(
+        type(test := step.fact) is Condition
+        and test.predicate[1] == "g"
+        and not step.truth
+        and unextended(test.args[0]).key == value.key
+        and (number_of(test.args[1]) or 0) > 2 * default
+        for step in steps
+    )
 
 
 def _paths(join: Symbolic, value: Symbolic) -> list[Branch]:

@@ -74,7 +74,10 @@ def type_of(function: Function, operand: str, depth: int = _MAX_DEPTH) -> str | 
     """Of a parameter, a loaded value or a call's result."""
     source, module = function.body.definitions.get(operand), function.module
     if source is None:
-        return pointee_of(function, f"{operand}.addr", 0)
+        # clang stores each parameter at once. One that is a field of a struct goes into that field.
+        store = next((u for u in function.body.users.get(operand, ()) if u.op == "store"), None)
+        is_stored = store is not None and store.operands[0] == operand
+        return pointee_of(function, store.operands[1], 1) if store and is_stored else None
     if isinstance(source, IrCall):
         return next(iter(module.debug.signature(subprogram_of(module, source.callee))), None)
     return pointee_of(function, source.operands[0], depth) if source.op == "load" else None

@@ -217,3 +217,23 @@ def test_paddles_own_cumprod_header_gives_its_three_faults(project):
         "*mid_dim",
         "*outer_dim",
     ]
+
+
+def test_a_break_under_what_a_64_bit_configure_found_is_unchecked(project):
+    text = "#if {}\n#if 1\n#endif\n__int128 wide;\n#endif\n"
+    project.write("a.c", text.format("defined(HAVE___INT128_T)"))
+    run = project.check("-D", "HAVE___INT128_T")
+    assert run.alarms() == []
+    assert "configured for 64 bits, and the code under HAVE___INT128_T" in run.stdout
+    for code in (text.format("HAVE_ZLIB"), "#ifdef HAVE___INT128_T\n#endif\n__int128 wide;\n"):
+        project.write("a.c", code)
+        found = project.alarms("-D", "HAVE___INT128_T", "-D", "HAVE_ZLIB")
+        assert [rule for rule, *_ in found] == ["build-break"]
+
+
+def test_the_errors_that_one_missing_name_sets_off_are_one_group(project):
+    text = "#ifdef __LP64__\ntypedef long word; word next(word *);\n#endif\n"
+    project.write("a.c", text + "word first;\nlong f(void *p) { return next((word *)p); }\n")
+    found = project.check().alarms()
+    assert len(found) > 1
+    assert {f["group"] for f in found} == {"a.c does not build: names are not declared"}

@@ -30,4 +30,6 @@ def fix_for(diagnostic: ClangDiagnostic) -> str:
 
 def cause_of(diagnostic: ClangDiagnostic) -> str:
     """clang's message without the types, which is the same for breaks of one kind."""
+    if re.match(r"use of undeclared|call to undeclared|unknown type|expected ", diagnostic.message):
+        return "names are not declared"  # One that is missing sets off errors of all these kinds.
     return re.sub(r"(?: from(?: type)?| to| of type)? '.*", "", diagnostic.message)

@@ -14,7 +14,9 @@ from opcheck.sizes.clang.diagnostics import Diagnostic
 from opcheck.sizes.clang.instantiating import with_templates
 from opcheck.sizes.clang.outcome import Outcome
 from opcheck.sizes.clang.worker import AnalysisError, AnalysisJob, AnalysisWorker
+from opcheck.sizes.project import macros
 from opcheck.sizes.project.request import Unit
+from opcheck.sizes.summaries import Place
 from opcheck.sizes.targets import Target
 
 _NAMES_A_PLATFORM = re.compile(r"(?i)platform|system|\bOS\b|windows|posix|linux")
@@ -92,7 +94,12 @@ class UnitChecker:
             if error := next((d for d in unported if d.is_error), None):
                 return failures.platform_failure(error, target, is_own)
             breaking = self._breaking(target, [d for d in new if d not in unported])
-            found += diagnostics.build_breaks(breaking, is_own, self._unit.path)
+            breaks = diagnostics.build_breaks(breaking, is_own, self._unit.path)
+            probes = {each: self._host_probe(each.place) for each in breaks}
+            if probes and all(probes.values()):
+                first, probe = next(iter(probes.items()))
+                return failures.configure_failure(probe, first.place, target)
+            found += [each for each, probe in probes.items() if not probe]
         limit = ""
         if own.ir is None:
             found += diagnostics.width_warnings(self._truncations(target), is_own)
@@ -102,6 +109,9 @@ class UnitChecker:
         elif pair.emit is Emit.USED:
             limit = "its unused inline functions do not compile"
         return Outcome(diagnostics=tuple(found), limit=limit, is_blocked=own.ir is None)
+
+    def _host_probe(self, place: Place) -> str:
+        return macros.host_probe_around(self._sources.content(place.path), place.line)
 
     def _truncations(self, target: Target) -> list[Diagnostic]:
         """Those that clang warns of for the target alone."""

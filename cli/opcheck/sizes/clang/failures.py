@@ -67,6 +67,13 @@ def platform_failure(error: Diagnostic, target: Target, is_own: IsOwn) -> Outcom
     return Outcome(failure=f"{cause}{where}: {error.message}{advice}")
 
 
+def configure_failure(probe: str, place: Place, target: Target) -> Outcome:
+    return Outcome(
+        failure=f"it was configured for 64 bits, and the code under {probe} at "
+        f"{display_path(place.path)}:{place.line} does not build. Configure it for {target.name}"
+    )
+
+
 def _own_place(error: Diagnostic, is_own: IsOwn) -> Place | None:
     includers = (place for place in reversed(error.includers) if is_own(place.path))
     places = (error.own_place(is_own), *includers, error.place)

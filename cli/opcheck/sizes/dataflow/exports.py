@@ -145,7 +145,7 @@ def _assignments(
 def _puts(analysis: FunctionAnalysis) -> Iterator[_Put]:
     run, owner = analysis.execution, analysis.owner
     for call in run.calls:
-        if call.callee.owner and not call.callee.is_library and call.frame.is_own:
+        if call.callee.owner and not call.callee.is_library:
             for index, argument in enumerate(call.arguments):
                 slot = Slot(SlotKind.PARAMETER, call.callee.owner, index)
                 values = call.contents.get(index, [argument])

@@ -10,6 +10,8 @@ from opcheck.sizes.ir.module import Function
 SMALL, CHECKER = 60, 400
 
 _TRUNCATION = re.compile(r"%conv\d* = trunc i64 \S+ to i32")
+_CONSTRUCTION = re.compile(r"(@_ZN(?!St)\w+?C[12][EI]\w*)\(.*, i(?:32|64) ")
+"""A call of a constructor outside std that takes an integer."""
 
 
 def multiplies(function: Function) -> bool:
@@ -56,12 +58,23 @@ class Inlining:
         return self._worth[function, has_integers]
 
     def narrows(self, function: Function) -> bool:
-        """Whether a library function, or one that it calls, may lose bits of the user's values."""
+        """Whether a library function, or one that it calls, may lose bits of the user's values.
+
+        So may one that hands them on to a constructor of the user's, as emplace_back does.
+        """
         if function not in self._narrows:
             self._narrows[function] = False
             self._narrows[function] = not self._is_own(function.path) and (
                 (function.mentions("trunc i64") and _TRUNCATION.search(function.text) is not None)
                 or (multiplies(function) and function.bits == 32)
+                or self._constructs(function)
                 or any(self.narrows(callee) for callee in function.callees)
             )
         return self._narrows[function]
+
+    def _constructs(self, function: Function) -> bool:
+        defined = function.module.functions
+        return any(
+            symbol not in defined or self._is_own(defined[symbol].path)
+            for symbol in _CONSTRUCTION.findall(function.text)
+        )

@@ -117,7 +117,9 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.MEASURES, rf"{_PADDLE}(?:Dense)?Tensor::(?:numel|size)"),
 )
 
-_INSERT_BYTES = LibraryCall(CallRole.WRITES, r"@_ZNSt3__16vectorI[cah].*6insert\w*?IPK?[cah].*", -2)
+_INSERT_BYTES = LibraryCall(
+    CallRole.WRITES, r"@_ZNSt3__16vectorI[cah].*6insert(?:B[0-9a-z]+)?IPK?[cah].*", -2
+)
 """Matches the symbol of one overload: std::vector<char>::insert(at, first, last) of pointers."""
 
 _ANY = re.compile(

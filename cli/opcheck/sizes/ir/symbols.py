@@ -5,6 +5,8 @@ import re
 
 _LENGTH = re.compile(r"\d+")
 _SKIPPED = re.compile(r"[ST][0-9A-Z]*_|L\w\w*?(?=E)|[SD][a-z]")
+_QUALIFIER = re.compile(r"sr\d")
+"""It opens the `is_integral<T>::` of an expression, which an E closes."""
 _SPECIAL_MEMBER = re.compile(r"[CD]\d|[a-z][a-zA-Z]")
 _OPERATORS = {"nw": " new", "na": " new[]", "dl": " delete", "da": " delete[]"} | {
     "rs": ">>",
@@ -58,6 +60,8 @@ def _split(symbol: str) -> tuple[list[str], str]:
             operator = "operator" + _OPERATORS.get(code, f" {code}")
             names.append({"C": owner, "D": f"~{owner}"}.get(code[0], operator))
             at += 2
+        elif depth and _QUALIFIER.match(symbol, at):
+            at, depth = at + 2, depth + 1
         elif depth and (skipped := _SKIPPED.match(symbol, at)):
             depth += symbol[at] == "L"
             at = skipped.end()

@@ -9,6 +9,10 @@ from opcheck.sizes.sources import split_lines, without_comments
 
 _REST = rb"((?:[^\r\n\\]|\\\r?\n?)*)"
 _CONDITION = re.compile(rb"#[ \t]*(?:el)?if(n?def)?\b" + _REST)
+_BRANCH = re.compile(rb"#[ \t]*((?:el|end)?if\w*)" + _REST)
+_HOST_PROBE = re.compile(
+    rb"\b(?!__)\w*(?:HA(?:VE|S)_\w*INT_?128\w*|SIZEOF_(?:VOID_?P|LONG|SIZE_T)\b)", re.IGNORECASE
+)
 _DEFINITION = re.compile(rb"#[ \t]*(?:define|undef)[ \t]+(\w+)")
 _NAME = re.compile(rb"[A-Za-z_]\w*")
 _NEGATED = re.compile(rb"!\s*(?:defined\s*\(?\s*)?\w+")
@@ -63,6 +67,21 @@ def enabling_macros(content: bytes) -> Iterator[tuple[int, str]]:
         line, counted = line + code.count(b"\n", counted, found.start()), found.start()
         if found[1] != b"ndef":
             yield from ((line, n.decode()) for n in _NAME.findall(_NEGATED.sub(b"", found[2])))
+
+
+def host_probe_around(content: bytes, line: int) -> str:
+    """The macro in an #if around `line` that says what a configure step found on its host."""
+    code = b"\n".join(split_lines(without_comments(content))[:line])
+    conditions: list[bytes] = []
+    for directive, text in _BRANCH.findall(code):
+        if directive.startswith(b"if"):
+            conditions.append(b"")
+        if conditions:
+            conditions[-1] += b" " + text
+        if directive == b"endif":
+            del conditions[-1:]
+    found = _HOST_PROBE.search(b" ".join(conditions))
+    return found[0].decode() if found else ""
 
 
 def implementation_macros(path: str, content: bytes) -> list[str]:

@@ -1,7 +1,7 @@
 """What the analysis of one file, for one target, hands to the whole-project step.
 
-These records cross processes and go in the cache. They never depend on another file. Those that
-number in the thousands are named tuples, which are far quicker to hash, encode and decode.
+These records cross processes and go in the cache. Of other files they know only `Unit.endings`.
+Those that number in the thousands are named tuples, which are far quicker to hash and to encode.
 """
 
 import enum
@@ -361,6 +361,9 @@ class FunctionSummary:
     counts_elements: bool = False
     """It returns the size of the tensor that its first parameter points at."""
     flows: tuple[ObjectFlow, ...] = ()
+    returns: bool = True
+    handlers: tuple[str, ...] = ()
+    """The functions of other files that it calls on one side of a test of numbers."""
     headers: tuple[str, ...] = ()
     """Those that declare it, if macros make its name and so no text has it."""
 

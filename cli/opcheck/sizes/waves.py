@@ -1,7 +1,7 @@
 """Decides what to compile next from what the compiler has seen so far.
 
 Sources come first. Later waves pick up what those left out: headers that nothing includes, the
-code of single-header libraries, and templates that nothing instantiates.
+code of single-header libraries, templates that nothing instantiates, and calls that never return.
 """
 
 import bisect
@@ -26,7 +26,7 @@ def run_plan(plan: BuildPlan, runner: UnitRunner) -> list[Result]:
     results = _without_parts(_after_main_header(plan, runner, results))
     results += runner.run("Checking single-header libraries", _implementations(plan, results))
     results = _with_orphans(plan.includes, runner, results)
-    return _with_templates(plan.includes, runner, results)
+    return _with_endings(runner, _with_templates(plan.includes, runner, results))
 
 
 def idle_templates(
@@ -190,9 +190,29 @@ def _with_templates(
 
     def better(first: Result) -> Result:
         """If none could be instantiated the first outcome stands, and `coverage` lists them."""
-        second = more[again[first.unit], first.target].outcome
-        inactive = replace(first.outcome, inactive_templates=second.inactive_templates)
-        return replace(first, outcome=second if second.analysis else inactive)
+        second = more[again[first.unit], first.target]
+        inactive = replace(first.outcome, inactive_templates=second.outcome.inactive_templates)
+        return second if second.outcome.analysis else replace(first, outcome=inactive)
+
+    return [better(result) if result.unit in again else result for result in results]
+
+
+def _with_endings(runner: UnitRunner, results: list[Result]) -> list[Result]:
+    """Check a unit again if it has `if (n > MAX) fatal()`, and only another shows that to exit."""
+    functions = [(r.unit, r.outcome.analysis.functions) for r in results if r.outcome.analysis]
+    returns = defaultdict[str, set[bool]](set)
+    for owner, function in (pair for _, each in functions for pair in each.items()):
+        returns[owner].add(function.returns)
+    endings = {owner for owner, found in returns.items() if found == {False}}
+    called = defaultdict[Unit, set[str]](set)
+    for unit, each in functions:
+        called[unit].update(*(endings.intersection(f.handlers) for f in each.values()))
+    again = {u: replace(u, endings=tuple(sorted(names))) for u, names in called.items() if names}
+    more = {(r.unit, r.target): r for r in runner.run("Checking exits", list(again.values()))}
+
+    def better(first: Result) -> Result:
+        second = more[again[first.unit], first.target]
+        return second if second.outcome.analysis else first
 
     return [better(result) if result.unit in again else result for result in results]
 

@@ -123,3 +123,7 @@ void *workspace(void *given, size_t room, uint32_t a, uint32_t b, uint32_t c) {
   if (given && bytes > room) return NULL;
   return given ? given : malloc(bytes);
 }
+
+void *in_record(int64_t at) { return malloc(at - at / 2880 * 2880); }
+void *to_next_block(int64_t n) { return malloc((n + 15) / 16 * 16 - n); }
+void *half_left(int64_t n) { return malloc(n - n / 16 * 8); }  // expect: size-truncation

@@ -68,6 +68,7 @@ class UnitChecker:
             bool(target.reference),
             self._allocators,
             frozenset(self._unit.covered),
+            self._unit.endings,
         )
         summary = macro_names.with_headers(
             worker.analyse(job, self._builder.deadline),

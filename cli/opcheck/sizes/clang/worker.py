@@ -24,6 +24,7 @@ class AnalysisJob:
     has_reference: bool
     allocators: tuple[str, ...]
     covered: frozenset[str]
+    endings: tuple[str, ...]
 
 
 class AnalysisError(Exception):
@@ -67,8 +68,10 @@ def serve(channel: Channel) -> None:
     for message in channel:
         job = message.decode(AnalysisJob)
         try:
-            target = Module(job.target.read_text("latin-1"))
-            reference = Module(job.reference.read_text("latin-1")) if job.reference else None
+            target = Module(job.target.read_text("latin-1"), job.endings)
+            reference = None
+            if job.reference:
+                reference = Module(job.reference.read_text("latin-1"), job.endings)
             summary = summarise(
                 target,
                 reference,

@@ -1,7 +1,14 @@
 """Upper bounds that follow from the form of an expression, where intervals lose them."""
 
 from opcheck.sizes.dataflow.counters import rounds_of
-from opcheck.sizes.dataflow.values import LoopVariable, Symbolic, number_of, plain, unextended
+from opcheck.sizes.dataflow.values import (
+    LoopVariable,
+    Symbolic,
+    number_of,
+    plain,
+    split_product,
+    unextended,
+)
 
 _DIVISIONS = ("udiv", "sdiv")
 _SHIFTS = ("lshr", "ashr")
@@ -12,6 +19,20 @@ def ceiling_of(value: Symbolic) -> Symbolic | None:
     if value.op == "add":
         return _far_end(*value.args) or _far_end(*value.args[::-1])
     return _rounded_up(value) if value.op in (*_DIVISIONS, *_SHIFTS) else None
+
+
+def remainder_divisor(value: Symbolic) -> int | None:
+    """The `k` of `n - n / k * k`, and of the padding `(n + k - 1) / k * k - n`."""
+    for whole, multiple in (value.args, value.args[::-1]) if value.op == "sub" else ():
+        step, variables = split_product([multiple])
+        if step > 1 and len(variables) == 1 and variables[0].op in _DIVISIONS:
+            dividend, divisor = variables[0].args
+            terms, constant = _addends(dividend)
+            is_same = [unextended(term).key for term in terms] == [unextended(whole).key]
+            expected = 0 if whole is value.args[0] else step - 1
+            if is_same and number_of(divisor) == step and constant == expected:
+                return step
+    return None
 
 
 def bytes_gathered(variable: LoopVariable) -> Symbolic | None:

@@ -43,8 +43,6 @@ _UNARY |= dict.fromkeys(("ctlz", "cttz", "ctpop"), "count")
 _ROUNDING = re.compile(r"(?:std::(?:__math::)?)?(?:ceil|floor|round|rint|nearbyint|trunc)f?")
 _TO_LONG = re.compile(r"(?:std::(?:__math::)?|__math::)?l?l(?:round|rint)f?")
 _NUMPY_TABLE = re.compile(r"(?i)array_api")
-_NEVER_RETURN = ("@_assert", "@_wassert")
-"""Their declarations do not say so."""
 _SINKS = {
     CallRole.ALLOCATES: Sink.ALLOCATION,
     CallRole.ALLOCATES_SHAPE: Sink.ALLOCATION,
@@ -97,8 +95,7 @@ class CallExecutor:
                 if value is arguments[index] and value.op != "const":
                     integers[index] = arguments[index] = PassedValue(value, frame, call, index)
         function = callee.function
-        ends = function is not None and not function.can_return
-        if (ends and callee.is_library) or call.callee in _NEVER_RETURN:
+        if callee.is_library and self._unit.module.never_returns(call.callee):
             return None
         if function and self._should_inline(frame, callee, function, integers):
             inner = Activation(
@@ -108,8 +105,6 @@ class CallExecutor:
         opaque = self._record(frame, call, callee, arguments)
         self._use_arguments(opaque, integers)
         self._clobber(opaque)
-        if ends:
-            return None
         opaque.result = self._result(opaque)
         return opaque.result
 

@@ -98,6 +98,15 @@ class Constraints:
             if op == "mul" and len(keys) > 1 and key in keys and relation.most < 1 << 32
         )
 
+    def addends(self, value: Symbolic, owner: str) -> tuple[Factor, ...]:
+        """The same for sums. Each addend is given half the limit, so that two of them fit."""
+        key = unextended(value).key
+        return tuple(
+            Factor(f"{owner} sum", 1, relation.most // 2)
+            for (op, keys), relation in self.relations.items()
+            if op == "add" and key in keys and relation.most < 1 << 32
+        )
+
     def set_limit(
         self, op: str, operands: Sequence[Symbolic], most: int, ceiling: Symbolic | None = None
     ) -> None:

@@ -21,6 +21,7 @@ from opcheck.sizes.dataflow.terms import STATUS_BITS
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (
+    Condition,
     GlobalAddress,
     Loaded,
     Member,
@@ -84,6 +85,8 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         tuple(dict.fromkeys(analysis.buffers.parameters)),
         counts_elements(run),
         tuple(dict.fromkeys(pointers.flows())),
+        bool(run.results),
+        tuple(dict.fromkeys(call.callee.owner for call in run.calls if _may_refuse(call))),
     )
 
 
@@ -103,6 +106,13 @@ def _callees(unit: TranslationUnit, calls: Iterable[OpaqueCall]) -> Iterator[str
             given = (a.symbol for a in call.arguments if type(a) is GlobalAddress)
             callees = [unit.callee(symbol) for symbol in given if unit.module.has_function(symbol)]
         yield from (callee.owner for callee in callees if callee.owner and not callee.is_library)
+
+
+def _may_refuse(call: OpaqueCall) -> bool:
+    callee, test = call.callee, call.path.fact
+    is_elsewhere = not (callee.function or callee.is_library or callee.is_indirect)
+    is_on_pointers = type(test) is Condition and test.args[0].bits == POINTER
+    return is_elsewhere and call.path.turn is not None and not is_on_pointers
 
 
 def _new_arrays(run: Execution) -> Iterator[Slot]:
@@ -210,8 +220,11 @@ def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
 
 
 def _may_be_tested(analysis: FunctionAnalysis, parameter: Parameter) -> bool:
-    uses = analysis.reached(parameter, limit=8) if parameter.bits >= 32 else ()
-    return any(use.sink in (Sink.COMPARISON, Sink.ARGUMENT) for use, _ in uses)
+    if parameter.bits < 32:
+        return False
+    uses = analysis.reached(parameter, limit=8)
+    is_divisor = any(user.op in ("udiv", "sdiv") for user in parameter.users)
+    return is_divisor or any(use.sink in (Sink.COMPARISON, Sink.ARGUMENT) for use, _ in uses)
 
 
 def slot_uses(analysis: FunctionAnalysis) -> Iterator[tuple[Slot, tuple[Use, ...]]]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from opcheck.sizes.dataflow import intervals
-from opcheck.sizes.dataflow.algebra import ceiling_of
+from opcheck.sizes.dataflow.algebra import ceiling_of, remainder_divisor
 from opcheck.sizes.dataflow.constraints import Constraints, Revision
 from opcheck.sizes.dataflow.counters import steps
 from opcheck.sizes.dataflow.executions import CallResult, Execution
@@ -278,6 +278,8 @@ class Ranges:
             return 0, intervals.full(bits)[1]
         if op == "sub" and a.key == b.key:
             return 0, 0
+        if bits != FLOAT and (divisor := remainder_divisor(value)):
+            return 0, divisor - 1
         if bits != FLOAT and (ceiling := ceiling_of(value)):
             return intervals.join(self.of(ceiling, known), (0, 0), bits)
         left, right = self.of(a, known), self.of(b, known)

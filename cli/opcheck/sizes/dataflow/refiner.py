@@ -294,7 +294,7 @@ class Refiner:
         """One of `arms` was taken. `tell` adds what is known of the value that it gives."""
         if len(arms) > _MAX_ARMS:
             return
-        outcomes: list[Constraints | None] = []
+        outcomes: list[Constraints] = []
         for value, arm in arms:
             refiner = Refiner(self._ranges, self.known, self._depth + (len(arms) > 1) * 3 * _STEP)
             try:
@@ -304,7 +304,10 @@ class Refiner:
             except ContradictionError:
                 continue
             outcomes.append(refiner.known)
-        self.one_of(outcomes)
+        if len(outcomes) == 1:
+            self.known = outcomes[0]
+        else:
+            self.one_of(outcomes)
 
     def one_of(self, outcomes: Sequence[Constraints | None]) -> None:
         possible = [outcome for outcome in outcomes if outcome is not None]

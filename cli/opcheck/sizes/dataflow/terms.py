@@ -42,6 +42,7 @@ STATUS_BITS = (OTHER, POINTER, 1, 8, 32)
 """The results by which a function may say that it refused an argument."""
 _MAX_ARMS = 8
 _MAX_CHECKS = 4
+_CHECK_NODES = 8
 _OPERATIONS = {"add": TermKind.SUM, "or": TermKind.SUM, "mul": TermKind.PRODUCT}
 _KEEPING = frozenset(("sub", "abs", "trunc", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
 """The result is no larger than the first operand."""
@@ -88,10 +89,11 @@ class TermBuilder:
         """The limit that the function, or one that it calls, has put on a parameter."""
         if known is None:
             return Term(TermKind.CONSTANT, 0)
-        self._events = (event,)
+        self._fuel, self._events, self._known = _CHECK_NODES, (event,), (known,)
         most = self._ranges.most(parameter, known)
-        tested = known.factors(parameter, self._origins.owner)
-        checks = tuple(self._checks(parameter, (known,)))
+        owner = self._origins.owner
+        tested = (*known.factors(parameter, owner), *known.addends(parameter, owner))
+        checks = (*self._ceilings(parameter, self._known), *self._checks(parameter, self._known))
         return Term(TermKind.LEAST if checks else TermKind.CONSTANT, most, checks, factors=tested)
 
     def _depends_on_path(self, value: Symbolic) -> bool:

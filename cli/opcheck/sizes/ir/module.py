@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection
 
 from opcheck.sizes.ir.control import Control
 from opcheck.sizes.ir.debug import Debug, IntegerType, unescape
@@ -16,6 +17,8 @@ _DESCRIPTOR = re.compile(r"i16 0, i16 (\d+), \[\d+ x i8\] c\"'([^']*)'")
 _DECLARATION = re.compile(rf"\ndeclare [^@\n]*(@{NAME})\(.*")
 _GROUP = re.compile(r"\)[\w ]* (#\d+)")
 _ATTRIBUTES = re.compile(r"\nattributes (#\d+) = (.*)")
+_ASSERTS = ("@_assert", "@_wassert")
+"""They never return, though their declarations do not say so."""
 _FLOATS = ("half", "bfloat", "float", "double", "x86_fp80", "fp128")
 _POINTER_BITS = re.compile(r'^target datalayout = ".*-p:(\d+):', re.MULTILINE)
 
@@ -90,7 +93,7 @@ class Function:
 
     @functools.cached_property
     def body(self) -> Body:
-        return parse_body(self.text)
+        return parse_body(self.text, self.module.never_returns)
 
     @functools.cached_property
     def control(self) -> Control:
@@ -103,8 +106,10 @@ class Function:
 
 
 class Module:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, endings: Collection[str] = ()) -> None:
+        """`endings` are functions of other files that never return, and do not say so."""
         self.text = text
+        self._endings = endings
         self._metadata_at = max(text.rfind("\n!llvm.module.flags"), 0)
         self.debug = Debug(text[self._metadata_at :])
         layout = _POINTER_BITS.search(text, 0, 10_000)
@@ -144,6 +149,10 @@ class Module:
     def _attribute_groups(self) -> dict[str, str]:
         start = self.text.rfind("\nattributes #0 ", 0, self._metadata_at)
         return dict(_ATTRIBUTES.findall(self.text, max(start, 0), self._metadata_at))
+
+    def never_returns(self, symbol: str) -> bool:
+        function = self.functions.get(symbol)
+        return not function.can_return if function else symbol in (*self._endings, *_ASSERTS)
 
     def has_function(self, symbol: str) -> bool:
         return symbol in self.functions or symbol in self.declarations

@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from opcheck.sizes.ir.instructions import (
@@ -94,7 +94,7 @@ def whole_number(literal: str) -> int | None:
     return math.ceil(number) if abs(number) < 2.0**100 else None
 
 
-def parse_body(text: str) -> Body:
+def parse_body(text: str, never_returns: Callable[[str], bool] = lambda _: False) -> Body:
     """The sanitizer's checks are taken out, leaving their record on the trunc that they watch."""
     body = Body()
     block: list[Instruction] = []
@@ -127,6 +127,10 @@ def parse_body(text: str) -> Body:
                 body.definitions[instruction.name] = instruction
                 if instruction.op == "phi":
                     phis.append(instruction)
+            if type(instruction) is IrCall and never_returns(instruction.callee):
+                instruction.labels = ()
+                block.append(_parse("  unreachable"))
+                block = []
     for phi in phis:
         phi.labels = [joined.get(name, name) for name in phi.labels]
     return body

@@ -63,6 +63,17 @@ class Checkpoints:
         found = (self._follow(search, writer) for search in self._searches(slot))
         return [checkpoint for checkpoint in found if checkpoint]
 
+    def on_entry(self, slot: Slot, reader: str) -> list[Checkpoint]:
+        """The tests that each public function makes of what it is handed, before `reader` reads."""
+        found = []
+        for search in (search for search in self._searches(slot) if search.most is not None):
+            entries = filter(self._api.has_function, self._project.leading_to([reader]))
+            stretches = [self._scan(search, entry, -1, 0) for entry in entries]
+            if stretches and all(each.ends and reader not in each.readers for each in stretches):
+                factors = (f for each in stretches for end in each.ends for f in end.factors)
+                found.append(Checkpoint(search.most, frozenset(), frozenset(factors), frozenset()))
+        return found
+
     def allocated(self, dimensions: Iterable[Dimension]) -> frozenset[Dimension]:
         """Those that do size memory, with what they become in the functions that allocate it."""
         found = set[Dimension]()

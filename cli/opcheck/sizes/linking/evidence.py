@@ -75,11 +75,12 @@ class Evidence:
         self._api = api
         self._checkpoints = Checkpoints(project, api)
         self._after = functools.cache(self._checkpoints.after)
+        self._on_entry = functools.cache(self._checkpoints.on_entry)
         self._objects = Objects(project, api)
         self._slots: dict[_Query, _Written] = {}
         self._readings: dict[Slot, dict[_Reading, Estimate]] = {}
         """What each function finds in a field."""
-        self._limits: dict[Slot, Estimate] = {}
+        self._limits: dict[tuple[object, ...], Estimate] = {}
         self._unsettled: set[_Query] = set()
         self._in_cycles: list[_Query] = []
         self._guesses = 0
@@ -212,27 +213,31 @@ class Evidence:
         return estimate
 
     def _accepted_beside(self, slot: Slot, arguments: list[Estimate]) -> Estimate:
-        """A call such as `too_large(n, sizeof(float))` limits n by what the constant leaves."""
-        limit = self._accepted(slot)
+        """The limit of a check such as `in_range(n, 0, 99)` or `too_large(n, sizeof(float))`."""
+        constants = {index: each for index, each in enumerate(arguments) if each.bound > 1}
+        given = {Slot(SlotKind.PARAMETER, slot.owner, i): each for i, each in constants.items()}
+        limit = self._accepted(slot, given)
+        factors = []
         for factor in limit.factors:
             scales = (
-                max(argument.bound, 1)
-                for index, argument in enumerate(arguments)
-                for other in self._accepted(slot._replace(position=index)).factors
+                constant.bound
+                for index, constant in constants.items()
+                for other in self._accepted(slot._replace(position=index), {}).factors
                 if other.test == factor.test and not other.positions & factor.positions
             )
-            limit = limit.capped(factor.most // math.prod(scales))
-        return limit
+            factors.append(factor._replace(most=factor.most // math.prod(scales)))
+        return replace(limit, factors=frozenset()).tested(factors)
 
-    def _accepted(self, slot: Slot) -> Estimate:
-        if slot not in self._limits:
-            self._limits[slot] = Estimate(ANY, ANY)  # This also stops recursion.
+    def _accepted(self, slot: Slot, given: Mapping[Slot, Estimate]) -> Estimate:
+        key = (slot, *given.items())
+        if key not in self._limits:
+            self._limits[key] = Estimate(ANY, ANY)  # This also stops recursion.
             for writer in self._project.writers(slot)[:1]:
                 limit = writer.assignment.term
-                checks = (self.of(check, writer.owner) for check in limit.args)
+                checks = (self.of(check, writer.owner, _Context(given)) for check in limit.args)
                 own = Estimate(limit.most, limit.most).tested(limit.factors)
-                self._limits[slot] = least((own, *checks))
-        return self._limits[slot]
+                self._limits[key] = least((own, *checks))
+        return self._limits[key]
 
     def _member(self, term: Term, base: list[Estimate], reader: str) -> Estimate:
         slot = term.slot
@@ -255,8 +260,11 @@ class Evidence:
             # The read that filled the struct is among the field's writers, and may be tested.
             reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
             handed = either([self._as_read(reading, w, handed) for w in reads] or [handed])
-        elif dimensions := self._project.counted_by(slot, reading.loader):
-            handed = as_length(handed, dimensions)
+        else:
+            for test in self._on_entry(slot, reader):
+                handed = handed.capped(test.most or 0).tested(test.factors)
+            if dimensions := self._project.counted_by(slot, reading.loader):
+                handed = as_length(handed, dimensions)
         return either((stored, handed.via(TraceStep(None, f"as {field.name}"), field.name)))
 
     def _stored(self, reading: _Reading, written: _Written) -> Estimate:

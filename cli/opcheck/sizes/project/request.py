@@ -30,3 +30,5 @@ class Unit:
     """Headers whose functions another unit analyses."""
     templates: tuple[tuple[str, int], ...] = ()
     """The file and last line of each function template to instantiate."""
+    endings: tuple[str, ...] = ()
+    """Functions that it calls, and that other units show never to return."""

@@ -11,6 +11,7 @@ from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.counters import counter_in, rounds_of
 from opcheck.sizes.dataflow.executions import CallResult, Execution, OpaqueCall, Parameter
 from opcheck.sizes.dataflow.library import CallRole
+from opcheck.sizes.dataflow.memory import is_variable
 from opcheck.sizes.dataflow.ranges import Ranges
 from opcheck.sizes.dataflow.tensors import Tensors
 from opcheck.sizes.dataflow.values import (
@@ -86,6 +87,8 @@ class Buffers:
         self._accesses: dict[int, dict[tuple[object, ...], _Access]] = {}
         self._axes: dict[int, tuple[int, dict[int, int]]] = {}
         """For each buffer, its own number and one for each of its lengths."""
+        self._squares: set[tuple[int, int]] = set()
+        """Each value that counts both the rows and the columns of a buffer, with that buffer."""
         self.parameters: list[ParameterLength] = []
         self.counts: dict[tuple[Slot, Slot], None] = {}
         """Each field that is a length, with the field of the same object that holds the array."""
@@ -113,10 +116,12 @@ class Buffers:
             return (Dimension("", "", result),) if result else ()
         found = []
         for access in self._accesses.get(value.key, {}).values() if value.op != "mul" else ():
-            number, axes = self._axes.setdefault(access.buffer.key, (len(self._axes), {}))
-            axis = axes.setdefault(value.key, len(axes))
-            dimension = Dimension.numbered(f"{self._owner} buffer {number}", axis)
-            found.append(dimension._replace(callee=access.callee, beside=access.beside))
+            number, axes = self._axes.setdefault(_rows_of(access.buffer).key, (len(self._axes), {}))
+            is_square = (value.key, access.buffer.key) in self._squares
+            for key in (value.key, ~value.key)[: 1 + is_square]:
+                axis = axes.setdefault(key, len(axes))
+                dimension = Dimension.numbered(f"{self._owner} buffer {number}", axis)
+                found.append(dimension._replace(callee=access.callee, beside=access.beside))
         return tuple(found)
 
     def _find(self) -> None:
@@ -235,8 +240,13 @@ class Buffers:
             self._hold(value.args[0], min(most * divisor, LARGEST_BUFFER), path, access)
         elif value.op == "mul":
             coefficient, variables = split_product([value])
+            keys = {bare(variable).key for variable in variables}
             for variable in variables:
                 self._hold(variable, most // max(coefficient, 1), path, access)
+                counter = counter_in(variable)
+                rounds = rounds_of(counter.cycle) if type(counter) is LoopVariable else None
+                if rounds and bare(rounds).key in keys:
+                    self._squares.add((bare(rounds).key, access.buffer.key))
 
     def _most(self, value: Symbolic, path: Branch) -> int:
         known = Constraints() if self._ranges.is_free(value) else self._ranges.at(path)
@@ -271,6 +281,15 @@ def _outermost(pointer: Symbolic) -> Symbolic:
     while type(pointer := root_of(plain(pointer))) is Loaded:
         pointer = pointer.address
     return pointer
+
+
+def _rows_of(buffer: Symbolic) -> Symbolic:
+    """The table that `buffer` is a row of, as in rows[i][j]; or else itself."""
+    while type(buffer) is Loaded and type(address := buffer.address) is PartAddress:
+        if address.members or not is_variable(address.steps[-1]):
+            break
+        buffer = plain(root_of(address))
+    return buffer
 
 
 def _are_siblings(length: Symbolic, pointer: Symbolic) -> bool:

@@ -140,6 +140,11 @@ def _tests(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iter
         is_fatal = refused not in rejection.frame.function.control.returning
         for test in _limits(analysis, rejection.path, held):
             yield _Timed(rejection.time, rejection.path.turn, test._replace(is_heeded=is_fatal))
+    # A predicate, as in `return s->n <= MAX && s->k <= MAX`, refuses by being false.
+    for result, at in run.results if held else ():
+        if (flag := unextended(result)).bits == 1:
+            for test in _limits(analysis, Branch(at.path, flag), held):
+                yield _Timed(at.time, at.path.turn, test)
     # Replacing a large value, as in `if (s->n > MAX) s->n = MAX`, does as well as refusing it.
     for write in run.writes:
         member, turn = own_member(write.address), write.path.turn

@@ -210,6 +210,10 @@ def _accepted(analysis: FunctionAnalysis) -> Iterator[SlotAssignment]:
     if not tested or (known := ranges.at(event.path)) is None:
         return
     signs = ranges.by_sign(result, known)
+    if function.parameters[0][0] == "%agg.result":
+        # A status object counts as positive when no early return was taken.
+        passed = [each.path for each in run.rejections if each.path.turn is None]
+        signs[-1] = ranges.at(passed[-1]) if passed else known
     for parameter in tested:
         limits = [analysis.tested_terms.accepted(parameter, event, given) for given in signs]
         largest = (1 << parameter.bits - 1) - 1

@@ -63,6 +63,7 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.COPIES, rf"(?:__)?w?mem(?:cpy|move|set|cmp|chr|pcpy){_CHECKED}|bzero"),
     LibraryCall(CallRole.COPIES, rf"(?:__)?(?:strn(?:cpy|cat|\w*cmp|dup)|v?snprintf){_CHECKED}"),
     LibraryCall(CallRole.COPIES, r"fgets|qsort|bsearch|munmap|madvise|mprotect|m(?:un)?lock"),
+    LibraryCall(CallRole.COPIES, r"cblas_[sdcz]{1,2}(?:copy|swap|axpy|scal|dot\w*|nrm2|asum)"),
     LibraryCall(CallRole.MEASURES, r"strn?len|wcslen|strc?spn"),
     LibraryCall(CallRole.PARSES, r"(?:__isoc\d+_)?(?:ato(?:[ilf]|ll)|strto\w+|v?[fs]?scanf)"),
     LibraryCall(CallRole.GETS_BYTE, r"f?getc(?:_unlocked)?|gzgetc"),
@@ -88,7 +89,9 @@ LIBRARY_CALLS = (
     ),
     LibraryCall(CallRole.TELLS, r"std::basic_[io]stream::tell[gp]"),
     LibraryCall(CallRole.MEASURES, r"std::basic_string::(?:size|length)"),
-    LibraryCall(CallRole.COPIES, r"std::basic_string::(?!basic_string).*|std::.*getline"),
+    LibraryCall(
+        CallRole.COPIES, r"std::basic_string::(?!basic_string).*|std::.*getline|std::copy_n"
+    ),
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen|absl|gsl)::.*::(?:at|operator\[\]|sub\w+)"),
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen)::.*::(?:row|col|block|segment|head|tail|first)"),
     LibraryCall(CallRole.SELECTS, r"(?:std|Eigen)::.*::(?:last|\w+(?:Rows|Cols|Corner))"),

@@ -103,6 +103,13 @@ class Refiner:
             if 0 < len(taken) < len(pointer.args):
                 self._take(taken, pointer.merge, Refiner.not_null)
 
+    def _null(self, pointer: Symbolic) -> None:
+        """The helper behind CHECK_LE gives null if its test passes, and otherwise a new message."""
+        if type(phi := plain(pointer)) is Phi and len(phi.args) == 2 and self._depth < _MAX_DEPTH:
+            arms = dict(zip((plain(value).op for value in phi.args), phi.merge.arms, strict=True))
+            if arms.keys() == {"const", "call"}:
+                self._take([(phi, arms["const"])], phi.merge, lambda *_: None)
+
     def _bound_operands(self, value: Symbolic, interval: Interval) -> None:
         op, bits, (low, high) = value.op, value.bits, interval
         if type(value) is Condition:
@@ -171,8 +178,8 @@ class Refiner:
             self.bound(value, (low, limit))
 
     def _compare(self, predicate: str, a: Symbolic, b: Symbolic) -> None:
-        if a.bits == POINTER and predicate == "ne" and b.op == "const":
-            self.not_null(a)
+        if a.bits == POINTER and predicate in ("eq", "ne") and b.op == "const":
+            (self.not_null if predicate == "ne" else self._null)(a)
         if a.bits <= 0:
             return
         for left, relation, right in ((a, predicate, b), (b, _swapped(predicate), a)):

@@ -31,6 +31,8 @@ from opcheck.sizes.dataflow.values import (
     ancestry,
     factors,
     number_of,
+    plain,
+    root_of,
     unextended,
 )
 from opcheck.sizes.ir import types
@@ -47,6 +49,7 @@ _OPERATIONS = {"add": TermKind.SUM, "or": TermKind.SUM, "mul": TermKind.PRODUCT}
 _KEEPING = frozenset(("sub", "abs", "trunc", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
 """The result is no larger than the first operand."""
 _STEPS = frozenset(("phi", "mark", "zext", "sext", "trunc", "add", "or"))
+_FLAG_STEPS = _STEPS | {"icmp", "xor"}
 _INPUTS = (TermKind.READ, TermKind.PARSED)
 
 _Known = tuple[Constraints, ...]
@@ -305,6 +308,10 @@ class TermBuilder:
     def _outcomes(self, call: OpaqueCall, known: _Known) -> list[SlotKind]:
         """The signs that the result can have here. None of them if that says nothing."""
         if call.instruction.bits == OTHER:
+            flag, passed = self._status_tests.get(call, (None, False))
+            bounds = (constraints.bound(flag) for constraints in known if flag)
+            if any(bound and bound.interval == (passed, passed) for bound in bounds):
+                return [SlotKind.IF_POSITIVE]
             return [SlotKind.IF_ZERO] * (call.path in self._events[-1].path.since(None, limit=32))
         bound = next(filter(None, (k.bound(call.result) for k in known if call.result)), None)
         if bound is None:
@@ -312,6 +319,21 @@ class TermBuilder:
         low, high = bound.interval
         wraps = call.instruction.bits > 1 and high >= 1 << call.instruction.bits - 1
         return list(itertools.compress(SIGNS, (low < 0 or wraps, low <= 0 <= high, high > 0)))
+
+    @functools.cached_property
+    def _status_tests(self) -> dict[OpaqueCall, tuple[Symbolic, bool]]:
+        """Each call that returns an object, with a test of it and the outcome that goes on."""
+        calls = (call for call in self._execution.calls if call.instruction.returns_object)
+        makers = {call.arguments[0]: call for call in calls}
+        tests: dict[OpaqueCall, tuple[Symbolic, bool]] = {}
+        for path in (rejection.path for rejection in self._execution.rejections if makers):
+            assert isinstance(path.fact, Symbolic)
+            for part in ancestry(path.fact, _FLAG_STEPS, 8):
+                given = part.call.arguments[:1] if type(part) is CallResult else ()
+                for pointer in [part.address] if type(part) is Loaded else given:
+                    if maker := makers.get(root_of(pointer)):
+                        tests.setdefault(maker, (plain(path.fact), path.truth))
+        return tests
 
     @functools.cached_property
     def _calls_by_argument(self) -> dict[int, list[tuple[OpaqueCall, int]]]:

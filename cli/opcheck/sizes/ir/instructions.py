@@ -63,6 +63,8 @@ class IrCall(Instruction):
     """A symbol such as "@malloc", the register that holds a function pointer, or "" for asm."""
     ellipsis: int | None = None
     """For a variadic function, the index of the first argument that has no parameter."""
+    returns_object: bool = False
+    """Its first argument is where the result goes."""
 
 
 @dataclass(slots=True, eq=False)

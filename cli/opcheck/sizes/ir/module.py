@@ -8,6 +8,7 @@ from opcheck.sizes.ir.control import Control
 from opcheck.sizes.ir.debug import Debug, IntegerType, unescape
 from opcheck.sizes.ir.instructions import Body
 from opcheck.sizes.ir.parser import NAME, parse_body, split_list, typed_operands, width
+from opcheck.sizes.ir.symbols import canonical
 
 _SYMBOL = re.compile(rf"@{NAME}")
 _GLOBAL = re.compile(rf"^(@{NAME}) = (.*)$", re.MULTILINE)
@@ -151,8 +152,9 @@ class Module:
         return dict(_ATTRIBUTES.findall(self.text, max(start, 0), self._metadata_at))
 
     def never_returns(self, symbol: str) -> bool:
-        function = self.functions.get(symbol)
-        return not function.can_return if function else symbol in (*self._endings, *_ASSERTS)
+        if function := self.functions.get(symbol):
+            return not function.can_return
+        return symbol in _ASSERTS or (bool(self._endings) and canonical(symbol) in self._endings)
 
     def has_function(self, symbol: str) -> bool:
         return symbol in self.functions or symbol in self.declarations

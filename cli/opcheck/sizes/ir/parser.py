@@ -194,7 +194,7 @@ def _parse_binary(op: str, name: str, rest: str, location: str) -> Instruction:
 
 
 def _parse_call(name: str, rest: str, location: str, labels: Sequence[str]) -> Instruction:
-    rest = _ATTRIBUTE.sub("", rest)
+    returns_object, rest = " sret(" in rest, _ATTRIBUTE.sub("", rest)
     callee = None if " asm " in rest else _CALLEE.search(rest)
     if callee is None:
         bits = next(filter(None, map(width, rest.partition(" asm ")[0].split(" "))), OTHER)
@@ -209,7 +209,9 @@ def _parse_call(name: str, rest: str, location: str, labels: Sequence[str]) -> I
         parts = [p for i, p in enumerate(parts) if i < ellipsis or p.startswith("ptr ")]
     bits = width(result.rpartition(" ")[2])
     operands, widths = typed_operands(parts)
-    return IrCall("call", name, bits, operands, widths, location, labels, callee[1], ellipsis)
+    return IrCall(
+        "call", name, bits, operands, widths, location, labels, callee[1], ellipsis, returns_object
+    )
 
 
 def _parse_rare(op: str, name: str, rest: str, location: str) -> Instruction:

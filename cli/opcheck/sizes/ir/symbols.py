@@ -15,7 +15,7 @@ _OPERATORS = {"nw": " new", "na": " new[]", "dl": " delete", "da": " delete[]"} 
     "cl": "()",
     "aS": "=",
 }
-_COMPLETE_CONSTRUCTOR = re.compile(r"C1(?=[EIB])")
+_COMPLETE_VARIANT = re.compile(r"(?<=C)1(?=[EIB])|(?<=D)1(?=Ev$)")
 _WRITABLE = re.compile(r"[RP](?!K)")
 
 
@@ -34,8 +34,8 @@ def takes_only_constants(symbol: str) -> bool:
 
 
 def canonical(symbol: str) -> str:
-    """One symbol for both variants of a constructor: callers name one and clang defines another."""
-    return _COMPLETE_CONSTRUCTOR.sub("C2", symbol) if symbol.startswith("@_ZN") else symbol
+    """One symbol for the variants of a constructor or destructor, which clang makes aliases of."""
+    return _COMPLETE_VARIANT.sub("2", symbol) if symbol.startswith("@_ZN") else symbol
 
 
 def _split(symbol: str) -> tuple[list[str], str]:

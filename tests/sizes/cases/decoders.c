@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 void *terminated(uint32_t n) {
@@ -127,3 +129,30 @@ void *workspace(void *given, size_t room, uint32_t a, uint32_t b, uint32_t c) {
 void *in_record(int64_t at) { return malloc(at - at / 2880 * 2880); }
 void *to_next_block(int64_t n) { return malloc((n + 15) / 16 * 16 - n); }
 void *half_left(int64_t n) { return malloc(n - n / 16 * 8); }  // expect: size-truncation
+
+void *varint(const uint8_t *p) {
+  uint64_t n = 0;
+  for (int shift = 0;; shift += 7) {
+    n |= (uint64_t)(*p & 127) << shift;
+    if (*p++ < 128) return malloc(n);  // expect: size-truncation
+  }
+}
+void *from_the_heap(FILE *f) {
+  int *dims = malloc(8);
+  return fread(dims, 4, 2, f) ? malloc(dims[0] * dims[1]) : NULL;  // expect: size-overflow
+}
+void *mapped(int fd) {
+  const uint32_t *head = mmap(NULL, 8, PROT_READ, MAP_PRIVATE, fd, 0);
+  return malloc(head[1] * 8);  // expect: size-overflow
+}
+void *anonymous(void) {
+  const uint32_t *zeros = mmap(NULL, 8, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return malloc(zeros[1] * 8);
+}
+size_t bucket(uint64_t hash, size_t count) { return (size_t)hash & (count - 1); }
+void halves(uint64_t n, unsigned long *low, unsigned long *high) { *low = n, *high = n >> 32; }
+long nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000LL + now.tv_nsec;  // expect: narrowing
+}

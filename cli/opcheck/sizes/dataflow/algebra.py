@@ -1,9 +1,10 @@
 """Upper bounds that follow from the form of an expression, where intervals lose them."""
 
-from opcheck.sizes.dataflow.counters import rounds_of
+from opcheck.sizes.dataflow.counters import counter_in, rounds_of
 from opcheck.sizes.dataflow.values import (
     LoopVariable,
     Symbolic,
+    factors,
     number_of,
     plain,
     split_product,
@@ -19,6 +20,23 @@ def ceiling_of(value: Symbolic) -> Symbolic | None:
     if value.op == "add":
         return _far_end(*value.args) or _far_end(*value.args[::-1])
     return _rounded_up(value) if value.op in (*_DIVISIONS, *_SHIFTS) else None
+
+
+def aligns(mask: Symbolic) -> bool:
+    """Whether `n & mask` rounds down, as with ~(k - 1) and -k, and does not keep the low bits."""
+    if (number := number_of(mask)) is not None:
+        return -(1 << 24) < number < 0
+    mask = unextended(mask)
+    return mask.op == "xor" or (mask.op == "sub" and number_of(mask.args[0]) == 0)
+
+
+def places_varint_digit(value: Symbolic) -> bool:
+    """As in `n |= (byte & 0x7f) << shift`, where a loop raises the shift."""
+    if value.op != "shl":
+        return False
+    digit, shift = map(unextended, value.args)
+    is_digit = digit.op == "and" and number_of(digit.args[1]) == 0x7F
+    return is_digit and any(map(counter_in, factors(shift)))
 
 
 def remainder_divisor(value: Symbolic) -> int | None:

@@ -245,6 +245,8 @@ class CallExecutor:
                 continue
             output = CallOutput(opaque, index)
             state.memory.forget(state.cells, pointer, output)
+            if callee.role in _READERS and root_of(pointer).op == "call":
+                state.cells[~root_of(pointer).key] = output  # It fills new memory.
             member = own_member(pointer)
             is_field = member is not None and not member.holds_record
             is_result = type(pointer) is Parameter and self._sets_integer(opaque, index)

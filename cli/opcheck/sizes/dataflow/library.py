@@ -32,6 +32,8 @@ class CallRole(enum.Enum):
     """It picks a part of what its object holds."""
     GROWS = enum.auto()
     """Its result can be large if an argument comes from outside."""
+    INFORMS = enum.auto()
+    """What it returns or writes is a time, an id or a small count, and is no source."""
     IGNORES = enum.auto()
     """Its integers are not sizes, and neither is its result."""
 
@@ -68,6 +70,8 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.PARSES, r"(?:__isoc\d+_)?(?:ato(?:[ilf]|ll)|strto\w+|v?[fs]?scanf)"),
     LibraryCall(CallRole.GETS_BYTE, r"f?getc(?:_unlocked)?|gzgetc"),
     LibraryCall(CallRole.TELLS, r"ftello?(?:64)?|_?lseek(?:64)?|_ftelli64|_?tell|_filelength"),
+    LibraryCall(CallRole.INFORMS, r"_*(?:clock_gettime|gettimeofday|getrusage|times)(?:64)?"),
+    LibraryCall(CallRole.INFORMS, r"get[ptug]id|get_nprocs|scandir(?:64)?|(?:frexp|modf)[fl]?"),
     LibraryCall(CallRole.IGNORES, r"s?rand(?:om|48)?|[ld]rand48|time|clock|u?sleep|__cxa_\w+"),
     LibraryCall(CallRole.IGNORES, r"sysconf|getpagesize|omp_get_\w+|to(?:lower|upper)"),
     LibraryCall(CallRole.IGNORES, r"v?[fs]?printf|f?puts|f?putc|__ubsan\w+|\w*(?:str|mem)\w*cmp"),

@@ -22,6 +22,7 @@ from opcheck.sizes.dataflow.values import (
     ancestry,
     global_in,
     members_of,
+    number_of,
     plain,
     root_of,
 )
@@ -96,6 +97,8 @@ class Origins:
             return self._loaded(value)
         if type(value) is CallOutput:
             return self._output(value)
+        if type(value) is CallResult and _maps_file(value.call):
+            return _input(TermKind.READ, value.call)
         if type(value) is CallResult:
             holder = _holder(value)
             return self._build(holder) if holder else UNTRACED
@@ -142,6 +145,8 @@ class Origins:
         call, callee = output.call, output.call.callee
         if callee.role in (CallRole.READS, CallRole.TELLS, CallRole.GETS_BYTE):
             return _input(TermKind.READ, call)
+        if callee.role is CallRole.INFORMS:
+            return UNTRACED
         if callee.role is CallRole.PARSES or (not callee.role and _is_scanned(output)):
             return _input(TermKind.PARSED, call)
         if callee.role is CallRole.COPIES and _copies_from_bytes(call):
@@ -191,6 +196,12 @@ def _holder(pointer: CallResult) -> Symbolic | None:
         types.points_at_data(function, result) or types.points_at_constant(function, result)
     )
     return None if is_new and not call.callee.is_library else call.arguments[index]
+
+
+def _maps_file(call: OpaqueCall) -> bool:
+    """Memory that belongs to no file is mapped with a descriptor of -1."""
+    is_mmap = call.callee.is_library and call.callee.name in ("mmap", "mmap64")
+    return is_mmap and len(call.arguments) == 6 and number_of(call.arguments[4]) is None
 
 
 def _is_scanned(output: CallOutput) -> bool:

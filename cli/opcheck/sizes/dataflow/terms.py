@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from opcheck.sizes.dataflow.algebra import bytes_gathered, ceiling_of
+from opcheck.sizes.dataflow.algebra import aligns, bytes_gathered, ceiling_of, places_varint_digit
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
 from opcheck.sizes.dataflow.constraints import Constraints
@@ -209,11 +209,11 @@ class TermBuilder:
             return first._replace(most=min(first.most, most))
         if op == "fptoint":
             return _fold(TermKind.ROUNDED, min(first.most, most), (first,))
-        if op == "bswap":
+        if op == "bswap" or places_varint_digit(value):
             return Term(TermKind.LOOP_PRODUCT, most, (first,))
         if len(args) < 2 or op in ("xor", "icmp"):
             return Term(TermKind.UNKNOWN, most)
-        if op == "and" and (_aligns(args[1]) or args[0].op == "const"):
+        if op == "and" and (aligns(args[1]) or "const" in (args[0].op, args[1].op)):
             masked = self._build(args[1], known) if args[0].op == "const" else first
             return masked._replace(most=min(masked.most, most))
         kind = TermKind.SHIFT if op == "shl" else _OPERATIONS.get(op, TermKind.LEAST)
@@ -344,11 +344,6 @@ class TermBuilder:
                 for index, argument in enumerate(call.arguments):
                     found.setdefault(unextended(argument).key, []).append((call, index))
         return found
-
-
-def _aligns(mask: Symbolic) -> bool:
-    """Whether it is a constant, ~(n - 1) or -n, as opposed to the low bits n - 1."""
-    return mask.op in ("const", "xor") or (mask.op == "sub" and number_of(mask.args[0]) == 0)
 
 
 def _cancelled(dividend: Symbolic, divisor: Symbolic) -> list[Symbolic]:

@@ -8,7 +8,7 @@ from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import RiskyOperation
 from opcheck.sizes.dataflow.traits import traits_of
 from opcheck.sizes.dataflow.type_names import has_fixed_width
-from opcheck.sizes.dataflow.values import Computed, unextended
+from opcheck.sizes.dataflow.values import Computed, number_of, unextended
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.instructions import ARITHMETIC, IrCast
 from opcheck.sizes.summaries import SIZE_SINKS, Place, Sink, Site, SiteKind, Trait
@@ -45,10 +45,13 @@ def integer_site(analysis: FunctionAnalysis, event: RiskyOperation) -> Iterator[
     if low >= 0 and high < 1 << 31:
         return
     traits = set[Trait]()
+    if any(user.op[1:] == "shr" and number_of(user.args[1]) == 32 for user in operand.users):
+        traits.add(Trait.SCRAMBLED)  # This is the low half of a pair.
     if not frame.is_own:
         if all(unextended(v).key != unextended(operand).key for v in frame.entry().handed.values()):
             traits.add(Trait.INTERNAL)
-        if frame.entry().caller is None or (traits and kind is not SiteKind.CONVERSION):
+        is_own_cast = Trait.INTERNAL in traits and kind is not SiteKind.CONVERSION
+        if frame.entry().caller is None or is_own_cast:
             return
     source, destination = names.conversion(event)
     # Code that the reference target leaves out has no twin to ask.

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from opcheck.sizes.dataflow.algebra import aligns
 from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import (
     Activation,
@@ -19,7 +20,6 @@ from opcheck.sizes.dataflow.values import (
     ARM_STEPS,
     Branch,
     Condition,
-    Constant,
     LoopVariable,
     PartAddress,
     Phi,
@@ -78,9 +78,7 @@ def _carries(user: Symbolic, value: Symbolic) -> bool:
     if user.op in _CARRYING:
         return 32 <= user.bits <= 64
     if user.op == "and":
-        # Rounding down to an alignment keeps a size; a mask of low bits does not.
-        mask = user.args[user.args[0] is value]
-        return -(1 << 24) < mask.number < 0 if type(mask) is Constant else mask.op in ("xor", "sub")
+        return aligns(user.args[user.args[0] is value])
     return user.op in _CARRYING_FIRST and user.args[0] is value
 
 

@@ -259,6 +259,7 @@ class Evidence:
         if kind is SourceKind.INPUT:
             # The read that filled the struct is among the field's writers, and may be tested.
             reads = [w for w, e in written if e.source and e.source.kind is SourceKind.INPUT]
+            reads = [w for w in reads if not own or self._objects.is_stored_to(own, w)]
             handed = either([self._as_read(reading, w, handed) for w in reads] or [handed])
         else:
             for test in self._on_entry(slot, reader):

@@ -39,6 +39,13 @@ def places_varint_digit(value: Symbolic) -> bool:
     return is_digit and any(map(counter_in, factors(shift)))
 
 
+def division_by(quotient: Symbolic, divisor: Symbolic) -> Symbolic | None:
+    """The division, if `quotient` is `n / divisor` or less than that by a constant."""
+    terms, constant = _addends(quotient)
+    is_quotient = len(terms) == 1 and constant <= 0 and terms[0].op in _DIVISIONS
+    return terms[0] if is_quotient and terms[0].args[1].key == plain(divisor).key else None
+
+
 def remainder_divisor(value: Symbolic) -> int | None:
     """The `k` of `n - n / k * k`, and of the padding `(n + k - 1) / k * k - n`."""
     for whole, multiple in (value.args, value.args[::-1]) if value.op == "sub" else ():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
-from opcheck.sizes.dataflow.executions import Executed, Write
+from opcheck.sizes.dataflow.executions import CallResult, Executed, Write
 from opcheck.sizes.dataflow.values import Branch, Condition, Symbolic, members_of, unextended
 from opcheck.sizes.ir.instructions import Instruction
 from opcheck.sizes.summaries import Event, EventKind, Sink, Slot, SlotKind
@@ -35,7 +35,8 @@ def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> t
     timed.sort(key=lambda entry: (entry.time, _ORDER[entry.event.kind]))
     events: list[Event] = []
     firsts: dict[Branch, int] = {}
-    """The index of the first event after each optional turn."""
+    """The index of the first event after each optional turn, or of the call that decides it."""
+    calls: dict[int | None, int] = {}
     read = set[Slot]()
     loops = sorted((cycle.opened, cycle.closed) for cycle in analysis.execution.cycles)[::-1]
     loop_start, loop_end = 0, -1
@@ -52,11 +53,21 @@ def events_of(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> t
             read.add(event.slot)
         outer = turn
         while outer and outer not in firsts:
-            firsts[outer] = len(events)
+            firsts[outer] = calls.get(_time_of_tested_call(outer), len(events))
             outer = outer.parent and outer.parent.turn
+        if event.kind is EventKind.CALL:
+            calls[time] = len(events)
         resumes = loop_start if time <= loop_end else len(events) + 1
         events.append(event._replace(since=firsts[turn] if turn else -1, resumes=resumes))
     return tuple(events)
+
+
+def _time_of_tested_call(turn: Branch) -> int | None:
+    """After `if (parse(&s) == OK)`, the other side has no use for what that call stored."""
+    if type(turn.fact) is not Condition or turn.fact.args[1].op != "const":
+        return None
+    result = unextended(turn.fact.args[0])
+    return result.call.time if type(result) is CallResult else None
 
 
 def _ahead_of_test(timed: _Timed, refusals: _Refusals) -> _Timed:

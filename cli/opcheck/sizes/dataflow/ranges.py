@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from opcheck.sizes.dataflow import intervals
-from opcheck.sizes.dataflow.algebra import ceiling_of, remainder_divisor
+from opcheck.sizes.dataflow.algebra import ceiling_of, division_by, remainder_divisor
 from opcheck.sizes.dataflow.constraints import Constraints, Revision
 from opcheck.sizes.dataflow.counters import steps
 from opcheck.sizes.dataflow.executions import CallResult, Execution
@@ -192,9 +192,8 @@ class Ranges:
         )
         for quotient, divisor in (values, values[::-1]) if len(values) == 2 else ():
             # Rounding down to a multiple, as in n / block * block, gives no more than n.
-            quotient = plain(quotient)
-            if quotient.op in ("udiv", "sdiv") and quotient.args[1].key == plain(divisor).key:
-                most = min(most, self.most(quotient.args[0], known, signed=quotient.op == "sdiv"))
+            if division := division_by(quotient, divisor):
+                most = min(most, self.most(division.args[0], known, signed=division.op == "sdiv"))
         if known.relations:
             coefficient, variables = split_product(values)
             keys = Counter(variable.key for variable in variables)

@@ -17,7 +17,8 @@ _SYSTEM_ROOTS = {"/", "/usr/", "/usr/local/"}
 _INTERNAL = re.compile(
     r"^(?:src|source)/|[/_.-](?:priv(?:ate)?|protected|internal|details?|impl)(?:/|\.\w+$)", re.I
 )
-_CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.]", re.I)
+_CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.-]", re.I)
+_VENDORED = re.compile(r"/(?:(?:third|3rd)[_-]?party|vendor|externals?|deps)/", re.I)
 
 
 class PublicApi:
@@ -36,8 +37,7 @@ class PublicApi:
         self._patterns = patterns
         self._sources = sources
         self._is_alone = len(units) == 1
-        # Not commonpath, which raises for files on two Windows drives.
-        self._top = os.path.dirname(os.path.commonprefix(list(units)))  # noqa: RUF071
+        self._top = _shared_folder(units)
         parents = {path.rpartition(_INCLUDE)[0] + os.sep for path in included if _INCLUDE in path}
         self._roots = [
             root
@@ -67,7 +67,11 @@ class PublicApi:
 
     def _is_client(self, path: str) -> bool:
         """Whether the file is a test or an example, which uses the project as its users would."""
-        return _CLIENT.search(path[len(self._top) :].replace(os.sep, "/")) is not None
+        return _CLIENT.search(self._inside(path)) is not None
+
+    def _inside(self, path: str) -> str:
+        """From the folder that it shares with all the checked files."""
+        return path[len(_shared_folder([self._top + os.sep, path])) :].replace(os.sep, "/")
 
     def _is_public(self, owner: str) -> bool:
         function = self._project.functions.get(owner)
@@ -75,6 +79,8 @@ class PublicApi:
             return False
         if self._patterns:
             return self._matches(function.name) or self._is_declared(function, in_api=True)
+        if _VENDORED.search(self._inside(function.place.path)):
+            return False  # The project is that library's only user.
         if self._root_of(function.place.path):
             if self._is_declared(function, in_api=True):
                 return True
@@ -160,6 +166,11 @@ class PublicApi:
             for name in self._sources.derived(path, function_names):
                 found.setdefault(name, []).append(path)
         return names
+
+
+def _shared_folder(paths: Iterable[str]) -> str:
+    # Not commonpath, which raises for files on two Windows drives.
+    return os.path.dirname(os.path.commonprefix(list(paths)))  # noqa: RUF071
 
 
 def _is_new(term: Term, field: Slot) -> bool:

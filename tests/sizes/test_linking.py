@@ -269,3 +269,14 @@ void *record(std::istream &in) { return malloc(in.get() * 1024); }
     assert set(found) == {"history", "tell"}
     assert found["history"]["trace"][1]["text"] == "stored in window"
     assert found["tell"]["trace"][0]["text"] == "read by basic_istream::tellg"
+
+
+def test_a_long_comment_in_a_header_hides_no_function(project):
+    comment = "/*" + " licence\n" * 20_000 + "*/"
+    files = {
+        "include/a.h": f"#define A_H\n{comment}\nvoid *(make)(int64_t);\n",
+        "src/a.c": '#include "../include/a.h"\nvoid *make(int64_t n) { return malloc(n); }\n',
+        "src/b.c": '#include "../include/a.h"\nvoid *small(void) { return make(4); }\n',
+    }
+    write(project, files)
+    assert set(by_function(project.check())) == {"make"}

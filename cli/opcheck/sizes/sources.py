@@ -15,7 +15,7 @@ _NOT_CODE = re.compile(
     rb"|\"(?:[^\"\\\r\n]|\\\r?.)*\"|(?<![0-9A-Fa-f])'(?:[^'\\\r\n]|\\.){1,8}'",
     re.DOTALL,
 )
-_FUNCTION = re.compile(rb"\b([A-Za-z_]\w*)\s*\)?\s*\(")
+_FUNCTION = re.compile(rb"\b([A-Za-z_]\w*)\s*(?:\)\s*)?\(")
 _BLANK = bytes(byte if byte in b"\r\n" else 32 for byte in range(256))
 
 

@@ -321,6 +321,8 @@ class Event(NamedTuple):
     """The field, or the result of the function that is called."""
     is_heeded: bool = False
     """For a call, its result is used. For a test, failing it throws or ends the program."""
+    is_predicate: bool = False
+    """For a test, failing it gives false. For a call, the function leaves if it gives false."""
     most: int | None = None
     """The limit of a test."""
     factors: tuple[Factor, ...] = ()

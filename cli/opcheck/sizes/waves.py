@@ -6,7 +6,7 @@ code of single-header libraries, templates that nothing instantiates, and calls 
 
 import bisect
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -119,13 +119,11 @@ def _after_main_header(plan: BuildPlan, runner: UnitRunner, results: list[Result
             )
             flags = replace(unit.flags, forced=(*unit.flags.forced, main))
             again[unit] = replace(unit, flags=flags, covered=tuple(candidates))
-    more = {(r.unit, r.target): r for r in runner.run("Checking headers", list(again.values()))}
 
-    def better(first: Result) -> Result:
-        second = more[again[first.unit], first.target]
+    def better(first: Result, second: Result) -> Result:
         return second if first.outcome.failure and not second.outcome.failure else first
 
-    return [better(result) if result.unit in again else result for result in results]
+    return _run_again(runner, "Checking headers", results, again, better)
 
 
 def _implementations(plan: BuildPlan, results: Sequence[Result]) -> list[Unit]:
@@ -169,8 +167,7 @@ def _with_orphans(
             unit = again.get(result.unit, result.unit)
             covered = tuple(path for path in unit.covered if path not in orphans)
             again[result.unit] = replace(unit, covered=covered)
-    more = {(r.unit, r.target): r for r in runner.run("Checking headers", list(again.values()))}
-    return [more[again[r.unit], r.target] if r.unit in again else r for r in results]
+    return _run_again(runner, "Checking headers", results, again, lambda _, second: second)
 
 
 def _with_templates(
@@ -186,15 +183,13 @@ def _with_templates(
         chosen = max(users[path], key=lambda result: _fitness(result, path, again)).unit
         unit, lines = again.get(chosen, chosen), ((path, last) for _, last in idle[path])
         again[chosen] = replace(unit, templates=(*unit.templates, *lines))
-    more = {(r.unit, r.target): r for r in runner.run("Checking templates", list(again.values()))}
 
-    def better(first: Result) -> Result:
+    def better(first: Result, second: Result) -> Result:
         """If none could be instantiated the first outcome stands, and `coverage` lists them."""
-        second = more[again[first.unit], first.target]
         inactive = replace(first.outcome, inactive_templates=second.outcome.inactive_templates)
         return second if second.outcome.analysis else replace(first, outcome=inactive)
 
-    return [better(result) if result.unit in again else result for result in results]
+    return _run_again(runner, "Checking templates", results, again, better)
 
 
 def _with_endings(runner: UnitRunner, results: list[Result]) -> list[Result]:
@@ -208,13 +203,23 @@ def _with_endings(runner: UnitRunner, results: list[Result]) -> list[Result]:
     for unit, each in functions:
         called[unit].update(*(endings.intersection(f.handlers) for f in each.values()))
     again = {u: replace(u, endings=tuple(sorted(names))) for u, names in called.items() if names}
-    more = {(r.unit, r.target): r for r in runner.run("Checking exits", list(again.values()))}
 
-    def better(first: Result) -> Result:
-        second = more[again[first.unit], first.target]
+    def better(first: Result, second: Result) -> Result:
         return second if second.outcome.analysis else first
 
-    return [better(result) if result.unit in again else result for result in results]
+    return _run_again(runner, "Checking calls that never return", results, again, better)
+
+
+def _run_again(
+    runner: UnitRunner,
+    label: str,
+    results: Sequence[Result],
+    again: Mapping[Unit, Unit],
+    better: Callable[[Result, Result], Result],
+) -> list[Result]:
+    """`again` gives some units in another form, and `better` chooses between the two results."""
+    more = {(r.unit, r.target): r for r in runner.run(label, list(again.values()))}
+    return [better(r, more[again[r.unit], r.target]) if r.unit in again else r for r in results]
 
 
 def _fitness(result: Result, path: str, chosen: Collection[Unit]) -> tuple[bool, bool, bool, int]:

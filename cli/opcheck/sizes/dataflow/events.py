@@ -6,7 +6,14 @@ from typing import NamedTuple
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.executions import CallResult, Executed, Write
-from opcheck.sizes.dataflow.values import Branch, Condition, Symbolic, members_of, unextended
+from opcheck.sizes.dataflow.values import (
+    Branch,
+    Condition,
+    Symbolic,
+    members_of,
+    number_of,
+    unextended,
+)
 from opcheck.sizes.ir.instructions import Instruction
 from opcheck.sizes.summaries import Event, EventKind, Sink, Slot, SlotKind
 
@@ -81,10 +88,22 @@ def _ahead_of_test(timed: _Timed, refusals: _Refusals) -> _Timed:
 
 
 def _calls(analysis: FunctionAnalysis) -> Iterator[_Timed]:
+    required = {_true_on(rejection.path) for rejection in analysis.execution.rejections}
     for call in analysis.execution.calls:
         if not call.callee.is_library and (slot := call.callee.slot(SlotKind.RESULT)):
             is_heeded = call.instruction.name in call.frame.function.body.users
-            yield _Timed(call.time, call.path.turn, Event(EventKind.CALL, slot, is_heeded))
+            is_required = call.result is not None and call.result in required
+            event = Event(EventKind.CALL, slot, is_heeded, is_required)
+            yield _Timed(call.time, call.path.turn, event)
+
+
+def _true_on(step: Branch) -> Symbolic | None:
+    """The value that the last step of a path shows not to be zero."""
+    flag = step.fact
+    if type(flag) is Condition:
+        is_not_zero = flag.predicate == ("ne" if step.truth else "eq")
+        return unextended(flag.args[0]) if is_not_zero and number_of(flag.args[1]) == 0 else None
+    return unextended(flag) if step.truth and isinstance(flag, Symbolic) else None
 
 
 def _stores(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iterator[_Timed]:
@@ -155,7 +174,7 @@ def _tests(analysis: FunctionAnalysis, stores: list[tuple[Slot, Write]]) -> Iter
     for result, at in run.results if held else ():
         if (flag := unextended(result)).bits == 1:
             for test in _limits(analysis, Branch(at.path, flag), held):
-                yield _Timed(at.time, at.path.turn, test)
+                yield _Timed(at.time, at.path.turn, test._replace(is_predicate=True))
     # Replacing a large value, as in `if (s->n > MAX) s->n = MAX`, does as well as refusing it.
     for write in run.writes:
         member, turn = own_member(write.address), write.path.turn

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from opcheck.sizes.dataflow.accesses import own_member
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
+from opcheck.sizes.dataflow.checkers import STATUS_BITS
 from opcheck.sizes.dataflow.events import events_of
 from opcheck.sizes.dataflow.executions import (
     CallOutput,
@@ -17,7 +18,6 @@ from opcheck.sizes.dataflow.executions import (
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.pointers import Pointers
 from opcheck.sizes.dataflow.tensors import counts_elements
-from opcheck.sizes.dataflow.terms import STATUS_BITS
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (

@@ -1,20 +1,18 @@
 """Describes how large a value can get, in terms of slots that other files may fill."""
 
-import bisect
 import functools
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from opcheck.sizes.dataflow.algebra import aligns, bytes_gathered, ceiling_of, places_varint_digit
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
+from opcheck.sizes.dataflow.checkers import Checkers
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.counters import counter_in
 from opcheck.sizes.dataflow.executions import (
     CallResult,
     Executed,
     Execution,
-    OpaqueCall,
     Parameter,
     PassedValue,
     ReturnedValue,
@@ -31,25 +29,19 @@ from opcheck.sizes.dataflow.values import (
     ancestry,
     factors,
     number_of,
-    plain,
-    root_of,
     unextended,
 )
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import IntegerType
-from opcheck.sizes.ir.instructions import FLOAT, OTHER, POINTER, Instruction
-from opcheck.sizes.summaries import LARGEST_BUFFER, SIGNS, UNBOUNDED, Slot, SlotKind, Term, TermKind
+from opcheck.sizes.ir.instructions import FLOAT, Instruction
+from opcheck.sizes.summaries import LARGEST_BUFFER, UNBOUNDED, Slot, SlotKind, Term, TermKind
 
-STATUS_BITS = (OTHER, POINTER, 1, 8, 32)
-"""The results by which a function may say that it refused an argument."""
 _MAX_ARMS = 8
-_MAX_CHECKS = 4
 _CHECK_NODES = 8
 _OPERATIONS = {"add": TermKind.SUM, "or": TermKind.SUM, "mul": TermKind.PRODUCT}
 _KEEPING = frozenset(("sub", "abs", "trunc", "fpcast", "udiv", "sdiv", "lshr", "ashr"))
 """The result is no larger than the first operand."""
 _STEPS = frozenset(("phi", "mark", "zext", "sext", "trunc", "add", "or"))
-_FLAG_STEPS = _STEPS | {"icmp", "xor"}
 _INPUTS = (TermKind.READ, TermKind.PARSED)
 
 _Known = tuple[Constraints, ...]
@@ -69,6 +61,7 @@ class TermBuilder:
         self._ranges = ranges
         self._buffers = buffers
         self._allocations = allocations
+        self._checkers = Checkers(execution)
         self._origins = Origins(unit, execution, self._build_anywhere)
         self._types: dict[Symbolic, IntegerType | None] = {}
         self._open: set[Symbolic] = set()
@@ -96,20 +89,19 @@ class TermBuilder:
         most = self._ranges.most(parameter, known)
         owner = self._origins.owner
         tested = (*known.factors(parameter, owner), *known.addends(parameter, owner))
-        checks = (*self._ceilings(parameter, self._known), *self._checks(parameter, self._known))
+        checks = (
+            *self._ceilings(parameter, self._known),
+            *self._checkers.limits(parameter, event, self._known),
+        )
         return Term(TermKind.LEAST if checks else TermKind.CONSTANT, most, checks, factors=tested)
 
     def _depends_on_path(self, value: Symbolic) -> bool:
         if value.bits <= 0 or value.op == "const":
             return False
         parts = ancestry(value, _STEPS | {"mul"}, 8)
-        return not self._ranges.is_free(value) or any(map(self._earlier_calls, parts))
-
-    def _earlier_calls(self, value: Symbolic) -> list[tuple[OpaqueCall, int]]:
-        """The first and the latest of those that were handed `value`."""
-        calls = self._calls_by_argument.get(value.key, [])
-        end = bisect.bisect_left(calls, self._events[-1].time, key=lambda pair: pair[0].time)
-        return calls[: min(end, _MAX_CHECKS)] + calls[max(end - _MAX_CHECKS, _MAX_CHECKS) : end]
+        return not self._ranges.is_free(value) or any(
+            self._checkers.before(part, self._events[-1]) for part in parts
+        )
 
     def _build_anywhere(self, value: Symbolic) -> Term:
         return self._build(value, self._known)
@@ -266,7 +258,7 @@ class TermBuilder:
         if term.kind is TermKind.CONSTANT:
             return term
         ceilings = self._ceilings(value, known) if value.bits >= 32 else ()
-        if limits := (*ceilings, *self._checks(value, known)):
+        if limits := (*ceilings, *self._checkers.limits(value, self._events[-1], known)):
             term = Term(TermKind.LEAST, term.most, (term, *limits))
         if value.bits < 32:
             return term
@@ -294,56 +286,6 @@ class TermBuilder:
         for ceiling in dict.fromkeys(b.ceiling for b in bounds if b and b.ceiling):
             if ceiling not in self._open:
                 yield self._build(ceiling, known)
-
-    def _checks(self, value: Symbolic, known: _Known) -> Iterator[Term]:
-        """What earlier calls accepted, for callees that may be range checks."""
-        for call, index in self._earlier_calls(value):
-            kinds = self._outcomes(call, known)
-            slots = (Slot(kind, call.callee.owner, index) for kind in kinds)
-            numbers = [max(number_of(argument) or 0, 0) for argument in call.arguments]
-            beside = tuple(Term(TermKind.CONSTANT, n) for n in numbers) * (max(numbers) > 1)
-            if terms := [Term(TermKind.SLOT, UNBOUNDED, beside, slot) for slot in slots]:
-                yield choice(terms, UNBOUNDED)
-
-    def _outcomes(self, call: OpaqueCall, known: _Known) -> list[SlotKind]:
-        """The signs that the result can have here. None of them if that says nothing."""
-        if call.instruction.bits == OTHER:
-            flag, passed = self._status_tests.get(call, (None, False))
-            bounds = (constraints.bound(flag) for constraints in known if flag)
-            if any(bound and bound.interval == (passed, passed) for bound in bounds):
-                return [SlotKind.IF_POSITIVE]
-            return [SlotKind.IF_ZERO] * (call.path in self._events[-1].path.since(None, limit=32))
-        bound = next(filter(None, (k.bound(call.result) for k in known if call.result)), None)
-        if bound is None:
-            return []
-        low, high = bound.interval
-        wraps = call.instruction.bits > 1 and high >= 1 << call.instruction.bits - 1
-        return list(itertools.compress(SIGNS, (low < 0 or wraps, low <= 0 <= high, high > 0)))
-
-    @functools.cached_property
-    def _status_tests(self) -> dict[OpaqueCall, tuple[Symbolic, bool]]:
-        """Each call that returns an object, with a test of it and the outcome that goes on."""
-        calls = (call for call in self._execution.calls if call.instruction.returns_object)
-        makers = {call.arguments[0]: call for call in calls}
-        tests: dict[OpaqueCall, tuple[Symbolic, bool]] = {}
-        for path in (rejection.path for rejection in self._execution.rejections if makers):
-            assert isinstance(path.fact, Symbolic)
-            for part in ancestry(path.fact, _FLAG_STEPS, 8):
-                given = part.call.arguments[:1] if type(part) is CallResult else ()
-                for pointer in [part.address] if type(part) is Loaded else given:
-                    if maker := makers.get(root_of(pointer)):
-                        tests.setdefault(maker, (plain(path.fact), path.truth))
-        return tests
-
-    @functools.cached_property
-    def _calls_by_argument(self) -> dict[int, list[tuple[OpaqueCall, int]]]:
-        found: dict[int, list[tuple[OpaqueCall, int]]] = {}
-        for call in self._execution.calls:
-            is_own = not (call.callee.is_library or call.callee.is_indirect)
-            if is_own and call.instruction.bits in STATUS_BITS:
-                for index, argument in enumerate(call.arguments):
-                    found.setdefault(unextended(argument).key, []).append((call, index))
-        return found
 
 
 def _cancelled(dividend: Symbolic, divisor: Symbolic) -> list[Symbolic]:

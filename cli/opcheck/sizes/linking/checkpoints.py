@@ -192,7 +192,8 @@ class Checkpoints:
                 inner = [self._scan(search, target, -1, depth + 1) for target in targets]
                 stretch.readers.update(*(each.readers for each in inner))
                 ends = [end for each in inner for end in each.ends]
-                is_heard = event.is_heeded or all(end.is_heeded for end in ends)
+                is_heard = all(_is_heard(end, event) for end in ends)
+                ends = [end._replace(is_predicate=False) for end in ends]
                 if not all(each.ends for each in inner) or not (is_heard or search.most is None):
                     continue
             if ends and event.since <= start < index:
@@ -208,3 +209,8 @@ class Checkpoints:
 
     def _allocates(self, event: Event) -> bool:
         return event.kind is EventKind.ALLOCATION and bool(self.allocated(event.dimensions[:1]))
+
+
+def _is_heard(test: Event, call: Event) -> bool:
+    """Whether a caller gives up when a test in its callee fails."""
+    return test.is_heeded or (call.is_predicate if test.is_predicate else call.is_heeded)

@@ -1,7 +1,6 @@
 """Evaluates terms over the whole project: how large a value can be, and who can make it so."""
 
 import functools
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,6 +24,7 @@ from opcheck.sizes.linking.estimates import (
     total,
 )
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
+from opcheck.sizes.linking.limits import CheckerLimits
 from opcheck.sizes.linking.objects import Objects, OwnObjects
 from opcheck.sizes.linking.public_api import PublicApi
 from opcheck.sizes.summaries import (
@@ -80,7 +80,9 @@ class Evidence:
         self._slots: dict[_Query, _Written] = {}
         self._readings: dict[Slot, dict[_Reading, Estimate]] = {}
         """What each function finds in a field."""
-        self._limits: dict[tuple[object, ...], Estimate] = {}
+        self._limits = CheckerLimits(
+            project, lambda term, reader, given: self.of(term, reader, _Context(given))
+        )
         self._unsettled: set[_Query] = set()
         self._in_cycles: list[_Query] = []
         self._guesses = 0
@@ -180,7 +182,7 @@ class Evidence:
         if slot in context.arguments:
             return context.arguments[slot]
         if slot.kind in SIGNS:
-            return self._accepted_beside(slot, args)
+            return self._limits.of(slot, args)
         if slot.kind in (SlotKind.RESULT, SlotKind.OUTPUT) and slot.owner not in functions:
             if term.name:
                 verb = "returned" if slot.kind is SlotKind.RESULT else "set"
@@ -211,33 +213,6 @@ class Evidence:
             source = ValueSource(SourceKind.API_PARAMETER, steps, "", units, term.pointer_sized)
             return either((estimate.capped(term.most), Estimate(term.most, term.most, source)))
         return estimate
-
-    def _accepted_beside(self, slot: Slot, arguments: list[Estimate]) -> Estimate:
-        """The limit of a check such as `in_range(n, 0, 99)` or `too_large(n, sizeof(float))`."""
-        constants = {index: each for index, each in enumerate(arguments) if each.bound > 1}
-        given = {Slot(SlotKind.PARAMETER, slot.owner, i): each for i, each in constants.items()}
-        limit = self._accepted(slot, given)
-        factors = []
-        for factor in limit.factors:
-            scales = (
-                constant.bound
-                for index, constant in constants.items()
-                for other in self._accepted(slot._replace(position=index), {}).factors
-                if other.test == factor.test and not other.positions & factor.positions
-            )
-            factors.append(factor._replace(most=factor.most // math.prod(scales)))
-        return replace(limit, factors=frozenset()).tested(factors)
-
-    def _accepted(self, slot: Slot, given: Mapping[Slot, Estimate]) -> Estimate:
-        key = (slot, *given.items())
-        if key not in self._limits:
-            self._limits[key] = Estimate(ANY, ANY)  # This also stops recursion.
-            for writer in self._project.writers(slot)[:1]:
-                limit = writer.assignment.term
-                checks = (self.of(check, writer.owner, _Context(given)) for check in limit.args)
-                own = Estimate(limit.most, limit.most).tested(limit.factors)
-                self._limits[key] = least((own, *checks))
-        return self._limits[key]
 
     def _member(self, term: Term, base: list[Estimate], reader: str) -> Estimate:
         slot = term.slot

@@ -225,7 +225,12 @@ def test_a_break_under_what_a_64_bit_configure_found_is_unchecked(project):
     run = project.check("-D", "HAVE___INT128_T")
     assert run.alarms() == []
     assert "configured for 64 bits, and the code under HAVE___INT128_T" in run.stdout
-    for code in (text.format("HAVE_ZLIB"), "#ifdef HAVE___INT128_T\n#endif\n__int128 wide;\n"):
+    for code in (
+        text.format("HAVE_ZLIB"),
+        text.format("!defined(HAVE_UINT128)"),
+        "#ifdef HAVE___INT128_T\n#endif\n__int128 wide;\n",
+        "#ifdef HAVE_UINT128\n#else\n__int128 wide;\n#endif\n",
+    ):
         project.write("a.c", code)
         found = project.alarms("-D", "HAVE___INT128_T", "-D", "HAVE_ZLIB")
         assert [rule for rule, *_ in found] == ["build-break"]

@@ -9,7 +9,7 @@ from opcheck.sizes.sources import split_lines, without_comments
 
 _REST = rb"((?:[^\r\n\\]|\\\r?\n?)*)"
 _CONDITION = re.compile(rb"#[ \t]*(?:el)?if(n?def)?\b" + _REST)
-_BRANCH = re.compile(rb"#[ \t]*((?:el|end)?if\w*)" + _REST)
+_BRANCH = re.compile(rb"#[ \t]*((?:el|end)?if\w*|else)" + _REST)
 _HOST_PROBE = re.compile(
     rb"\b(?!__)\w*(?:HA(?:VE|S)_\w*INT_?128\w*|SIZEOF_(?:VOID_?P|LONG|SIZE_T)\b)", re.IGNORECASE
 )
@@ -76,10 +76,10 @@ def host_probe_around(content: bytes, line: int) -> str:
     for directive, text in _BRANCH.findall(code):
         if directive.startswith(b"if"):
             conditions.append(b"")
-        if conditions:
-            conditions[-1] += b" " + text
         if directive == b"endif":
             del conditions[-1:]
+        elif conditions:  # The code for hosts that lack the feature has to build.
+            conditions[-1] = b"" if directive.endswith(b"ndef") else _NEGATED.sub(b"", text)
     found = _HOST_PROBE.search(b" ".join(conditions))
     return found[0].decode() if found else ""
 

@@ -195,10 +195,8 @@ def _with_templates(
 def _with_endings(runner: UnitRunner, results: list[Result]) -> list[Result]:
     """Check a unit again if it has `if (n > MAX) fatal()`, and only another shows that to exit."""
     functions = [(r.unit, r.outcome.analysis.functions) for r in results if r.outcome.analysis]
-    returns = defaultdict[str, set[bool]](set)
-    for owner, function in (pair for _, each in functions for pair in each.items()):
-        returns[owner].add(function.returns)
-    endings = {owner for owner, found in returns.items() if found == {False}}
+    verdicts = {(owner, f.returns) for _, each in functions for owner, f in each.items()}
+    endings = {owner for owner, _ in verdicts if (owner, True) not in verdicts}
     called = defaultdict[Unit, set[str]](set)
     for unit, each in functions:
         called[unit].update(*(endings.intersection(f.handlers) for f in each.values()))

@@ -16,6 +16,7 @@ from opcheck.sizes.clang.outcome import Outcome
 from opcheck.sizes.clang.worker import AnalysisError, AnalysisJob, AnalysisWorker
 from opcheck.sizes.project import macros
 from opcheck.sizes.project.request import Unit
+from opcheck.sizes.sources import without_comments
 from opcheck.sizes.summaries import Place
 from opcheck.sizes.targets import Target
 
@@ -112,7 +113,8 @@ class UnitChecker:
         return Outcome(diagnostics=tuple(found), limit=limit, is_blocked=own.ir is None)
 
     def _host_probe(self, place: Place) -> str:
-        return macros.host_probe_around(self._sources.content(place.path), place.line)
+        code = self._sources.derived(place.path, without_comments)
+        return macros.host_probe_around(code, place.line)
 
     def _truncations(self, target: Target) -> list[Diagnostic]:
         """Those that clang warns of for the target alone."""

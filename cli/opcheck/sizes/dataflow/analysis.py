@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers
+from opcheck.sizes.dataflow.checkers import Checkers
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import Activation, Executed, RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.executor import execute
@@ -33,6 +34,9 @@ class FunctionAnalysis:
         self.execution = execute(unit, function)
         self.ranges = Ranges(self.execution)
         self.exporter = UseExporter(unit, self.execution)
+        self._term_builder = functools.partial(
+            TermBuilder, unit, self.execution, self.ranges, Checkers(self.execution)
+        )
 
     @functools.cached_property
     def buffers(self) -> Buffers:
@@ -44,17 +48,17 @@ class FunctionAnalysis:
 
     @functools.cached_property
     def terms(self) -> TermBuilder:
-        return TermBuilder(self.unit, self.execution, self.ranges, self.buffers)
+        return self._term_builder(self.buffers)
 
     @functools.cached_property
     def exported_terms(self) -> TermBuilder:
         """For what other functions receive. It is no fault there if it has sized memory here."""
-        return TermBuilder(self.unit, self.execution, self.ranges, self.buffers, self.allocations)
+        return self._term_builder(self.buffers, self.allocations)
 
     @functools.cached_property
     def tested_terms(self) -> TermBuilder:
         """For a bounds test. The access that it guards is no proof that its operands fit."""
-        return TermBuilder(self.unit, self.execution, self.ranges, None)
+        return self._term_builder(None)
 
     @functools.cached_property
     def rejection_after(self) -> dict[Branch | None, Executed[Instruction]]:

@@ -84,9 +84,9 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
         tuple(dict.fromkeys(_new_arrays(run))),
         tuple(dict.fromkeys(analysis.buffers.parameters)),
         counts_elements(run),
-        tuple(dict.fromkeys(pointers.flows())),
-        bool(run.results),
-        tuple(dict.fromkeys(call.callee.owner for call in run.calls if _may_refuse(call))),
+        flows=tuple(dict.fromkeys(pointers.flows())),
+        returns=bool(run.results),
+        handlers=tuple(dict.fromkeys(call.callee.owner for call in run.calls if _may_refuse(call))),
     )
 
 

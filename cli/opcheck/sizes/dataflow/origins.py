@@ -97,9 +97,9 @@ class Origins:
             return self._loaded(value)
         if type(value) is CallOutput:
             return self._output(value)
-        if type(value) is CallResult and _maps_file(value.call):
-            return _input(TermKind.READ, value.call)
         if type(value) is CallResult:
+            if _maps_file(value.call):
+                return _input(TermKind.READ, value.call)
             holder = _holder(value)
             return self._build(holder) if holder else UNTRACED
         if type(value) is GlobalAddress and global_in(value.symbol) in self._unit.module.globals:

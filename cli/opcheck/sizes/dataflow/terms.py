@@ -53,6 +53,7 @@ class TermBuilder:
         unit: TranslationUnit,
         execution: Execution,
         ranges: Ranges,
+        checkers: Checkers,
         buffers: Buffers | None,
         allocations: Allocations | None = None,
     ) -> None:
@@ -61,7 +62,7 @@ class TermBuilder:
         self._ranges = ranges
         self._buffers = buffers
         self._allocations = allocations
-        self._checkers = Checkers(execution)
+        self._checkers = checkers
         self._origins = Origins(unit, execution, self._build_anywhere)
         self._types: dict[Symbolic, IntegerType | None] = {}
         self._open: set[Symbolic] = set()

@@ -94,7 +94,7 @@ def whole_number(literal: str) -> int | None:
     return math.ceil(number) if abs(number) < 2.0**100 else None
 
 
-def parse_body(text: str, never_returns: Callable[[str], bool] = lambda _: False) -> Body:
+def parse_body(text: str, never_returns: Callable[[str], bool]) -> Body:
     """The sanitizer's checks are taken out, leaving their record on the trunc that they watch."""
     body = Body()
     block: list[Instruction] = []

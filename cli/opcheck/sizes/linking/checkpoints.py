@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from opcheck.sizes.linking.estimates import Estimate, as_length
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.public_api import PublicApi
 from opcheck.sizes.summaries import Dimension, Event, EventKind, Factor, Slot, TermKind
@@ -22,6 +23,12 @@ class Checkpoint:
     dimensions: frozenset[Dimension]
     factors: frozenset[Factor]
     early_readers: frozenset[str]
+
+    def passed_by(self, estimate: Estimate) -> Estimate:
+        """What is known about a value once it has come through."""
+        if self.most is None:
+            return as_length(estimate, self.dimensions)
+        return estimate.capped(self.most).tested(self.factors)
 
 
 @dataclass
@@ -55,6 +62,7 @@ class Checkpoints:
         self._searches = functools.cache(self._plan_searches)
         self._concerned = functools.cache(self._find_concerned)
         self._opening = functools.cache(self._find_opening)
+        self._entries = functools.cache(self._find_entries)
         self._calls_of = functools.cache(self._find_calls)
         self._bearing_on = functools.cache(self._find_events)
 
@@ -67,8 +75,7 @@ class Checkpoints:
         """The tests that each public function makes of what it is handed, before `reader` reads."""
         found = []
         for search in (search for search in self._searches(slot) if search.most is not None):
-            entries = filter(self._api.has_function, self._project.leading_to([reader]))
-            stretches = [self._scan(search, entry, -1, 0) for entry in entries]
+            stretches = [self._scan(search, entry, -1, 0) for entry in self._entries(reader)]
             if stretches and all(each.ends and reader not in each.readers for each in stretches):
                 factors = (f for each in stretches for end in each.ends for f in end.factors)
                 found.append(Checkpoint(search.most, frozenset(), frozenset(factors), frozenset()))
@@ -149,6 +156,10 @@ class Checkpoints:
         sizers = {owner for owner, _, event in events if self._allocates(event)}
         whole.readers |= (sizers & self._makers) - opened
         return whole
+
+    def _find_entries(self, owner: str) -> list[str]:
+        """The public functions that lead to it."""
+        return list(filter(self._api.has_function, self._project.leading_to([owner])))
 
     def _find_calls(self, callee: str) -> list[tuple[str, int]]:
         names = self._project.names_of(callee)

@@ -238,7 +238,7 @@ class Evidence:
             handed = either([self._as_read(reading, w, handed) for w in reads] or [handed])
         else:
             for test in self._on_entry(slot, reader):
-                handed = handed.capped(test.most or 0).tested(test.factors)
+                handed = test.passed_by(handed)
             if dimensions := self._project.counted_by(slot, reading.loader):
                 handed = as_length(handed, dimensions)
         return either((stored, handed.via(TraceStep(None, f"as {field.name}"), field.name)))
@@ -262,10 +262,8 @@ class Evidence:
         for checkpoint in self._after(slot, writer):
             if reader in checkpoint.early_readers:
                 may_count &= checkpoint.most is not None  # It runs before the arrays are made.
-            elif checkpoint.most is None:
-                estimate = as_length(estimate, checkpoint.dimensions)
             else:
-                estimate = estimate.capped(checkpoint.most).tested(checkpoint.factors)
+                estimate = checkpoint.passed_by(estimate)
         dimensions = self._project.counted_by(slot, loader, writer.owner) if may_count else None
         return as_length(estimate, dimensions) if dimensions else estimate
 

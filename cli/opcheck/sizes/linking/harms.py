@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from opcheck.report import Key
-from opcheck.sizes.linking.functions import FunctionSummaries
+from opcheck.sizes.linking.functions import FunctionSummaries, closure
 from opcheck.sizes.summaries import SIZE_SINKS, Sink, Slot, Use
 
 _MAX_HOPS = 8
@@ -39,10 +39,8 @@ class Harms:
 
     def units_behind(self, uses: Iterable[Use]) -> tuple[Key, ...]:
         """The units that define the functions that a value is passed to, however indirectly."""
-        pending = list(dict.fromkeys(self._callees(uses)))
-        for slot in pending:
-            pending += [later for later in self._callees(self._uses[slot]) if later not in pending]
-        return tuple(sorted({self._definers[slot] for slot in pending}))
+        slots = closure(self._callees(uses), lambda slot: self._callees(self._uses[slot]))
+        return tuple(sorted({self._definers[slot] for slot in slots}))
 
     def leaves_project(self, use: Use) -> bool:
         """Whether it is a call that leaves the checked files, at once or further on."""

@@ -69,9 +69,9 @@ def enabling_macros(content: bytes) -> Iterator[tuple[int, str]]:
             yield from ((line, n.decode()) for n in _NAME.findall(_NEGATED.sub(b"", found[2])))
 
 
-def host_probe_around(content: bytes, line: int) -> str:
+def host_probe_around(uncommented: bytes, line: int) -> str:
     """The macro in an #if around `line` that says what a configure step found on its host."""
-    code = b"\n".join(split_lines(without_comments(content))[:line])
+    code = b"\n".join(split_lines(uncommented)[:line])
     conditions: list[bytes] = []
     for directive, text in _BRANCH.findall(code):
         if directive.startswith(b"if"):

@@ -242,3 +242,20 @@ def test_the_errors_that_one_missing_name_sets_off_are_one_group(project):
     found = project.check().alarms()
     assert len(found) > 1
     assert {f["group"] for f in found} == {"a.c does not build: names are not declared"}
+
+
+def test_type_sizes_from_a_64_bit_configure_become_the_targets(project):
+    sizes = "#define SIZEOF_SIZE_T 8\n#define LIB_SIZEOF_VOID_P 8\n#define SIZEOF_LONG_LONG 8\n"
+    code = (
+        '_Static_assert(SIZEOF_SIZE_T == sizeof(size_t) && SIZEOF_LONG == sizeof(long), "");\n'
+        '_Static_assert(LIB_SIZEOF_VOID_P == sizeof(void *) && SIZEOF_LONG_LONG == 8, "");\n'
+        "void *f(uint64_t n) {\n#if SIZEOF_SIZE_T < 8\n  if (n >> 32) return 0;\n#endif\n"
+        "  return __builtin_malloc(n);\n}\n"
+    )
+    project.write("config.h", sizes)
+    project.write("a.c", '#include "config.h"\n' + code)
+    run = project.check("a.c", "-D", "SIZEOF_LONG=8")
+    assert (run.alarms(), run.report["unchecked"]) == ([], [])
+    project.write("types.h", sizes)
+    project.write("a.c", '#include "types.h"\n' + code)
+    assert "build-break" in {rule for rule, *_ in project.alarms("a.c", "-D", "SIZEOF_LONG=8")}

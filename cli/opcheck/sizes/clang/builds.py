@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opcheck.sizes.clang import compiler, overlay
+from opcheck.sizes.clang import compiler, configured, overlay
 from opcheck.sizes.clang.compiler import Compiled, CompileError, CompileRole, Passage
 from opcheck.sizes.clang.preamble import changes_widths
 from opcheck.sizes.clang.preamble_cache import PreambleCache
@@ -161,6 +161,7 @@ class UnitBuilder:
             content = original = sources.content(path)
             if content and emit is Emit.MARKED and graph.real(path) not in covered and not is_inner:
                 content = sources.derived(path, overlay.keep_functions)
+            content = configured.header_for_target(path, content)
             if (content := overlay.as_platform(content, target.platform)) != original:
                 copies[path] = content
         return self._workshop.store.flags(copies | overlay.library_copies(unit, target, graph))

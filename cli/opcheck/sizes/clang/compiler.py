@@ -12,7 +12,7 @@ from pathlib import Path
 import opcheck
 from opcheck import process
 from opcheck.sizes import toolchain
-from opcheck.sizes.clang import overlay
+from opcheck.sizes.clang import configured, overlay
 from opcheck.sizes.clang.diagnostics import TOLERATED, WANTED, Diagnostic, parse_diagnostics
 from opcheck.sizes.project.flags import HOST_FOLDERS, Flags
 from opcheck.sizes.project.languages import is_module
@@ -100,7 +100,7 @@ def base_command(flags: Flags, target: Target) -> list[str]:
         *(flags.sdk if flags.platform is target.platform else ()),
         *(part for folder in last for part in ("-idirafter", folder)),
         *overlay.platform_flags(target.platform),
-        *flags.macros,
+        *map(configured.flag_for_target, flags.macros),
         *flags.dialect,
         *([f"-std={flags.standard}"] if flags.standard else []),
     ]

@@ -1,7 +1,6 @@
 """Shows clang altered copies of some files, under their own names."""
 
 import functools
-import glob
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from opcheck.sizes import toolchain
+from opcheck.sizes.clang import configured
 from opcheck.sizes.project.flags import Flags
 from opcheck.sizes.project.includes import IncludeGraph, included_names
 from opcheck.sizes.project.request import Unit
@@ -33,34 +33,6 @@ PLATFORM_MACROS = {
     Platform.ANDROID: {"__BIONIC__": "1", "__GLIBC__": ""},
 }
 """What the user's code sees where a bundled C library stands in. "" is undefined."""
-
-_PYTHON_SIZES = {
-    "SIZEOF_LONG": "__SIZEOF_LONG__",
-    "SIZEOF_VOID_P": "__SIZEOF_POINTER__",
-    "SIZEOF_SIZE_T": "__SIZEOF_SIZE_T__",
-    "SIZEOF_UINTPTR_T": "__SIZEOF_POINTER__",
-    "SIZEOF_PTHREAD_T": "__SIZEOF_POINTER__",
-    "SIZEOF_WCHAR_T": "__SIZEOF_WCHAR_T__",
-    "SIZEOF_LONG_DOUBLE": "__SIZEOF_LONG_DOUBLE__",
-    "ALIGNOF_LONG": "__SIZEOF_LONG__",
-    "ALIGNOF_SIZE_T": "__SIZEOF_SIZE_T__",
-}
-_NUMPY_SIZES = {
-    "NPY_SIZEOF_LONG": "__SIZEOF_LONG__",
-    "NPY_SIZEOF_INTP": "__SIZEOF_POINTER__",
-    "NPY_SIZEOF_UINTP": "__SIZEOF_POINTER__",
-    "NPY_SIZEOF_PY_INTPTR_T": "__SIZEOF_POINTER__",
-    "NPY_SIZEOF_WCHAR_T": "__SIZEOF_WCHAR_T__",
-    "NPY_SIZEOF_LONGDOUBLE": "__SIZEOF_LONG_DOUBLE__",
-    "NPY_SIZEOF_COMPLEX_LONGDOUBLE": "(2 * __SIZEOF_LONG_DOUBLE__)",
-}
-_NOT_ON_WINDOWS = b"""
-#ifdef _WIN32
-#undef HAVE_SYS_SELECT_H
-#undef HAVE_ALLOCA_H
-#undef NPY_HAVE_ENDIAN_H
-#endif
-"""
 
 
 @functools.cache
@@ -133,40 +105,11 @@ def with_warnings(flags: Flags, sources: Sources) -> dict[str, bytes]:
 
 def library_copies(unit: Unit, target: Target, includes: IncludeGraph) -> dict[str, bytes]:
     """The libraries' headers that must be altered or added to suit `target`."""
-    copies = _host_configurations(unit.flags, includes.sources)
+    copies = configured.python_headers(unit.flags, includes.sources)
     if target.is_windows:
         missing = includes.reach(unit.path, unit.flags).missing
         copies |= _windows_spellings(missing, toolchain.libc_folders(target)[0])
     return copies
-
-
-def _host_configurations(flags: Flags, sources: Sources) -> dict[str, bytes]:
-    """Python's and numpy's generated headers, with the target's sizes in place of the host's."""
-    copies = {}
-    for folder in flags.search_path():
-        python = os.path.join(folder, "pyconfig.h")
-        if content := sources.content(python):
-            if b"SIZEOF_LONG" not in content:
-                # Debian's only forwards to the one for the architecture.
-                name = glob.escape(os.path.basename(folder))
-                real = sorted(glob.glob(f"/usr/include/*-linux-*/{name}/pyconfig.h"))
-                content = sources.content(real[0]) if real else content
-            content = re.sub(
-                rb"#define HAVE_GCC_(?:UINT128_T|ASM_FOR_X64|ASM_FOR_X87) 1", b"", content
-            )
-            copies[python] = _redefine(content, _PYTHON_SIZES) + _NOT_ON_WINDOWS
-        numpy = os.path.join(folder, "numpy", "_numpyconfig.h")
-        if content := sources.content(numpy):
-            copies[numpy] = _redefine(content, _NUMPY_SIZES) + _NOT_ON_WINDOWS
-    return copies
-
-
-def _redefine(content: bytes, macros: Mapping[str, str]) -> bytes:
-    for name, value in macros.items():
-        content = re.sub(
-            rb"(#\s*define\s+%s\s+)\w+" % name.encode(), rb"\g<1>" + value.encode(), content
-        )
-    return content
 
 
 def as_platform(content: bytes, platform: Platform) -> bytes:

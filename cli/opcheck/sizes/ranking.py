@@ -55,4 +55,6 @@ def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_a
         use = harm.use
         weight += _SINKS.get(use.sink, 0) - 4 * harm.is_through_field
         weight += 6 * (use.sink is Sink.ARGUMENT and bool(_ALLOCATOR_NAME.search(use.name)))
+        # A capacity that comes out small costs time, as the container grows when it must.
+        weight -= 8 * (use.sink is Sink.ALLOCATION and use.name.endswith("::reserve"))
     return weight

@@ -224,6 +224,8 @@ class Trait(enum.StrEnum):
     """It has a constant factor."""
     DOUBLED = "doubled"
     """It is twice one value, as for padding or growth. That is not how sizes pass 2**31."""
+    GROWING = "growing"
+    """It is the step of a loop such as `while (capacity < wanted) capacity *= 2`."""
     BLOCKS = "blocks"
     """It is divided by a large constant, so its source must be that much larger to do harm."""
     SUM = "sum"

@@ -115,3 +115,40 @@ size_t by_any_name(void) { return grand_total(); }  // expect: size-truncation
 size_t by_another(void) { return hash_cells(); }  // expect: size-truncation
 size_t index_size(unsigned a, unsigned b) { return a * b; }  // expect: size-overflow
 void *numbered_field(const struct grid *g) { return g->dim0 > 9 ? NULL : malloc(g->dim1); }  // expect: size-truncation
+
+// A loop that doubles gets as far as its goal.
+void *grow_to(void *p, size_t wanted) {
+  size_t capacity = 8;
+  while (capacity < wanted) capacity = 2 * capacity + 1;
+  return realloc(p, capacity * sizeof(double));  // expect: size-overflow
+}
+void *power_of_two(int n) {
+  int m = 1;
+  if (n > 4096) return NULL;
+  while (m < n) m <<= 1;
+  return malloc(m * sizeof(double));
+}
+void *grow_bytes(void *p, uint32_t wanted) {
+  uint32_t capacity = 8;
+  while (capacity < wanted) capacity *= 2;  // expect: size-overflow
+  return realloc(p, capacity);
+}
+
+// A fraction scales a size down.
+void *ten_milliseconds(int rate) { return malloc((size_t)(rate * 0.01) * sizeof(float)); }
+void *half_a_second(int rate) { return malloc((size_t)(rate * 0.5) * 8); }  // expect: size-overflow
+
+// The column starts of a sparse matrix count values that exist.
+void *sparse_copy(const int *starts, const double *values, int columns) {
+  double *copy = malloc(starts[columns] * sizeof(double));
+  for (int j = 0; j < columns; j++)
+    for (int k = starts[j]; k < starts[j + 1]; k++) copy[k] = values[k];
+  return copy;
+}
+void *sparse_room(const int *starts, int columns) {
+  return malloc(starts[columns] * sizeof(double));  // expect: size-overflow
+}
+
+// A zero pads a file in any width.
+void pad_file(FILE *f) { long zero = 0; fwrite(&zero, sizeof zero, 1, f); }
+void mark_file(FILE *f) { long one = 1; fwrite(&one, sizeof one, 1, f); }  // expect: serialized-width

@@ -109,3 +109,23 @@ void *unheeded(size_t a, size_t b) { size_t n; if (__builtin_mul_overflow(a, b, 
 void *sum_of_checked(const int64_t *d, int rank) { int64_t n = 1; for (int i = 0; i < rank; i++) { CHECK(fits(d[i])); n *= d[i]; } return malloc(n); }  // expect: size-truncation
 void until_bad(const int64_t *d, size_t *out, int rank) { for (int i = 0; i < rank; i++) if (d[i] > INT_MAX) break; for (int i = 0; i < rank; i++) out[i] = d[i]; }  // expect: size-truncation
 offset_t signed_alias(uint64_t n) { if (n > UINT32_MAX) die(""); return (offset_t)n; }  // expect: unchecked-cast
+
+// An allocator that multiplies has refused what cannot fit.
+void *after_calloc(size_t n, void **a) { *a = calloc(n, 8); return malloc(n * 4); }
+void *after_rows(size_t n, size_t m, void **a) { *a = calloc(n, m); return malloc(n * m); }
+void *after_bytes(size_t n, void **a) {
+  *a = calloc(n, 1);
+  return malloc(n * 4);  // expect: size-overflow
+}
+void *before_calloc(size_t n, void **a) {
+  void *first = malloc(n * 4);  // expect: size-overflow
+  return *a = calloc(n, 8), first;
+}
+
+// A tested product bounds one of smaller factors.
+void *bit_rows(unsigned w, unsigned h) {
+  return h && w > 0x7fffffff / h ? NULL : malloc((w + 7) / 8 * h);
+}
+void *with_margin(uint16_t w, uint16_t h) {
+  return (int64_t)w * (h + 8) * 2 > 0x7fffffff ? NULL : malloc((size_t)w * ((size_t)h + 8) * 2);
+}

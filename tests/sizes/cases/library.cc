@@ -132,3 +132,38 @@ void append_count(std::vector<char>& out, size_t n) {
   out.insert(out.end(), bytes, bytes + sizeof n);  // expect: serialized-width
 }
 void append_size(std::vector<size_t>& out, size_t n) { out.insert(out.end(), &n, &n + 1); }
+
+// A container or new[] has refused a count that cannot fit.
+Floats after_vector(int n) { std::vector<double> a(n); return Floats(3 * n); }
+Floats after_resize(int n, Floats &a) { a.resize(n); return Floats(3 * n); }
+int *after_new(int n, double *&a) { a = new double[n]; return new int[3 * n]; }
+Floats after_bits(int n) { std::vector<bool> a(n); return Floats(2 * n); }  // expect: size-overflow
+Floats after_two(int n, int m) { Floats a(n), b(m); return Floats(n * m); }  // expect: size-overflow
+
+// A count that subscripts a vector is its length.
+struct Program { int columns, rows, spare; Floats cost, lower; };
+float objective(const Program &p) {
+  float sum = 0;
+  for (int i = 0; i < p.columns; i++) sum += p.cost[i];
+  for (int i = 0; i < p.rows; i++) sum += p.lower.at(i);
+  return sum;
+}
+Floats work(const Program &p) { return Floats(4 * p.columns); }
+Floats slack(const Program &p) { return Floats(4 * p.rows); }
+Floats more(const Program &p) { return Floats(4 * p.spare); }  // expect: size-overflow
+Floats dense(const Program &p) { return Floats(p.columns * p.rows); }  // expect: size-overflow
+
+// The rows of one matrix and the columns of another are not the size of either.
+class Dense {
+  int rows_, columns_;
+  Floats values_;
+
+ public:
+  Dense(int r, int c) : rows_(r), columns_(c), values_(r * c) {}  // expect: size-overflow
+  int rows() const { return rows_; }
+  int columns() const { return columns_; }
+};
+Floats alike(const Dense &a) { return Floats(a.rows() * a.columns()); }
+Floats product_of(const Dense &a, const Dense &b) {
+  return Floats(a.rows() * b.columns());  // expect: size-overflow
+}

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from opcheck.report import Value
 from opcheck.sizes.checks.drafts import Hearing
 from opcheck.sizes.dataflow import intervals
-from opcheck.sizes.dataflow.algebra import ceiling_of
+from opcheck.sizes.dataflow.algebra import ceiling_of, growth_of
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis, Reached
 from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.executions import Executed, RiskyOperation
-from opcheck.sizes.dataflow.traits import traits_of
-from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, unextended
+from opcheck.sizes.dataflow.traits import feeds, traits_of
+from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, plain, unextended
 from opcheck.sizes.ir.instructions import Instruction, IrArithmetic
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
 from opcheck.sizes.summaries import LARGEST_BUFFER, Site, SiteKind, Trait
@@ -69,6 +69,8 @@ def site_of(
         traits.add(Trait.SCRAMBLED)
     if op != "add" and Trait.PRODUCT not in traits and 2 in map(number_of, operands):
         traits.add(Trait.DOUBLED)
+    if any(growth_of(plain(arg)) and feeds(value, plain(arg)) for arg in value.args):
+        traits.add(Trait.GROWING)
     if analysis.is_on_every_target(event):
         traits.add(Trait.EVERY_TARGET)
     is_check = kind is SiteKind.CHECK
@@ -123,7 +125,7 @@ def wrap_of(hearing: Hearing) -> Wrap | None:
     """How the site's sum or product can wrap. None if the whole project shows that it cannot."""
     site, operands, most = hearing.site, hearing.operands, hearing.most
     is_sum = Trait.SUM in site.traits
-    if is_sum:
+    if is_sum or Trait.GROWING in site.traits:
         operands = [_as_addend(operand) for operand in operands]
     result = total(operands) if is_sum else product(operands)
     if result.bound <= most:

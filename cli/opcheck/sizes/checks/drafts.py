@@ -10,6 +10,7 @@ from opcheck.sizes import ranking
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, TraceStep, ValueSource
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.linking.linked import LinkedProject
+from opcheck.sizes.linking.objects import kept_apart
 from opcheck.sizes.summaries import Place, Sink, Site, Trait, Use
 
 
@@ -49,7 +50,8 @@ class Hearing:
 
     @functools.cached_property
     def operands(self) -> list[Estimate]:
-        return [self.project.evidence.of(term, self._owner) for term in self.site.operands]
+        terms = self.site.operands
+        return kept_apart(terms, [self.project.evidence.of(term, self._owner) for term in terms])
 
     @functools.cached_property
     def harms(self) -> list[Harm]:

@@ -81,6 +81,11 @@ def _captured(
     return content if stores == 1 or content.op != "const" else unknown(content.bits)
 
 
+def _is_subscript(frame: Activation) -> bool:
+    """Whether it is a container's own subscript, called by the user's code."""
+    return frame.entry() is frame and frame.function.name.endswith(("::operator[]", "::at"))
+
+
 def address(state: ExecutionState, frame: Activation, instruction: IrAddress) -> Symbolic:
     base, *indexes = state.operands(frame, instruction)
     kind = instruction.type_name
@@ -90,7 +95,7 @@ def address(state: ExecutionState, frame: Activation, instruction: IrAddress) ->
         kind = array[1] if array else kind
         if type(index) is not Constant:
             use = state.use(index, Sink.INDEX, frame, instruction, other=base)
-            if use and frame.is_own:
+            if use and (frame.is_own or _is_subscript(frame)):
                 state.execution.indexes.append((index, use))
             steps.append((kind, str(index.key)))
         elif index.number:

@@ -13,6 +13,7 @@ from opcheck.sizes.dataflow.values import (
 
 _DIVISIONS = ("udiv", "sdiv")
 _SHIFTS = ("lshr", "ashr")
+_FASTEST_GROWTH = 4
 
 
 def ceiling_of(value: Symbolic) -> Symbolic | None:
@@ -76,6 +77,19 @@ def bytes_gathered(variable: LoopVariable) -> Symbolic | None:
         for part in parts
     )
     return rounds_of(variable.cycle) if (is_shifted and is_byte) or is_by_eight else None
+
+
+def growth_of(variable: Symbolic) -> int | None:
+    """The `k` of a loop that does `n *= k`, `n <<= 1` or `n = k * n + 1` in every round."""
+    if type(variable) is not LoopVariable or len(variable.args) != 2:
+        return None
+    terms, _ = _addends(variable.args[1])
+    if len(terms) != 1 or terms[0].op not in ("mul", "shl"):
+        return None
+    numbers = [number_of(arg) for arg in terms[0].args if plain(arg) is not variable]
+    if len(numbers) != 1 or (number := numbers[0]) is None or not 0 < number <= _FASTEST_GROWTH:
+        return None
+    return 1 << number if terms[0].op == "shl" else number
 
 
 def _far_end(start: Symbolic, step: Symbolic) -> Symbolic | None:

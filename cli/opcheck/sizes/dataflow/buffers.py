@@ -4,6 +4,7 @@ On a 32-bit target such a buffer has at most PTRDIFF_MAX bytes, and that bounds 
 """
 
 import itertools
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from opcheck.sizes.dataflow.accesses import own_member
@@ -11,7 +12,7 @@ from opcheck.sizes.dataflow.constraints import Constraints
 from opcheck.sizes.dataflow.counters import counter_in, rounds_of
 from opcheck.sizes.dataflow.executions import CallResult, Execution, OpaqueCall, Parameter
 from opcheck.sizes.dataflow.library import CallRole
-from opcheck.sizes.dataflow.memory import is_variable
+from opcheck.sizes.dataflow.memory import array_of, is_variable
 from opcheck.sizes.dataflow.ranges import Ranges
 from opcheck.sizes.dataflow.tensors import Tensors
 from opcheck.sizes.dataflow.values import (
@@ -27,6 +28,7 @@ from opcheck.sizes.dataflow.values import (
     plain,
     root_of,
     split_product,
+    steps_of,
     unextended,
 )
 from opcheck.sizes.ir import types
@@ -84,6 +86,8 @@ class Buffers:
         self._ranges = ranges
         self._owner = owner
         self._limits: dict[int, int] = {}
+        self._tables: dict[Hashable, int] = {}
+        """The same for every element of an array, such as the row starts of a sparse matrix."""
         self._accesses: dict[int, dict[tuple[object, ...], _Access]] = {}
         self._axes: dict[int, tuple[int, dict[int, int]]] = {}
         """For each buffer, its own number and one for each of its lengths."""
@@ -99,7 +103,7 @@ class Buffers:
         """The most that `value` can be, if this function shows it to be the length of a buffer."""
         value = bare(value)
         if value.key in self._limits or value.op != "mul":
-            return self._limits.get(value.key)
+            return self._limits.get(value.key) or self._tables.get(_table_of(value))
         variables = split_product([value])[1]
         if len({bare(variable).key for variable in variables}) < max(len(variables), 2):
             return None
@@ -266,6 +270,8 @@ class Buffers:
         if access.callee:
             return
         self._limits[value.key] = min(most, self._limits.get(value.key, most))
+        if table := _table_of(value):
+            self._tables[table] = self._limits[value.key]
         if type(value) is Loaded and type(buffer) is Loaded:
             field = value.address
             if not members_of(field) and type(offsets := base_of(field)) is Loaded:
@@ -274,6 +280,13 @@ class Buffers:
             is_beside = root_of(field).key == root_of(buffer.address).key
             if count and array and is_beside and not count.is_array:
                 self.counts[count.slot, array.slot] = None
+
+
+def _table_of(value: Symbolic) -> Hashable:
+    """The array that `value` is read from at a variable index; or else None."""
+    if type(value) is Loaded and any(map(is_variable, steps_of(value.address))):
+        return array_of(value.address)
+    return None
 
 
 def _outermost(pointer: Symbolic) -> Symbolic:

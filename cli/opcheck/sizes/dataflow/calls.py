@@ -6,6 +6,7 @@ from typing import TypeGuard
 
 from opcheck.sizes.dataflow import indirect
 from opcheck.sizes.dataflow.accesses import own_member
+from opcheck.sizes.dataflow.address_space import assume_allocated
 from opcheck.sizes.dataflow.executions import (
     Activation,
     Callee,
@@ -101,12 +102,15 @@ class CallExecutor:
             inner = Activation(
                 function, not callee.is_library, frame, call, integers, frame.depth + 1
             )
-            return self._inline(inner, callee, arguments)
-        opaque = self._record(frame, call, callee, arguments)
-        self._use_arguments(opaque, integers)
-        self._clobber(opaque)
-        opaque.result = self._result(opaque)
-        return opaque.result
+            result = self._inline(inner, callee, arguments)
+        else:
+            opaque = self._record(frame, call, callee, arguments)
+            self._use_arguments(opaque, integers)
+            self._clobber(opaque)
+            result = opaque.result = self._result(opaque)
+        if frame.is_own:
+            assume_allocated(state, callee, arguments)
+        return result
 
     def _callee(self, frame: Activation, call: IrCall) -> Callee:
         if call.callee.startswith("@"):
@@ -328,7 +332,7 @@ class CallExecutor:
         elif call.bits == FLOAT and _ROUNDING.fullmatch(name):
             return numbering.apply("fpcast", FLOAT, arguments[:1])
         elif call.bits == FLOAT and name == "fmuladd":
-            product = numbering.apply("mul", FLOAT, arguments[:2], signed=True)
+            product = state.float_product(arguments[:2], call.operands)
             return numbering.apply("add", FLOAT, (product, arguments[2]), signed=True)
         elif overflow := _OVERFLOW.match(call.callee):
             result = numbering.apply(_OVERFLOWING[overflow[2]], arguments[0].bits, arguments)

@@ -27,6 +27,7 @@ from opcheck.sizes.dataflow.values import (
 )
 from opcheck.sizes.ir.control import Loop
 from opcheck.sizes.ir.instructions import (
+    FLOAT,
     OTHER,
     Instruction,
     IrAddress,
@@ -263,6 +264,8 @@ class SymbolicExecutor:
                     RiskyOperation(*state.now(frame, instruction), flag)
                 )
             return flag
+        if op == "mul" and bits == FLOAT:
+            return state.float_product(args, instruction.operands)
         signed = isinstance(instruction, IrArithmetic | IrCast) and instruction.signed
         value = state.numbering.apply(op, bits, args, signed=signed)
         if bits == 32 and (

@@ -1,5 +1,7 @@
 """The state of a symbolic execution, which every kind of instruction reads and changes."""
 
+import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 from opcheck.sizes.dataflow.executions import Activation, Execution, SinkUse, Write
@@ -15,7 +17,7 @@ from opcheck.sizes.dataflow.values import (
     unknown,
 )
 from opcheck.sizes.ir.instructions import FLOAT, OTHER, Instruction
-from opcheck.sizes.ir.parser import whole_number
+from opcheck.sizes.ir.parser import float_in
 from opcheck.sizes.summaries import Sink, Slot
 
 _I = TypeVar("_I", bound=Instruction)
@@ -46,12 +48,21 @@ class ExecutionState:
             return self.numbering.constant(int(text), bits)
         if "@" in text:
             return GlobalAddress(text, bits, self.numbering.key(text))
-        number = whole_number(text) if bits == FLOAT else None
-        return unknown(bits) if number is None else self.numbering.constant(number, bits)
+        number = float_in(text) if bits == FLOAT else None
+        # Rounding up keeps upper bounds true.
+        return unknown(bits) if number is None else self.numbering.constant(math.ceil(number), bits)
 
     def operands(self, frame: Activation, instruction: Instruction) -> list[Symbolic]:
         pairs = zip(instruction.operands, instruction.widths, strict=False)
         return [self.operand(frame, text, bits) for text, bits in pairs]
+
+    def float_product(self, factors: Sequence[Symbolic], texts: Sequence[str]) -> Symbolic:
+        """A fraction would be rounded up to 1, so `rate * 0.01` is taken as `rate / 100`."""
+        for other, fraction in zip(factors[::-1], map(float_in, texts), strict=False):
+            if fraction and 2.0**-60 < fraction <= 0.5:
+                divisor = self.numbering.constant(int(1 / fraction), FLOAT)
+                return self.numbering.apply("sdiv", FLOAT, (other, divisor), signed=True)
+        return self.numbering.apply("mul", FLOAT, factors, signed=True)
 
     def now(self, frame: Activation, at: _I) -> tuple[Activation, _I, Branch, int]:
         """The fields of an `Executed`."""

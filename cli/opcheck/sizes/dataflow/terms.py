@@ -3,7 +3,13 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
-from opcheck.sizes.dataflow.algebra import aligns, bytes_gathered, ceiling_of, places_varint_digit
+from opcheck.sizes.dataflow.algebra import (
+    aligns,
+    bytes_gathered,
+    ceiling_of,
+    growth_of,
+    places_varint_digit,
+)
 from opcheck.sizes.dataflow.allocations import Allocations
 from opcheck.sizes.dataflow.buffers import Buffers, measured_object
 from opcheck.sizes.dataflow.checkers import Checkers
@@ -240,6 +246,11 @@ class TermBuilder:
                 return choice(ceilings, most)
             start = self._build(variable.args[0], known)
             return Term(TermKind.LOOP_SUM, most, (start, Term(TermKind.UNKNOWN, most)))
+        if (growth := growth_of(variable)) and (again := self._ranges.at(variable.paths[1])):
+            # `while (capacity < wanted) capacity *= 2` stops within one step of its goal.
+            for goal in self._ceilings(variable, (again,)):
+                past = Term(TermKind.SUM, most, (goal,) * growth)
+                return choice((self._build(variable.args[0], known), past), most)
         rounds = zip(variable.args, map(self._ranges.at, variable.paths), strict=True)
         terms = tuple(self._build(value, (own,)) for value, own in rounds if own)
         multiplies = any(

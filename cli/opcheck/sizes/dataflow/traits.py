@@ -58,7 +58,7 @@ def _counts_blocks(value: Symbolic) -> bool:
 def feeds(product: Symbolic, variable: Symbolic) -> bool:
     """Whether `variable` takes `product` for the next round of its loop."""
     later = variable.args[1:] if variable.op == "loop" else ()
-    return any(product in ancestry(value, _PASSING | {"trunc"}, 12) for value in later)
+    return any(product in ancestry(value, _PASSING | {"trunc", "add"}, 12) for value in later)
 
 
 def is_repeatable(value: Symbolic | None) -> bool:

@@ -37,7 +37,9 @@ def transfers(analysis: FunctionAnalysis) -> Iterator[Transfer]:
             continue
         if role in (CallRole.READS, CallRole.WRITES) and call.callee.buffer < len(call.arguments):
             index = call.callee.buffer % len(call.arguments)
-            yield from _transfer(analysis, call, index, role is CallRole.READS)
+            # A lone zero pads a file, or makes it longer, in any width.
+            if role is CallRole.READS or [*map(number_of, call.contents.get(index, ()))] != [0]:
+                yield from _transfer(analysis, call, index, role is CallRole.READS)
         elif call.callee.name in ("memcpy", "memmove") and number_of(call.arguments[2]):
             for index in (0, 1):
                 if _is_byte_buffer(call, 1 - index) and not _loads_bits(analysis, call):

@@ -215,7 +215,9 @@ class Numbering:
     def apply(
         self, op: ValueOp, bits: int, args: Sequence[Symbolic], *, signed: bool = False
     ) -> Computed:
-        return Computed(op, bits, args, self.key(op, bits, signed, *[a.key for a in args]), signed)
+        # Signed and unsigned sums and products have the same bits.
+        sign = signed and op not in ("add", "sub", "mul")
+        return Computed(op, bits, args, self.key(op, bits, sign, *[a.key for a in args]), signed)
 
     def constant(self, number: int, bits: int) -> Constant:
         if (number, bits) not in self._constants:

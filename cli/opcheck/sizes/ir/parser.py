@@ -1,6 +1,5 @@
 """Parses the text of one function body."""
 
-import math
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -84,14 +83,14 @@ def typed_operands(parts: Sequence[str]) -> tuple[list[str], list[int]]:
     return values, [_WIDTHS.get(part.partition(" ")[0], OTHER) for part in parts]
 
 
-def whole_number(literal: str) -> int | None:
-    """A floating-point literal rounded up, which keeps upper bounds true. None if it is huge."""
+def float_in(literal: str) -> float | None:
+    """None if it is huge, or is no floating-point literal."""
     try:
         is_hex = literal.startswith("0x")
         number = struct.unpack(">d", int(literal, 16).to_bytes(8))[0] if is_hex else float(literal)
     except (ValueError, OverflowError):
         return None
-    return math.ceil(number) if abs(number) < 2.0**100 else None
+    return number if abs(number) < 2.0**100 else None
 
 
 def parse_body(text: str, never_returns: Callable[[str], bool]) -> Body:

@@ -155,6 +155,11 @@ def _scaled(estimate: Estimate, scale: int) -> frozenset[Factor]:
     return frozenset(factor._replace(scale=factor.scale * scale) for factor in factors)
 
 
+def quotient(dividend: Estimate, divisor: int) -> Estimate:
+    factors = frozenset(f._replace(scale=-(-f.scale // divisor)) for f in dividend.factors)
+    return Estimate(dividend.bound // divisor, dividend.driven // divisor, dividend.source, factors)
+
+
 def _multiplied(left: frozenset[Dimension], right: frozenset[Dimension]) -> frozenset[Dimension]:
     """The dimensions of each side that the size of some array multiplies by one of the other's."""
     found = set[Dimension]()

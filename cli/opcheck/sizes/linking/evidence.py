@@ -20,12 +20,13 @@ from opcheck.sizes.linking.estimates import (
     either,
     least,
     product,
+    quotient,
     strength,
     total,
 )
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer
 from opcheck.sizes.linking.limits import CheckerLimits
-from opcheck.sizes.linking.objects import Objects, OwnObjects
+from opcheck.sizes.linking.objects import Objects, OwnObjects, kept_apart
 from opcheck.sizes.linking.public_api import PublicApi
 from opcheck.sizes.summaries import (
     LARGEST_BUFFER,
@@ -150,11 +151,9 @@ class Evidence:
             case TermKind.SUM:
                 return total([*map(_as_addend, args, term.args)])
             case TermKind.PRODUCT:
-                return product(args)
+                return product(kept_apart(term.args, args))
             case TermKind.QUOTIENT:
-                divisor = max(args[1].bound, 1)
-                bound, driven = args[0].bound // divisor, args[0].driven // divisor
-                return replace(args[0], bound=bound, driven=driven)
+                return quotient(args[0], max(args[1].bound, 1))
             case TermKind.SHIFT:
                 count = args[1]
                 scale = Estimate(

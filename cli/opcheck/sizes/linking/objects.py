@@ -5,12 +5,13 @@ that the project's users make or hold count as one more.
 """
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from opcheck.sizes.linking.estimates import Estimate
 from opcheck.sizes.linking.functions import FunctionSummaries, Writer, closure
 from opcheck.sizes.linking.public_api import PublicApi
-from opcheck.sizes.summaries import ANY_OBJECT, Slot, SlotKind
+from opcheck.sizes.summaries import ANY_OBJECT, Slot, SlotKind, Term, TermKind
 
 _USERS = Slot(SlotKind.OBJECT, "users")
 _OPEN = frozenset((ANY_OBJECT, _USERS))
@@ -162,3 +163,19 @@ class Objects:
         results = self._sources.get(made, ())
         is_unshared = is_local and made not in self._kept
         return is_unshared and all(self._makes_new(result.owner) for result in results)
+
+
+def kept_apart(factors: Sequence[Term], estimates: list[Estimate]) -> list[Estimate]:
+    """In `a->rows * b->cols`, the two are not dimensions of one array, though their fields are."""
+    holders: dict[str, set[Slot]] = {}
+    for factor in factors:
+        while factor.kind is TermKind.STEP:
+            factor = factor.args[0]
+        if factor.slot and factor.holder.kind is SlotKind.PARAMETER:
+            holders.setdefault(factor.slot.owner, set()).add(factor.holder)
+    if all(len(each) == 1 for each in holders.values()):
+        return estimates
+    return [
+        replace(each, source=each.source and replace(each.source, dimensions=frozenset()))
+        for each in estimates
+    ]

@@ -259,3 +259,14 @@ def test_type_sizes_from_a_64_bit_configure_become_the_targets(project):
     project.write("types.h", sizes)
     project.write("a.c", '#include "types.h"\n' + code)
     assert "build-break" in {rule for rule, *_ in project.alarms("a.c", "-D", "SIZEOF_LONG=8")}
+
+
+def test_a_size_type_that_a_64_bit_configure_chose_becomes_the_targets(project):
+    project.write(".gitignore", "build/\n")
+    project.write("build/config.h", '#include "libconf.h"\n#define SIZEOF_SIZE_T 8\n')
+    project.write("build/libconf.h", "#define LIB_SSIZE_T int64_t\n#define LIB_INT64_T int64_t\n")
+    code = '#include "config.h"\n_Static_assert(SIZEOF_SIZE_T == sizeof(size_t), "");\n'
+    code += "void *make(LIB_{}_T n) {{ return __builtin_malloc(n); }}\n"
+    for name, rules in (("SSIZE", []), ("INT64", ["size-truncation"])):
+        project.write("a.c", code.format(name))
+        assert [rule for rule, *_ in project.alarms("a.c", "-I", "build")] == rules

@@ -105,7 +105,7 @@ def with_warnings(flags: Flags, sources: Sources) -> dict[str, bytes]:
 
 def library_copies(unit: Unit, target: Target, includes: IncludeGraph) -> dict[str, bytes]:
     """The libraries' headers that must be altered or added to suit `target`."""
-    copies = configured.python_headers(unit.flags, includes.sources)
+    copies = configured.other_headers(unit, includes)
     if target.is_windows:
         missing = includes.reach(unit.path, unit.flags).missing
         copies |= _windows_spellings(missing, toolchain.libc_folders(target)[0])

@@ -367,7 +367,7 @@ class FunctionSummary:
     flows: tuple[ObjectFlow, ...] = ()
     returns: bool = True
     handlers: tuple[str, ...] = ()
-    """The functions of other files that it calls on one side of a test of numbers."""
+    """What it calls on one side of a test of numbers, through a pointer or in another file."""
     headers: tuple[str, ...] = ()
     """Those that declare it, if macros make its name and so no text has it."""
 

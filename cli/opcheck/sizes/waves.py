@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from opcheck.sizes.linking.functions import never_returning
 from opcheck.sizes.project import macros
 from opcheck.sizes.project.includes import IncludeGraph
 from opcheck.sizes.project.plan import BuildPlan, included_by_skipped
@@ -194,12 +195,11 @@ def _with_templates(
 
 def _with_endings(runner: UnitRunner, results: list[Result]) -> list[Result]:
     """Check a unit again if it has `if (n > MAX) fatal()`, and only another shows that to exit."""
-    functions = [(r.unit, r.outcome.analysis.functions) for r in results if r.outcome.analysis]
-    verdicts = {(owner, f.returns) for _, each in functions for owner, f in each.items()}
-    endings = {owner for owner, _ in verdicts if (owner, True) not in verdicts}
+    analysed = [(r.unit, r.outcome.analysis) for r in results if r.outcome.analysis]
+    endings = never_returning([summary for _, summary in analysed])
     called = defaultdict[Unit, set[str]](set)
-    for unit, each in functions:
-        called[unit].update(*(endings.intersection(f.handlers) for f in each.values()))
+    for unit, summary in analysed:
+        called[unit].update(*(endings.intersection(f.handlers) for f in summary.functions.values()))
     again = {u: replace(u, endings=tuple(sorted(names))) for u, names in called.items() if names}
 
     def better(first: Result, second: Result) -> Result:

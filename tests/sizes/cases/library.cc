@@ -137,7 +137,7 @@ void append_size(std::vector<size_t>& out, size_t n) { out.insert(out.end(), &n,
 Floats after_vector(int n) { std::vector<double> a(n); return Floats(3 * n); }
 Floats after_resize(int n, Floats &a) { a.resize(n); return Floats(3 * n); }
 int *after_new(int n, double *&a) { a = new double[n]; return new int[3 * n]; }
-Floats after_bits(int n) { std::vector<bool> a(n); return Floats(2 * n); }  // expect: size-overflow
+Floats after_bits(int n) { std::vector<bool> a(n); return Floats(3 * n); }  // expect: size-overflow
 Floats after_two(int n, int m) { Floats a(n), b(m); return Floats(n * m); }  // expect: size-overflow
 
 // A count that subscripts a vector is its length.

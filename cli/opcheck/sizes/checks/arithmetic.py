@@ -1,5 +1,6 @@
 """What the checks on 32-bit sums and products share."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,10 @@ from opcheck.sizes.dataflow.traits import feeds, traits_of
 from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, plain, unextended
 from opcheck.sizes.ir.instructions import Instruction, IrArithmetic
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
-from opcheck.sizes.summaries import LARGEST_BUFFER, Site, SiteKind, Trait
+from opcheck.sizes.summaries import LARGEST_BUFFER, Sink, Site, SiteKind, Trait
+
+LARGEST_REQUEST = (1 << 32) - 1
+"""An int up to this is still the right 32-bit size_t, so its allocation fails as it must."""
 
 
 def is_written(event: RiskyOperation) -> bool:
@@ -49,7 +53,7 @@ def site_of(
     exact = analysis.ranges.sum if op == "add" else analysis.ranges.product
     most = intervals.limits_32(signed)[1]
 
-    def fits(known: Constraints) -> bool:
+    def fits(known: Constraints, most: int = most) -> bool:
         return exact(operands, known, signs) <= most
 
     uses: Reached | None
@@ -57,6 +61,10 @@ def site_of(
         uses = None if analysis.ranges.holds(accepted.path, fits) else ()
     else:
         uses = analysis.unguarded(event, fits) or None
+        is_allocated = uses and analysis.exporter.sink_of(uses[0][0]) is Sink.ALLOCATION
+        if signed and is_allocated and analysis.unit.module.pointer_bits == 32:
+            unsigned = functools.partial(fits, most=LARGEST_REQUEST)
+            uses = uses if analysis.unguarded(event, unsigned) else None
     if uses is None:
         return
     traits = traits_of(value) | analysis.traits_for_fix(event)
@@ -121,9 +129,9 @@ class Wrap:
     evidence: Mapping[str, Value]
 
 
-def wrap_of(hearing: Hearing) -> Wrap | None:
-    """How the site's sum or product can wrap. None if the whole project shows that it cannot."""
-    site, operands, most = hearing.site, hearing.operands, hearing.most
+def wrap_of(hearing: Hearing, most: int) -> Wrap | None:
+    """How the site's sum or product can pass `most`. None if the project shows that it cannot."""
+    site, operands = hearing.site, hearing.operands
     is_sum = Trait.SUM in site.traits
     if is_sum or Trait.GROWING in site.traits:
         operands = [_as_addend(operand) for operand in operands]

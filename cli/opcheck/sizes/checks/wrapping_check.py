@@ -165,7 +165,7 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     site = hearing.site
     if Trait.POINTER in site.traits:
         return _judge_pointer(hearing)
-    wrap = None if Trait.SCRAMBLED in site.traits else arithmetic.wrap_of(hearing)
+    wrap = None if Trait.SCRAMBLED in site.traits else arithmetic.wrap_of(hearing, hearing.most)
     if wrap is None or wrap.source is None:
         return None
     is_int_sum = site.signed and Trait.SUM in site.traits

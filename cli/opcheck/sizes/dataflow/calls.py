@@ -120,11 +120,11 @@ class CallExecutor:
             return self._unit.callee(pointer.symbol)
         if pointer and type(parameter := plain(pointer)) is Parameter:
             caller = self._unit.owner(self._state.execution.frame.function.symbol)
-            owner = indirect.field_name(caller, parameter.index)
+            owner = symbols.pointer_name(caller, parameter.index)
             return Callee(owner, "a function pointer", is_indirect=True)
         if (member := frame.members.get(call.callee)) and not indirect.is_in_table(pointer, member):
             role = CallRole.ALLOCATES if self._unit.is_allocator(member.name) else None
-            owner = indirect.field_name(member.slot.record, member.slot.position)
+            owner = symbols.pointer_name(member.slot.record, member.slot.position)
             return Callee(owner, member.name, role=role, is_indirect=True)
         if type(pointer) is Loaded and type(table := root_of(pointer.address)) is Loaded:
             steps, holder = steps_of(pointer.address), table.address

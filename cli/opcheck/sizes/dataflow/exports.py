@@ -110,7 +110,7 @@ def _callees(unit: TranslationUnit, calls: Iterable[OpaqueCall]) -> Iterator[str
 
 def _may_refuse(call: OpaqueCall) -> bool:
     callee, test = call.callee, call.path.fact
-    is_elsewhere = not (callee.function or callee.is_library or callee.is_indirect)
+    is_elsewhere = bool(callee.owner) and not (callee.function or callee.is_library)
     is_on_pointers = type(test) is Condition and test.args[0].bits == POINTER
     return is_elsewhere and call.path.turn is not None and not is_on_pointers
 

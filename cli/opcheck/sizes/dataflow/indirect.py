@@ -21,15 +21,12 @@ from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import Debug
 from opcheck.sizes.ir.instructions import POINTER, IrCall
 from opcheck.sizes.ir.parser import NAME, split_list
+from opcheck.sizes.ir.symbols import pointer_name, record_name
 
 _ENTRY = re.compile(rf"ptr (@{NAME}|null)")
 _STRUCT = re.compile(rf"(%{NAME}) \{{ ")
 _VTABLE_HEADER = 2
 """The offset and the type information come before the first method."""
-
-
-def field_name(record: str, position: int) -> str:
-    return f"{record} {position}"
 
 
 def virtual_name(frame: Activation, call: IrCall) -> str:
@@ -60,7 +57,7 @@ def stored_targets(unit: TranslationUnit, run: Execution) -> Iterator[tuple[str,
     """Each pointer that a function sets or passes, with the function or pointer put in it."""
     function = run.frame.function
     callbacks = {
-        parameter: field_name(unit.owner(function.symbol), parameter.index)
+        parameter: pointer_name(unit.owner(function.symbol), parameter.index)
         for parameter, (name, bits) in zip(run.parameters, function.parameters, strict=True)
         if bits == POINTER and types.is_callback(function, name)
     }
@@ -78,12 +75,12 @@ def _pointers_set(unit: TranslationUnit, run: Execution) -> Iterator[tuple[str, 
         if type(root) is GlobalAddress and not (members and "::" in members[-1].name):
             yield unit.owner(root.symbol), write.value
         elif members:
-            yield field_name(members[-1].slot.record, members[-1].slot.position), write.value
+            yield pointer_name(members[-1].slot.record, members[-1].slot.position), write.value
     for call in run.calls:
         if call.callee.owner and not call.callee.is_library:
             for index, argument in enumerate(call.arguments):
                 if argument.bits == POINTER:
-                    yield field_name(call.callee.owner, index), argument
+                    yield pointer_name(call.callee.owner, index), argument
 
 
 def initial_targets(unit: TranslationUnit) -> Iterator[tuple[str, str]]:
@@ -96,9 +93,9 @@ def initial_targets(unit: TranslationUnit) -> Iterator[tuple[str, str]]:
             yield from ((name, unit.owner(f)) for name, f in _vtable_targets(module.debug, text))
             continue
         pairs = [
-            (field_name(types.record_name(record[1]), position), part.removeprefix("ptr "))
+            (pointer_name(record_name(record[1]), position), part.removeprefix("ptr "))
             for record in _STRUCT.finditer(text)
-            if not types.record_name(record[1]).endswith("anon")
+            if not record_name(record[1]).endswith("anon")
             for position, part in enumerate(split_list(text[record.end() :]))
         ] or [(unit.owner(symbol), entry) for entry in _ENTRY.findall(text)]
         for name, target in pairs:

@@ -205,8 +205,11 @@ class Refiner:
         """Record what small <= large says about their sums and differences."""
         if small.op == "const" or large.op == "const":
             return
-        bound = self.known.bound(small) or Bound(small, intervals.full(small.bits))
-        self.known.set_bound(Bound(small, bound.interval, large))
+        # A 64-bit sum is taken not to wrap, so each of its terms is as small.
+        terms = map(unextended, small.args) if small.op == "add" and small.bits == 64 else ()
+        for value in (small, *(term for term in terms if term.op != "const")):
+            bound = self.known.bound(value) or Bound(value, intervals.full(value.bits))
+            self.known.set_bound(Bound(value, bound.interval, large))
         if large.op not in ("add", "sub"):
             return
         a, b = map(unextended, large.args)

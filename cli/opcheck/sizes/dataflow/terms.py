@@ -221,10 +221,11 @@ class TermBuilder:
     def _choose(self, phi: Phi, known: _Known, most: int, signed: bool) -> Term:
         if len(phi.args) > _MAX_ARMS:
             values = dict.fromkeys(arg for arg in phi.args if arg.op != "const")
-            terms = [self._build(arg, known, signed) for arg in list(values)[:_MAX_ARMS]]
+            if len(values) > _MAX_ARMS:  # As in get(handle, key), where the caller chooses one.
+                return Term(TermKind.UNKNOWN, most)
+            terms = [self._build(arg, known, signed) for arg in values]
             largest = max((number_of(arg) or 0 for arg in phi.args), default=0)
-            rest = [Term(TermKind.UNKNOWN, most)] * (len(values) > _MAX_ARMS)
-            return choice([*terms, Term(TermKind.CONSTANT, largest), *rest], most)
+            return choice([*terms, Term(TermKind.CONSTANT, largest)], most)
         arms = (
             (
                 arg,
@@ -241,9 +242,9 @@ class TermBuilder:
     def _repeat(self, variable: LoopVariable, known: _Known, most: int) -> Term:
         if counter_in(variable):
             # A 32-bit process runs out of things to count before a counter wraps.
-            ceilings = list(self._ceilings(variable, known))
-            if self._unit.module.pointer_bits == 64 and ceilings:
-                return choice(ceilings, most)
+            ends = list(self._ceilings(variable, known))
+            if self._unit.module.pointer_bits == 64 and ends:
+                return choice(ends, most)
             start = self._build(variable.args[0], known)
             return Term(TermKind.LOOP_SUM, most, (start, Term(TermKind.UNKNOWN, most)))
         if (growth := growth_of(variable)) and (again := self._ranges.at(variable.paths[1])):
@@ -259,6 +260,11 @@ class TermBuilder:
             for step in ancestry(value, _STEPS, 8)
         )
         term = Term(TermKind.LOOP_PRODUCT if multiplies else TermKind.LOOP_SUM, most, terms)
+        later = zip(variable.args[1:], map(self._ranges.at, variable.paths[1:]), strict=True)
+        ceilings = [next(self._ceilings(value, (own,)), None) for value, own in later if own]
+        if ceilings and all(ceilings):  # Each round is tested, as in a parser that takes a limit.
+            limit = choice((terms[0], *filter(None, ceilings)), most)
+            return Term(TermKind.LEAST, most, (term, limit))
         if count := bytes_gathered(variable):
             eight, one = Term(TermKind.CONSTANT, 8), Term(TermKind.CONSTANT, 1)
             bits = Term(TermKind.PRODUCT, UNBOUNDED, (self._build(count, known), eight))

@@ -124,7 +124,7 @@ class TranslationUnit:
         return self._members[key]
 
     def _find_member(self, frame: Activation, address: IrAddress) -> Member | None:
-        debug, record = self.module.debug, types.record_name(address.type_name)
+        debug, record = self.module.debug, symbols.record_name(address.type_name)
         if not address.operands[2].isdigit():
             return None
         slot = Slot(SlotKind.FIELD, record, int(address.operands[2]))

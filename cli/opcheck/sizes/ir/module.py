@@ -108,9 +108,10 @@ class Function:
 
 class Module:
     def __init__(self, text: str, endings: Collection[str] = ()) -> None:
-        """`endings` are functions of other files that never return, and do not say so."""
+        """`endings` are the function pointers, and functions of other files, that never return."""
         self.text = text
-        self._endings = endings
+        # The name of a static pointer goes on to say which unit it is in.
+        self._endings = {name.partition(" ")[0] if name[0] == "@" else name for name in endings}
         self._metadata_at = max(text.rfind("\n!llvm.module.flags"), 0)
         self.debug = Debug(text[self._metadata_at :])
         layout = _POINTER_BITS.search(text, 0, 10_000)

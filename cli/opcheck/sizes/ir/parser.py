@@ -19,6 +19,7 @@ from opcheck.sizes.ir.instructions import (
     IrCompare,
     Opcode,
 )
+from opcheck.sizes.ir.symbols import pointer_name, record_name
 
 NAME = r'(?:"[^"]*"|[\w.$-]+)'
 _CALLEE = re.compile(rf"([@%]{NAME})\(")
@@ -126,13 +127,24 @@ def parse_body(text: str, never_returns: Callable[[str], bool]) -> Body:
                 body.definitions[instruction.name] = instruction
                 if instruction.op == "phi":
                     phis.append(instruction)
-            if type(instruction) is IrCall and never_returns(instruction.callee):
+            if type(instruction) is IrCall and never_returns(_called(body, instruction)):
                 instruction.labels = ()
                 block.append(_parse("  unreachable"))
                 block = []
     for phi in phis:
         phi.labels = [joined.get(name, name) for name in phi.labels]
     return body
+
+
+def _called(body: Body, call: IrCall) -> str:
+    """The function's symbol, or the name of the field or global that points at it."""
+    load = body.definitions.get(call.callee)
+    if load is None or load.op != "load":
+        return call.callee
+    field = body.definitions.get(load.operands[0])
+    if type(field) is IrAddress and field.is_field and field.operands[2].isdigit():
+        return pointer_name(record_name(field.type_name), int(field.operands[2]))
+    return load.operands[0]
 
 
 def _parse(line: str) -> Instruction:

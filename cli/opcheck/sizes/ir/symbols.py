@@ -33,6 +33,16 @@ def takes_only_constants(symbol: str) -> bool:
     return not _WRITABLE.search(parameters)
 
 
+def record_name(type_name: str) -> str:
+    """ "ops::Grid" for the IR type %"class.ops::Grid.12"."""
+    return type_name.strip('%"').partition(".")[2].partition(".")[0].partition("<")[0]
+
+
+def pointer_name(holder: str, position: int) -> str:
+    """Of the function pointer in a struct's field, or in a function's parameter."""
+    return f"{holder} {position}"
+
+
 def canonical(symbol: str) -> str:
     """One symbol for the variants of a constructor or destructor, which clang makes aliases of."""
     return _COMPLETE_VARIANT.sub("2", symbol) if symbol.startswith("@_ZN") else symbol

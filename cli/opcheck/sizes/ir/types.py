@@ -3,13 +3,9 @@
 from opcheck.sizes.ir.debug import Debug, IntegerType
 from opcheck.sizes.ir.instructions import ARITHMETIC, IrAddress, IrCall, IrCast
 from opcheck.sizes.ir.module import Function, Module
+from opcheck.sizes.ir.symbols import record_name
 
 _MAX_DEPTH = 8
-
-
-def record_name(type_name: str) -> str:
-    """ "ops::Grid" for the IR type %"class.ops::Grid.12"."""
-    return type_name.strip('%"').partition(".")[2].partition(".")[0].partition("<")[0]
 
 
 def member_at(debug: Debug, address: IrAddress) -> str:

@@ -1,7 +1,7 @@
 """The functions, fields and assignments of every checked file, for one target."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -49,17 +49,13 @@ class FunctionSummaries:
         self._lengths: dict[tuple[Slot, int], bool] = {}
         self._makers = functools.cache(self._find_makers)
         self._borrowers = functools.cache(self._find_borrowers)
-        links: dict[str, set[str]] = {}
+        links: list[tuple[str, str]] = []
         allocators: set[str] = set()
         for unit, summary in summaries:
             allocators.update(summary.allocators)
             self._add(unit, summary)
-            for pointer, target in summary.targets:
-                links.setdefault(pointer, set()).add(target)
-        self._targets = {
-            pointer: sorted(closure([pointer], lambda name: links.get(name, ())) - links.keys())
-            for pointer in links
-        }
+            links += summary.targets
+        self._targets = _final_targets(links)
         self.pointers: dict[str, list[str]] = {}
         """The function pointers that lead to each function."""
         for pointer, targets in self._targets.items():
@@ -216,6 +212,25 @@ class FunctionSummaries:
         function = self.functions.get(owner)
         called = (*function.calls, *function.inlined) if function else ()
         return [target for callee in called for target in self.targets_of(callee)]
+
+
+def never_returning(summaries: Sequence[Summary]) -> set[str]:
+    """The functions that end the program or jump away, and the pointers that lead only to such."""
+    verdicts = {(owner, f.returns) for each in summaries for owner, f in each.functions.items()}
+    found = {owner for owner, _ in verdicts if (owner, True) not in verdicts}
+    pointers = _final_targets(link for each in summaries for link in each.targets)
+    return found | {name for name, targets in pointers.items() if targets and found >= {*targets}}
+
+
+def _final_targets(links: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
+    """The functions that each pointer can lead to."""
+    onward: dict[str, set[str]] = {}
+    for pointer, target in links:
+        onward.setdefault(pointer, set()).add(target)
+    return {
+        pointer: sorted(closure([pointer], lambda name: onward.get(name, ())) - onward.keys())
+        for pointer in onward
+    }
 
 
 def closure(starts: Iterable[_T], neighbours: Callable[[_T], Iterable[_T]]) -> set[_T]:

@@ -19,6 +19,7 @@ _INTERNAL = re.compile(
 )
 _CLIENT = re.compile(r"(?:^|[/_])(?:tests?|examples?|samples?|demos?|bench\w*|fuzz\w*)[/_.-]", re.I)
 _VENDORED = re.compile(r"/(?:(?:third|3rd)[_-]?party|vendor|externals?|deps)/", re.I)
+_LICENCES = ("LICENSE", "LICENSE.txt", "LICENSE.md", "COPYING")
 
 
 class PublicApi:
@@ -69,6 +70,29 @@ class PublicApi:
         """Whether the file is a test or an example, which uses the project as its users would."""
         return _CLIENT.search(self._inside(path)) is not None
 
+    def _is_vendored(self, path: str) -> bool:
+        return bool(_VENDORED.search(self._inside(path))) or path.startswith(self._bundled)
+
+    @functools.cached_property
+    def _bundled(self) -> tuple[str, ...]:
+        """The folders that have a licence of their own, and that the code around them calls."""
+        functions, found = self._project.functions, set[str]()
+        licensed = functools.cache(self._licensed_folder)
+        for callee, callers in self._project.callers.items():
+            if callee in functions and (folder := licensed(functions[callee].place.path)):
+                paths = (functions[caller].place.path for caller in callers)
+                if any(not path.startswith(folder) and not self._is_client(path) for path in paths):
+                    found.add(folder)
+        return tuple(found)
+
+    def _licensed_folder(self, path: str) -> str:
+        folder = os.path.dirname(path)
+        while folder.startswith(self._top + os.sep):
+            if any(self._sources.content(os.path.join(folder, name)) for name in _LICENCES):
+                return folder + os.sep
+            folder = os.path.dirname(folder)
+        return ""
+
     def _inside(self, path: str) -> str:
         """From the folder that it shares with all the checked files."""
         return path[len(_shared_folder([self._top + os.sep, path])) :].replace(os.sep, "/")
@@ -79,7 +103,7 @@ class PublicApi:
             return False
         if self._patterns:
             return self._matches(function.name) or self._is_declared(function, in_api=True)
-        if _VENDORED.search(self._inside(function.place.path)):
+        if self._is_vendored(function.place.path):
             return False  # The project is that library's only user.
         if self._root_of(function.place.path):
             if self._is_declared(function, in_api=True):

@@ -342,7 +342,7 @@ class Linkage(enum.StrEnum):
     LOCAL = "local"
     """A static function, a template instantiation or a lambda."""
     HIDDEN = "hidden"
-    """A private or protected method."""
+    """A private or protected method, or one that is there for a library to call."""
 
 
 @dataclass(frozen=True)

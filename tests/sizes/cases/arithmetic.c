@@ -152,3 +152,39 @@ void *sparse_room(const int *starts, int columns) {
 // A zero pads a file in any width.
 void pad_file(FILE *f) { long zero = 0; fwrite(&zero, sizeof zero, 1, f); }
 void mark_file(FILE *f) { long one = 1; fwrite(&one, sizeof one, 1, f); }  // expect: serialized-width
+
+// A loop that runs up to a count puts no limit on it.
+void step(int);
+int stride(int);
+void *after_for(int n) {
+  for (int i = 0; i < n; i++) step(i);
+  return malloc(n * 8);  // expect: size-overflow
+}
+void *after_unequal(int n) {
+  for (int i = 0; i != n; i++) step(i);
+  return malloc(n * 8);  // expect: size-overflow
+}
+void *after_do(int n) {
+  int i = 0;
+  do step(i); while (++i < n);
+  return malloc(n * 8);  // expect: size-overflow
+}
+void *after_while(int n) {
+  for (int done = 0; done < n;) done += stride(done);
+  return malloc(n * 8);  // expect: size-overflow
+}
+void *after_reading(const double *x, int n, double *sum) {
+  for (int i = 0; i < n; i++) *sum += x[i];
+  return malloc(n * n);  // expect: size-overflow
+}
+void *within_count(const char *text, int n) {
+  int words = 0;
+  while (*text) words += *text++ == ' ';
+  return n > words ? NULL : malloc(n * 8);
+}
+
+// An address is kept beside a block, and never saved.
+void keep_address(char *block, void *start) {
+  uintptr_t address = (uintptr_t)start;
+  memcpy(block - sizeof address, &address, sizeof address);
+}

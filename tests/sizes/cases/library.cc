@@ -167,3 +167,17 @@ Floats alike(const Dense &a) { return Floats(a.rows() * a.columns()); }
 Floats product_of(const Dense &a, const Dense &b) {
   return Floats(a.rows() * b.columns());  // expect: size-overflow
 }
+
+// The wrapper of a thread_local has no name for its entry block.
+struct Scratch { Scratch(); ~Scratch(); int cells; };
+thread_local Scratch scratch;
+int scratch_cells() { return scratch.cells; }
+
+// A container calls its allocator, with counts that it has checked.
+template <class T> struct Pool {
+  using value_type = T;
+  T *allocate(size_t n) { return static_cast<T *>(malloc(n * sizeof(T))); }
+  void deallocate(T *p, size_t) { free(p); }
+  T *spares(size_t n) { return static_cast<T *>(malloc(n * sizeof(T))); }  // expect: size-overflow
+};
+void pooled(std::vector<double, Pool<double>> &v) { v.push_back(1); }

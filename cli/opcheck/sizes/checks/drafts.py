@@ -80,7 +80,7 @@ class Hearing:
         if source is None or estimate.driven <= most:
             return False
         is_rounded = source.is_rounded or Trait.FLOAT in self.site.traits
-        if is_rounded and source.field and not self.is_allocated:
+        if is_rounded and source.fields and not self.is_allocated:
             return False  # The floats that structs keep are coordinates and weights.
         return source.kind is not SourceKind.MEASURE or self.project.target.pointer_bits == 64
 
@@ -141,7 +141,9 @@ class Hearing:
 
 def _cause(site: Site, source: ValueSource) -> str:
     """The field or function where one check would mend this site, and others like it."""
-    return source.field or ("" if site.traits & {Trait.PRODUCT, Trait.SCALED} else source.name)
+    if source.fields:
+        return source.fields[0]
+    return "" if site.traits & {Trait.PRODUCT, Trait.SCALED} else source.name
 
 
 def truncation(value: int, got: int) -> str:

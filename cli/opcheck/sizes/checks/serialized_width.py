@@ -27,6 +27,8 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
     for transfer in transfers(analysis):
         if found := _narrower_integer(transfer):
             field, integer = found
+            if integer.name.endswith("intptr_t") and transfer.callee.startswith("mem"):
+                continue  # An address means nothing outside its process.
             traits = {Trait.READ} if transfer.is_read else set()
             if analysis.function.bits < 0:
                 traits.add(Trait.RETURNS_POINTER)

@@ -1,6 +1,17 @@
 """Loop variables that move in constant steps."""
 
-from opcheck.sizes.dataflow.values import Condition, Cycle, LoopVariable, Symbolic, number_of, plain
+from opcheck.sizes.dataflow.values import (
+    Condition,
+    Cycle,
+    LoopVariable,
+    Symbolic,
+    ancestry,
+    number_of,
+    plain,
+    unextended,
+)
+
+_STEPPING = frozenset(("add", "mul", "shl", "mark", "zext", "sext"))
 
 
 def steps(value: Symbolic, variable: Symbolic, depth: int = 6) -> set[int | None]:
@@ -33,6 +44,20 @@ def counter_in(value: Symbolic, depth: int = 3) -> Symbolic | None:
         return arms[0] if arms and all(arms) else None
     is_counter = value.op == "loop" and all(None not in steps(v, value) for v in value.args[1:])
     return value if is_counter else None
+
+
+def runs_up_to(value: Symbolic, end: Symbolic) -> bool:
+    """Whether a loop goes on while `value` is below `end`. That puts no limit on `end`."""
+    cycles = (part.cycle for part in ancestry(value, _STEPPING, 6) if type(part) is LoopVariable)
+    for cycle in (cycle for cycle in cycles if cycle.back_edges):
+        for step in cycle.back_edges[0].since(cycle.entry):
+            if type(test := step.fact) is Condition:
+                keys = [unextended(arg).key for arg in test.args]
+                is_below = (test.predicate[1] == "l") == step.truth
+                orders = (1, -1) if test.predicate in ("eq", "ne") else (1 if is_below else -1,)
+                if any(keys[::order] == [value.key, end.key] for order in orders):
+                    return True
+    return False
 
 
 def rounds_of(cycle: Cycle) -> Symbolic | None:

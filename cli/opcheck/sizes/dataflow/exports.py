@@ -73,7 +73,7 @@ def summary_of(analysis: FunctionAnalysis, sites: Iterable[Site]) -> FunctionSum
     return FunctionSummary(
         function.name,
         Place(function.path, function.line),
-        linkage_of(function),
+        Linkage.HIDDEN if function in unit.hooks else linkage_of(function),
         tuple(re.sub(r"\.\w+$", "", name[1:]) for name, _ in function.parameters),
         tuple(dict.fromkeys(_callees(unit, run.calls))),
         tuple(inlined),

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from opcheck.sizes.dataflow import intervals
 from opcheck.sizes.dataflow.constraints import Bound, Constraints
+from opcheck.sizes.dataflow.counters import runs_up_to
 from opcheck.sizes.dataflow.intervals import Interval
 from opcheck.sizes.dataflow.memory import array_of, is_variable
 from opcheck.sizes.dataflow.values import (
@@ -203,7 +204,7 @@ class Refiner:
 
     def _note_below(self, small: Symbolic, large: Symbolic, *, strict: bool) -> None:
         """Record what small <= large says about their sums and differences."""
-        if small.op == "const" or large.op == "const":
+        if small.op == "const" or large.op == "const" or runs_up_to(large, small):
             return
         # A 64-bit sum is taken not to wrap, so each of its terms is as small.
         terms = map(unextended, small.args) if small.op == "add" and small.bits == 64 else ()

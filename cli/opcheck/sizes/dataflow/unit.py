@@ -17,6 +17,7 @@ from opcheck.sizes.project.languages import is_header
 from opcheck.sizes.summaries import FieldSummary, Sink, Slot, SlotKind, TermKind
 
 _LIBRARY_TYPE = re.compile(r"(?:std|Eigen|c10|pybind11|absl)::")
+_STANDARD = ("@_ZNSt", "@_ZNKSt", "@_ZSt")
 
 
 class TranslationUnit:
@@ -58,6 +59,19 @@ class TranslationUnit:
     def _identity(self) -> str:
         """Tells this unit from the others."""
         return self.module.text.partition("\n")[0] + str(len(self.module.text))
+
+    @functools.cached_property
+    def hooks(self) -> set[Function]:
+        """The user's functions that std's templates call, such as an allocator's.
+
+        Constructors are not among them: make_unique and emplace only pass the user's values on.
+        """
+        functions = self.module.functions.values()
+        standard = (f for f in functions if f.symbol.startswith(_STANDARD))
+        called = {callee for function in standard for callee in function.callees}
+        return {
+            f for f in called.intersection(self.own) if not self.callee(f.symbol).is_constructor
+        }
 
     def callee(self, symbol: str) -> Callee:
         if symbol not in self._callees:

@@ -102,6 +102,8 @@ def parse_body(text: str, never_returns: Callable[[str], bool]) -> Body:
     in_check, watched = False, False
     phis = []
     text = text.replace("\n          ", " ").replace("\n    i", " i").replace("\n  ]", " ]")
+    if text.startswith("\n "):  # The wrapper of a thread_local has no name for its entry block.
+        text = f"0:{text}"
     for line in text.split("\n"):
         if not line:
             continue

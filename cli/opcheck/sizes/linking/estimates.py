@@ -16,6 +16,8 @@ MODEST = 16
 ANY = 1 << 128
 _SMALL_FACTOR = 1 << 14
 """Two numbers up to this multiply to a size that fits, even in bytes."""
+_MAX_FIELDS = 3
+"""A size that has come through more fields has been tested, or has sized an array, on the way."""
 
 
 class SourceKind(enum.IntEnum):
@@ -49,8 +51,8 @@ class ValueSource:
     """It entered as a size_t, and so is taken to describe something that can exist."""
     dimensions: frozenset[Dimension] = frozenset()
     """For a measure, the arrays that it is known to be a dimension of."""
-    field: str = ""
-    """The first field or global that held it."""
+    fields: tuple[str, ...] = ()
+    """The fields and globals that have held it, in order."""
     is_presumed: bool = False
     """Only its place beside some data says that it is a size. Tables have such places too."""
     is_rounded: bool = False
@@ -77,11 +79,12 @@ class Estimate:
         return replace(self, driven=driven, factors=known)
 
     def held_in(self, field: str) -> "Estimate":
-        if self.source is None or self.source.field:
+        if (source := self.source) is None or field in source.fields:
             return self
-        if self.source.is_presumed:
+        if source.is_presumed and not source.fields:
             return UNKNOWN.capped(self.bound)
-        return replace(self, source=replace(self.source, field=field))
+        held = replace(self, source=replace(source, fields=(*source.fields, field)))
+        return as_length(held, frozenset()) if len(source.fields) >= _MAX_FIELDS else held
 
     def via(self, step: TraceStep | None, name: str = "", unit: Key | None = None) -> "Estimate":
         if (source := self.source) is None:

@@ -303,7 +303,7 @@ class Evidence:
         for writer in self._writers(slot):
             term, place = writer.assignment.term, writer.assignment.place
             estimate = self.of(term, writer.owner, context)
-            if term.kind is TermKind.CONSTANT and place and term.most < 1 << 48:
+            if term.kind is TermKind.CONSTANT and place and not _is_sentinel(term.most):
                 step = TraceStep(place, f"the constant {term.most}")
                 estimate = replace(estimate, source=ValueSource(SourceKind.CONSTANT, (step,)))
             found.append((writer, estimate))
@@ -354,6 +354,11 @@ def _as_addend(estimate: Estimate, term: Term) -> Estimate:
     if is_size and term.most < 1 << 32:
         return replace(estimate, driven=min(estimate.driven, LARGEST_BUFFER))
     return estimate
+
+
+def _is_sentinel(number: int) -> bool:
+    """Such as INT_MAX, which stands for no limit and is not meant as a size."""
+    return number >= 1 << 48 or number in ((1 << 31) - 1, (1 << 32) - 1)
 
 
 def _source(kind: SourceKind, term: Term, text: str) -> Estimate:

@@ -188,3 +188,15 @@ void keep_address(char *block, void *start) {
   uintptr_t address = (uintptr_t)start;
   memcpy(block - sizeof address, &address, sizeof address);
 }
+
+// Any element of a local array is one of the values that were put in it.
+void *from_shape(int h, int w) {
+  int shape[] = {h, w, 3};
+  size_t cells = 1;
+  for (int i = 0; i < 3; i++) cells *= shape[i];  // expect: size-overflow
+  return malloc(cells);
+}
+void *from_small_shape(int h, int w, int axis) {
+  int shape[] = {h, w};
+  return h > 999 || w > 999 ? NULL : malloc(shape[axis] * 8);
+}

@@ -21,6 +21,7 @@ from opcheck.sizes.dataflow.values import (
     steps_of,
     unknown,
 )
+from opcheck.sizes.ir.instructions import OTHER
 
 Cells = dict[int, Symbolic]
 """Contents by the key of the address. Under ~key of a local is what last overwrote all of it."""
@@ -69,9 +70,24 @@ class Memory:
         if type(address) is Phi and len(address.args) <= 4 and bits > 0 and depth:
             # std::min and its kin return a reference to one of their arguments.
             return Phi([self.load(cells, a, bits, depth - 1) for a in address.args], address.merge)
-        writer = known or cells.get(~root_of(address).key)
+        writer = known or cells.get(~root_of(address).key) or self._any_element(cells, address)
         key = self._numbering.key("load", bits, address.key, writer.key if writer else None)
         return Loaded(bits, address, writer, key)
+
+    def _any_element(self, cells: Cells, address: Symbolic) -> Symbolic | None:
+        """Stands for one of the values in a local array, as in `int dims[] = {h, w}; dims[i]`."""
+        root = root_of(address)
+        if (
+            type(root) is LocalAddress
+            and root.is_array
+            and any(map(is_variable, steps_of(address)))
+        ):
+            values = [
+                value for key in self.held(cells, root) if (value := cells[key]).op != "const"
+            ]
+            key = self._numbering.key("any", *(plain(value).key for value in values))
+            return Symbolic("phi", OTHER, values, key) if values else None
+        return None
 
     def store(self, cells: Cells, address: Symbolic, value: Symbolic) -> None:
         if type(address) is not LocalAddress:

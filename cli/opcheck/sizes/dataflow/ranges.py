@@ -79,13 +79,16 @@ class Ranges:
     def is_free(self, value: Symbolic, depth: int = 0) -> bool:
         """Whether no condition bears on `value`, so that its range is the same on every path."""
         if value not in self._free:
+            # An element of a local array stands for the values in it.
+            writer = value.writer if type(value) is Loaded else None
+            args = writer.args if writer and writer.op == "phi" else value.args
             self._free[value] = (
                 value.key not in self._tested
                 and not (type(value) is Loaded and array_of(value.address) in self._tested_arrays)
                 and value.op != "loop"
                 and value.bits > 1
                 and depth < _MAX_DEPTH
-                and all(arg.op == "const" or self.is_free(arg, depth + 1) for arg in value.args)
+                and all(arg.op == "const" or self.is_free(arg, depth + 1) for arg in args)
             )
         return self._free[value]
 

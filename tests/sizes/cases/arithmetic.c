@@ -200,3 +200,10 @@ void *from_small_shape(int h, int w, int axis) {
   int shape[] = {h, w};
   return h > 999 || w > 999 ? NULL : malloc(shape[axis] * 8);
 }
+
+// A short read is no test of a shape, and div() is no source.
+int read_all(FILE *f, void *pixels, uint32_t *shape) {
+  if (fread(pixels, 1, shape[0] * shape[1], f) != shape[0] * shape[1]) return -1;
+  return 0;
+}
+void *by_quotient(void) { return malloc(div(100, 7).quot * 8); }

@@ -9,7 +9,7 @@ from opcheck.sizes.checks import arithmetic
 from opcheck.sizes.checks.drafts import DraftFinding, Hearing
 from opcheck.sizes.dataflow.analysis import FunctionAnalysis
 from opcheck.sizes.dataflow.counters import counter_in
-from opcheck.sizes.dataflow.executions import Executed, RiskyOperation, SinkUse
+from opcheck.sizes.dataflow.executions import CallResult, Executed, RiskyOperation, SinkUse
 from opcheck.sizes.dataflow.values import (
     PartAddress,
     Symbolic,
@@ -90,7 +90,8 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
         return False
     variables = [arg for arg in event.value.args if number_of(arg) is None]
     if is_shape_test:
-        return len(split_product([event.value])[1]) > 1 and _rejects(use)
+        is_product = len(split_product([event.value])[1]) > 1
+        return is_product and not _answers_request(limit, side) and _rejects(use)
     if _is_coordinate(analysis, side, variables):
         return False
     if arithmetic.is_signed(event):
@@ -100,6 +101,13 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
         for variable in variables
         for later, _ in analysis.reached(variable, limit=4)
     )
+
+
+def _answers_request(result: Symbolic, count: Symbolic) -> bool:
+    """As in `fread(p, 4, w * h, f) != w * h`, where both sides wrap alike."""
+    result = unextended(result)
+    given = result.call.arguments if type(result) is CallResult else ()
+    return any(unextended(argument).key == unextended(count).key for argument in given)
 
 
 def _is_coordinate(analysis: FunctionAnalysis, tested: Symbolic, parts: list[Symbolic]) -> bool:

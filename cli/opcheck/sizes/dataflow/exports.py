@@ -18,7 +18,7 @@ from opcheck.sizes.dataflow.executions import (
 from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.pointers import Pointers
 from opcheck.sizes.dataflow.tensors import counts_elements
-from opcheck.sizes.dataflow.unit import TranslationUnit
+from opcheck.sizes.dataflow.unit import TranslationUnit, record_owner
 from opcheck.sizes.dataflow.uses import distinct, received
 from opcheck.sizes.dataflow.values import (
     Condition,
@@ -190,7 +190,8 @@ def _written_slot(analysis: FunctionAnalysis, write: Write, owner: str) -> Slot 
         if debug.is_record(pointee):
             name = debug.name(debug.bare(pointee)) or debug.name(pointee)
             is_read = value.call.callee.role is CallRole.READS and name
-            return Slot(SlotKind.FIELD, name, EVERY_FIELD) if is_read else None
+            record = record_owner(name, debug.path(debug.bare(pointee)))
+            return Slot(SlotKind.FIELD, record, EVERY_FIELD) if is_read else None
     elif not 32 <= value.bits <= 64:
         return None
     if member is None and type(root) is Parameter:

@@ -72,6 +72,7 @@ LIBRARY_CALLS = (
     LibraryCall(CallRole.TELLS, r"ftello?(?:64)?|_?lseek(?:64)?|_ftelli64|_?tell|_filelength"),
     LibraryCall(CallRole.INFORMS, r"_*(?:clock_gettime|gettimeofday|getrusage|times)(?:64)?"),
     LibraryCall(CallRole.INFORMS, r"get[ptug]id|get_nprocs|scandir(?:64)?|(?:frexp|modf)[fl]?"),
+    LibraryCall(CallRole.INFORMS, r"(?:std::)?(?:l?l|imax)?div"),
     LibraryCall(CallRole.IGNORES, r"s?rand(?:om|48)?|[ld]rand48|time|clock|u?sleep|__cxa_\w+"),
     LibraryCall(CallRole.IGNORES, r"sysconf|getpagesize|omp_get_\w+|to(?:lower|upper)"),
     LibraryCall(CallRole.IGNORES, r"v?[fs]?printf|f?puts|f?putc|__ubsan\w+|\w*(?:str|mem)\w*cmp"),

@@ -157,8 +157,7 @@ class TranslationUnit:
             slot = Slot(SlotKind.FIELD, f"{path}:{debug.position(node)[0]} {name}")
         else:
             name = f"{record.rpartition('::')[2]}::{name}"
-            if path and not is_header(path):
-                slot = slot._replace(owner=f"{record}@{path}")  # Another file may reuse the name.
+            slot = slot._replace(owner=record_owner(record, path))
         is_public = debug.is_public(node) if node else "struct." in address.type_name
         self.fields[slot] = FieldSummary(name, path, is_public)
         kind = debug.bare(debug.fields(node).get("baseType", ""))
@@ -188,6 +187,11 @@ class TranslationUnit:
     def twin(self, frame: Activation, instruction: Instruction) -> Instruction | None:
         twin = self.twin_function(frame)
         return self.match.instruction(frame.function, twin, instruction) if twin else None
+
+
+def record_owner(record: str, path: str) -> str:
+    """A struct's name in slots. If a source file defines it, another file may reuse the name."""
+    return f"{record}@{path}" if path and not is_header(path) else record
 
 
 def _shown(name: str) -> str:

@@ -125,7 +125,8 @@ class FunctionSummaries:
 
     def writers(self, slot: Slot) -> list[Writer]:
         if slot.kind is SlotKind.FIELD:
-            slots = [slot, Slot(slot.kind, slot.record.rpartition("::")[2], EVERY_FIELD)]
+            whole = slot.record.rpartition("::")[2] + slot.owner.removeprefix(slot.record)
+            slots = [slot, Slot(slot.kind, whole, EVERY_FIELD)]
         else:
             slots = self.aliases(slot)
         return [writer for each in slots for writer in self._writers.get(each, ())]

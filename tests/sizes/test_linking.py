@@ -213,6 +213,26 @@ def test_a_doubled_size_ranks_below_a_scaled_one(project):
     assert list(by_function(project.check())) == ["wide", "twice"]
 
 
+def test_what_fails_in_other_ways_first_ranks_lower(project):
+    text = """
+void use(void *);
+void stacked(int w, int h) { use(__builtin_alloca(w * h)); }
+void *counted(uint32_t n) { return malloc(n * 24); }
+int64_t cells(int w, int h) { return w * h; }
+"""
+    write(project, {"a.c": text})
+    assert list(by_function(project.check())) == ["cells", "counted", "stacked"]
+
+
+def test_a_capacity_ranks_below_a_size(project):
+    text = """#include <vector>
+void hinted(std::vector<int> &v, int w, int h) { v.reserve(w * h); }
+void sized(std::vector<int> &v, int w, int h) { v.resize(w * h); }
+"""
+    write(project, {"a.cc": text})
+    assert list(by_function(project.check())) == ["sized", "hinted"]
+
+
 def test_a_count_of_blocks_ranks_below_a_count_of_bytes(project):
     text = "void *%s(int64_t n) { return malloc(%s); }\n"
     write(project, {"a.c": text % ("blocks", "(n + 511) / 512") + text % ("bytes", "n + 511")})

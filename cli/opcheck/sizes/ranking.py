@@ -4,7 +4,7 @@ import re
 
 from opcheck.sizes.linking.estimates import SourceKind, ValueSource
 from opcheck.sizes.linking.harms import Harm
-from opcheck.sizes.summaries import Sink, Site, SiteKind, Trait
+from opcheck.sizes.summaries import ON_STACK, Sink, Site, SiteKind, Trait
 
 CERTAIN = 24
 """For what is wrong whatever the input, such as a constant that wraps."""
@@ -44,10 +44,13 @@ _SHORT_TRACE = 2
 def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_aside: bool) -> int:
     """`is_aside` says that the project's users never run the function that the site is in."""
     weight = _KINDS.get(site.kind, 0) + sum(_TRAITS.get(trait, 0) for trait in site.traits)
-    weight -= 5 * is_aside
+    weight -= 8 * is_aside
     if source:
         # Each step through a field or a call may hide a check that the analysis missed.
         weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 6)
+        # A file can claim a billion elements. A caller who asks for them fails in other ways first.
+        is_one_count = site.kind is SiteKind.PRODUCT and Trait.PRODUCT not in site.traits
+        weight -= 3 * (is_one_count and source.kind is not SourceKind.INPUT)
     if site.kind is SiteKind.SERIALIZED and not site.uses[0].name.startswith("mem"):
         weight += 6  # A byte buffer may never leave the process, but a stream does.
     # A file that is loaded whole could not be much larger anyway.
@@ -57,4 +60,5 @@ def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_a
         weight += 6 * (use.sink is Sink.ARGUMENT and bool(_ALLOCATOR_NAME.search(use.name)))
         # A capacity that comes out small costs time, as the container grows when it must.
         weight -= 8 * (use.sink is Sink.ALLOCATION and use.name.endswith("::reserve"))
+        weight -= 10 * (use.name == ON_STACK)  # The stack runs out long before a size wraps.
     return weight

@@ -178,6 +178,8 @@ class Sink(enum.StrEnum):
     COMPARISON = "comparison"
 
 
+ON_STACK = "an array on the stack"
+"""The name of the use, for alloca and a variable-length array."""
 SIZE_SINKS = (Sink.ALLOCATION, Sink.RETURN, Sink.STORE, Sink.ARGUMENT)
 """These take a value as a size. The others stay within a buffer that exists."""
 

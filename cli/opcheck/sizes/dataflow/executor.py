@@ -37,7 +37,7 @@ from opcheck.sizes.ir.instructions import (
     IrCompare,
 )
 from opcheck.sizes.ir.module import Function
-from opcheck.sizes.summaries import Sink, Slot, SlotKind
+from opcheck.sizes.summaries import ON_STACK, Sink, Slot, SlotKind
 
 _WATCHED = frozenset(("mul", "add", "shl", "lshr", "ashr", "ptrtoint", "fptoint"))
 _MAX_NESTING = 12
@@ -239,7 +239,7 @@ class SymbolicExecutor:
         frame.variables.append(variable)
         if alloca.operands:
             (count,) = self._state.operands(frame, alloca)
-            self._state.use(count, Sink.ALLOCATION, frame, alloca, "an array on the stack")
+            self._state.use(count, Sink.ALLOCATION, frame, alloca, ON_STACK)
         return variable
 
     def _compute(self, frame: Activation, instruction: Instruction) -> Symbolic:

@@ -207,3 +207,15 @@ int read_all(FILE *f, void *pixels, uint32_t *shape) {
   return 0;
 }
 void *by_quotient(void) { return malloc(div(100, 7).quot * 8); }
+
+// A test with work on both sides chooses a method. It guards nothing.
+int by_method(int *total, int have, int more) {
+  if (have + more > 4096) { *total = have / 8; return 1; }
+  *total = have / 2;
+  return 0;
+}
+int within_room(int *total, int have, int more) {
+  if (have + more > 4096) { *total = 0; return 1; }  // expect: wrapping-check
+  *total = have / 2;
+  return 0;
+}

@@ -94,9 +94,10 @@ def _is_limit_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkU
         return is_product and not _answers_request(limit, side) and _rejects(use)
     if _is_coordinate(analysis, side, variables):
         return False
+    refuses = _rejects(use) and use.frame.names[compare.name].key not in analysis.choices
     if arithmetic.is_signed(event):
-        return len(variables) > 1 and _rejects(use)
-    return _rejects(use) or any(
+        return len(variables) > 1 and refuses
+    return refuses or any(
         later.sink in (Sink.COPY, Sink.INDEX) and later.path.parent is use.path
         for variable in variables
         for later, _ in analysis.reached(variable, limit=4)

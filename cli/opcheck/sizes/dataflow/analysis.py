@@ -16,9 +16,9 @@ from opcheck.sizes.dataflow.traits import is_repeatable
 from opcheck.sizes.dataflow.type_names import TypeNames
 from opcheck.sizes.dataflow.unit import TranslationUnit
 from opcheck.sizes.dataflow.uses import Route, UseExporter, distinct, reached
-from opcheck.sizes.dataflow.values import Branch, Symbolic
+from opcheck.sizes.dataflow.values import Branch, Symbolic, plain
 from opcheck.sizes.ir import types
-from opcheck.sizes.ir.instructions import POINTER, Instruction, IrArithmetic
+from opcheck.sizes.ir.instructions import ARITHMETIC, POINTER, Instruction, IrArithmetic
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Sink, Trait, Use
 
@@ -64,6 +64,19 @@ class FunctionAnalysis:
     def rejection_after(self) -> dict[Branch | None, Executed[Instruction]]:
         """The rejection that comes next on each path."""
         return {each.path.parent: each for each in reversed(self.execution.rejections)}
+
+    @functools.cached_property
+    def choices(self) -> set[int]:
+        """The keys of the conditions that refuse nothing, since work is done on both sides."""
+        run, seen, sides = self.execution, set[Branch](), set[tuple[int, bool]]()
+        stores = (w for w in run.writes if w.frame.is_own and plain(w.value).op in ARITHMETIC)
+        for path in (*(write.path for write in stores), *(cycle.entry for cycle in run.cycles)):
+            while path.parent and path not in seen:
+                seen.add(path)
+                if isinstance(path.fact, Symbolic):
+                    sides.add((path.fact.key, path.truth))
+                path = path.parent
+        return {key for key, truth in sides if (key, not truth) in sides}
 
     @functools.cached_property
     def call_times(self) -> dict[tuple[Activation, Instruction], int]:

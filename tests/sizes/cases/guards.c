@@ -129,3 +129,25 @@ void *bit_rows(unsigned w, unsigned h) {
 void *with_margin(uint16_t w, uint16_t h) {
   return (int64_t)w * (h + 8) * 2 > 0x7fffffff ? NULL : malloc((size_t)w * ((size_t)h + 8) * 2);
 }
+
+// A message in place of an error code.
+void *with_message(uint32_t n, const char **out) {
+  const char *error = NULL;
+  if (n > 4096) error = "too large";
+  else if (n == 0) error = "empty";
+  return (*out = error) ? NULL : malloc(n * 8);
+}
+void *with_other_message(uint32_t n, const char **out) {
+  const char *error = n == 0 ? "empty" : NULL;
+  return (*out = error) ? NULL : malloc(n * 8);  // expect: size-overflow
+}
+
+// A divisor is no larger than what it divides, unless that is 0.
+void *by_groups(uint32_t channels, uint32_t groups) {
+  if (channels < 1 || channels > 4096 || channels % groups != 0) return NULL;
+  return malloc(groups * 8);
+}
+void *by_any_groups(uint32_t channels, uint32_t groups) {
+  if (channels > 4096 || channels % groups != 0) return NULL;
+  return malloc(groups * 8);  // expect: size-overflow
+}

@@ -22,3 +22,14 @@ void count_down(float *to, unsigned rows, unsigned columns) {
   unsigned left = rows * columns;  // expect: size-overflow
   while (left--) *to++ = 0;
 }
+void tail(float *p, int64_t n) {
+  int64_t done = 0;
+  for (; done + 8 <= n; done += 8) p[done] = 0;
+  for (int i = 0, left = n - done; i < left; i++) p[done + i] = 0;
+}
+void masked_tail(float *p, int64_t n) {
+  for (int i = 0, left = n - (n & ~7); i < left; i++) p[i] = 0;
+}
+void head(float *p, int64_t n) {
+  for (int i = 0, most = n - (n & 7); i < most; i++) p[i] = 0;  // expect: size-truncation
+}

@@ -48,7 +48,10 @@ def division_by(quotient: Symbolic, divisor: Symbolic) -> Symbolic | None:
 
 
 def remainder_divisor(value: Symbolic) -> int | None:
-    """The `k` of `n - n / k * k`, and of the padding `(n + k - 1) / k * k - n`."""
+    """The `k` of `n - n / k * k` or `n - (n & -k)`, and of `(n + k - 1) / k * k - n`."""
+    if value.op == "sub" and (kept := plain(value.args[1])).op == "and":
+        mask = number_of(kept.args[1]) or 0
+        return -mask if mask < 0 and kept.args[0].key == value.args[0].key else None
     for whole, multiple in (value.args, value.args[::-1]) if value.op == "sub" else ():
         step, variables = split_product([multiple])
         if step > 1 and len(variables) == 1 and variables[0].op in _DIVISIONS:

@@ -124,7 +124,8 @@ class Ranges:
         No value at all counts as zero, and a pointer that is not null as positive.
         """
         if value.bits == POINTER:
-            return [None, known, self._given(known, lambda refiner: refiner.not_null(value))]
+            ways = (Refiner.null, Refiner.not_null)
+            return [None, *(self._given(known, functools.partial(w, pointer=value)) for w in ways)]
         low, high = intervals.full(max(value.bits, 1))
         signs = ((low, -1) if low else None, (0, 0), (1, high) if value.bits else None)
         tells = (s and functools.partial(Refiner.bound, value=value, interval=s) for s in signs)

@@ -13,6 +13,7 @@ from opcheck.sizes.dataflow.values import (
     Computed,
     Condition,
     Cycle,
+    GlobalAddress,
     LoopVariable,
     Merge,
     Phi,
@@ -104,12 +105,21 @@ class Refiner:
             if 0 < len(taken) < len(pointer.args):
                 self._take(taken, pointer.merge, Refiner.not_null)
 
-    def _null(self, pointer: Symbolic) -> None:
-        """The helper behind CHECK_LE gives null if its test passes, and otherwise a new message."""
-        if type(phi := plain(pointer)) is Phi and len(phi.args) == 2 and self._depth < _MAX_DEPTH:
-            arms = dict(zip((plain(value).op for value in phi.args), phi.merge.arms, strict=True))
-            if arms.keys() == {"const", "call"}:
-                self._take([(phi, arms["const"])], phi.merge, lambda *_: None)
+    def null(self, pointer: Symbolic) -> None:
+        """A check gives null if it passes. Otherwise it gives a message, fixed or newly made."""
+        pointer = plain(pointer)
+        if pointer.op == "call":
+            self.known.set_bound(Bound(pointer, (0, 0)))
+        elif type(pointer) is Phi and self._depth < _MAX_DEPTH:
+            arms = list(zip(map(plain, pointer.args), pointer.merge.arms, strict=True))
+            is_made = sorted(value.op for value, _ in arms) == ["call", "const"]
+            taken = [
+                (value, arm)
+                for value, arm in arms
+                if type(value) is not GlobalAddress and not (is_made and value.op == "call")
+            ]
+            if 0 < len(taken) < len(arms):
+                self._take(taken, pointer.merge, Refiner.null)
 
     def _bound_operands(self, value: Symbolic, interval: Interval) -> None:
         op, bits, (low, high) = value.op, value.bits, interval
@@ -162,6 +172,8 @@ class Refiner:
             low, high = intervals.unsigned(interval, bits) if op in ("udiv", "lshr") else interval
             floor = low * scale - (scale - 1 if op == "sdiv" and low <= 0 else 0)
             self.bound(a, intervals.wrap(floor, high * scale + scale - 1, bits))
+        elif op in ("urem", "srem") and low == high == 0 and self._least(a) > 0:
+            self._note_below(unextended(b), unextended(a), strict=False)  # A divisor is no larger.
         elif op == "or" and top < (1 << bits) - 1:
             self.bound(a, intervals.wrap(0, top, bits))
             self.bound(b, intervals.wrap(0, top, bits))
@@ -180,7 +192,7 @@ class Refiner:
 
     def _compare(self, predicate: str, a: Symbolic, b: Symbolic) -> None:
         if a.bits == POINTER and predicate in ("eq", "ne") and b.op == "const":
-            (self.not_null if predicate == "ne" else self._null)(a)
+            (self.not_null if predicate == "ne" else self.null)(a)
         if a.bits <= 0:
             return
         for left, relation, right in ((a, predicate, b), (b, _swapped(predicate), a)):
@@ -204,13 +216,10 @@ class Refiner:
 
     def _note_below(self, small: Symbolic, large: Symbolic, *, strict: bool) -> None:
         """Record what small <= large says about their sums and differences."""
-        if small.op == "const" or large.op == "const" or runs_up_to(large, small):
+        if small.op == "const" or large.op == "const":
             return
-        # A 64-bit sum is taken not to wrap, so each of its terms is as small.
-        terms = map(unextended, small.args) if small.op == "add" and small.bits == 64 else ()
-        for value in (small, *(term for term in terms if term.op != "const")):
-            bound = self.known.bound(value) or Bound(value, intervals.full(value.bits))
-            self.known.set_bound(Bound(value, bound.interval, large))
+        if not runs_up_to(large, small):
+            self._set_ceiling(small, large)
         if large.op not in ("add", "sub"):
             return
         a, b = map(unextended, large.args)
@@ -228,6 +237,13 @@ class Refiner:
         elif large.bits == 64:
             for term, rest in ((a, large.args[1]), (b, large.args[0])):
                 self.known.set_limit("sub", (small, term), self._most(rest) - strict, rest)
+
+    def _set_ceiling(self, small: Symbolic, large: Symbolic) -> None:
+        """A 64-bit sum is taken not to wrap, so each of its terms is as small."""
+        terms = map(unextended, small.args) if small.op == "add" and small.bits == 64 else ()
+        for value in (small, *(term for term in terms if term.op != "const")):
+            bound = self.known.bound(value) or Bound(value, intervals.full(value.bits))
+            self.known.set_bound(Bound(value, bound.interval, large))
 
     def _most(self, value: Symbolic) -> int:
         return intervals.magnitude(self._of(value), value.bits)

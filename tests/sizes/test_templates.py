@@ -81,3 +81,12 @@ def test_auto_parameters_concepts_and_enum_parameters(project):
     run = project.check("--std", "c++20")
     assert sorted(f["location"]["line"] for f in run.alarms()) == [5, 6, 7]
     assert [table["name"] for table in run.report["tables"]] == ["targets"]
+
+
+def test_a_value_type_stays_a_float_beside_an_index_type(project):
+    project.write(
+        "a.hpp",
+        "template <class S, class T> T square(const T *v, S at) { return v[at] * v[at]; }\n"
+        "template <class S, class T> T *cells(S a, S b) { return new T[a * b]; }\n",
+    )
+    assert [f["evidence"]["function"] for f in project.check().alarms()] == ["cells"]

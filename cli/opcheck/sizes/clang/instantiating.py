@@ -19,7 +19,9 @@ _ROUNDS_WITH_RETRIES = 6
 _ROUNDS = 16
 _LABEL = "<opcheck>"
 _PRELUDE = f'template <class T> T &&opcheck_value();\n#line 1 "{_LABEL}"\n'
-_PLAIN_TYPES = ("float", "__SIZE_TYPE__", "float *")
+_SIZE = "__SIZE_TYPE__"
+_PLAIN_TYPES = (("float", "float"), (_SIZE, "float"), (_SIZE, _SIZE), ("float *", "float *"))
+"""The guesses for a template's first parameter and for the rest, in the order to try them."""
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _INTEGER_WORD = re.compile(
     r"(?i)index|idx|ind|u?int|integer|size|dim|offset|count|len|length|id|I|N"
@@ -132,12 +134,13 @@ def _bindings(function: TemplateFunction, in_use: Mapping[str, str]) -> Iterator
     name = function.enclosure.owner.partition("<")[0].rpartition("::")[2]
     used = templates.split_list(in_use.get(name, ""))
     known = [dict(zip(outer, used, strict=True))] if outer and len(used) == len(outer) else []
-    for given, plain, is_concept in itertools.product([*known, {}], _PLAIN_TYPES, (False, True)):
+    parameters = list(filter(templates.parameter_name, (*outer, *function.parameters)))
+    choices = itertools.product([*known, {}], _PLAIN_TYPES, (False, True))
+    for given, (first, plain), is_concept in choices:
         auto = f"using opcheck_auto = {plain}; " * bool(templates.AUTO.search(function.signature))
         yield auto + " ".join(
-            _declare(parameter, given.get(parameter), plain, is_concept)
-            for parameter in (*outer, *function.parameters)
-            if templates.parameter_name(parameter)
+            _declare(parameter, given.get(parameter), plain if index else first, is_concept)
+            for index, parameter in enumerate(parameters)
         )
 
 
@@ -152,7 +155,7 @@ def _declare(parameter: str, given: str | None, plain: str, is_concept: bool) ->
     is_number = bool(_NUMBER_TYPE.search(kind))
     if _TYPE_PARAMETER.match(declared) or (is_concept and not is_number):
         is_integer = any(map(_INTEGER_WORD.fullmatch, _WORD.findall(name)))
-        guess = "__SIZE_TYPE__" if is_integer else plain
+        guess = _SIZE if is_integer else plain
         return f"using {name} = {value or guess};"
     return f"constexpr {kind} {name} = ({kind})({value or 4 * is_number});"
 

@@ -270,3 +270,17 @@ def test_a_size_type_that_a_64_bit_configure_chose_becomes_the_targets(project):
     for name, rules in (("SSIZE", []), ("INT64", ["size-truncation"])):
         project.write("a.c", code.format(name))
         assert [rule for rule, *_ in project.alarms("a.c", "-I", "build")] == rules
+
+
+def test_uses_of_a_class_that_a_break_made_invalid_are_no_further_breaks(project):
+    project.write(
+        "a.cc",
+        "template <int Bits> struct Pool { static const size_t most = (size_t)1 << Bits; };\n"
+        "template <int Bits> struct Grid : Pool<Bits> { int size(); int operator[](int); };\n"
+        "struct Tree { Grid<40> grid; };\n"
+        "template <class G> int use(G &g) { return g.size() + g[0] + g.most; }\n"
+        "int run(Grid<40> &g) { return use(g); }\n"
+        "void shape(uint64_t n) { size_t dims[] = {n}; }\n",
+    )
+    breaks = [line for rule, _, line in project.alarms() if rule == "build-break"]
+    assert [line - breaks[0] for line in breaks] == [0, 5]

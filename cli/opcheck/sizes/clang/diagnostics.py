@@ -41,6 +41,8 @@ WANTED = ("format", *(group for group in _RULES if group != "shorten-64-to-32"))
 _LINE = re.compile(r"(?:(.*?):(\d+):(\d+): |[\w .-]+: )?(?:fatal )?(error|warning|note): (.*)")
 _INCLUDED = re.compile(r"In file included from (.*):(\d+):")
 _FLAG = re.compile(r"(.*) \[(?:-Werror,)?-W([^\],]+)[^\]]*\]")
+_INVALIDATES = re.compile(r"(?:not|by) a constant expression|array is too large")
+_LACKS_MEMBER = re.compile(r"no (?:member named|viable overloaded|matching member)|not provide a")
 _TYPE = r"'([^']*)'(?: \(aka '([^']*)'\))?"
 _FORMAT = re.compile(
     rf"format specifies type {_TYPE} but the argument has (?:underlying )?type {_TYPE}"
@@ -117,11 +119,14 @@ def only_on_target(
 def build_breaks(
     diagnostics: Sequence[Diagnostic], is_own: Callable[[str], bool], main: str
 ) -> Iterator[ClangDiagnostic]:
-    includer = Place(main, 1)
+    """After an error that makes a class invalid, every use of its members fails too."""
+    includer, has_invalid_class = Place(main, 1), False
     for diagnostic in diagnostics:
         # clang names the chain of includes only when it changes.
         includer = next((p for p in reversed(diagnostic.includers) if is_own(p.path)), includer)
-        if diagnostic.breaks_build and diagnostic.place:
+        is_sequel = has_invalid_class and _LACKS_MEMBER.search(diagnostic.message)
+        has_invalid_class |= bool(_INVALIDATES.search(diagnostic.message))
+        if diagnostic.breaks_build and diagnostic.place and not is_sequel:
             place = diagnostic.own_place(is_own) or includer
             inside = diagnostic.place if diagnostic.place != place else None
             yield ClangDiagnostic(

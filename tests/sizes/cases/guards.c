@@ -151,3 +151,12 @@ void *by_any_groups(uint32_t channels, uint32_t groups) {
   if (channels > 4096 || channels % groups != 0) return NULL;
   return malloc(groups * 8);  // expect: size-overflow
 }
+
+// A count of records, times their width, is no more than the bytes that they came from.
+void *records(size_t bytes, unsigned width) { return malloc(bytes / (width + 1) / 4 * width * 4); }
+void *wider_records(size_t bytes, unsigned width) {
+  return malloc(bytes / (width + 1) / 4 * width * 8);  // expect: size-overflow
+}
+void *narrow_records(size_t bytes, unsigned width) {
+  return malloc(bytes / (width - 1) * width);  // expect: size-overflow
+}

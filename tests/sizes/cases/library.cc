@@ -181,3 +181,7 @@ template <class T> struct Pool {
   T *spares(size_t n) { return static_cast<T *>(malloc(n * sizeof(T))); }  // expect: size-overflow
 };
 void pooled(std::vector<double, Pool<double>> &v) { v.push_back(1); }
+
+// One reference passes through both calls.
+Floats clamped(int n) { return Floats(std::min(4096, std::max(n, 16)) * 8); }
+Floats raised(int n) { return Floats(std::max(4096, std::max(n, 16)) * 8); }  // expect: size-overflow

@@ -40,11 +40,20 @@ def places_varint_digit(value: Symbolic) -> bool:
     return is_digit and any(map(counter_in, factors(shift)))
 
 
-def division_by(quotient: Symbolic, divisor: Symbolic) -> Symbolic | None:
-    """The division, if `quotient` is `n / divisor` or less than that by a constant."""
+def division_by(quotient: Symbolic, divisor: Symbolic) -> tuple[Symbolic, int] | None:
+    """The division and `k`, if `quotient` is at most `n / divisor / k`.
+
+    A count of records is one, as in `bytes / (width + 1) / 4`.
+    """
     terms, constant = _addends(quotient)
-    is_quotient = len(terms) == 1 and constant <= 0 and terms[0].op in _DIVISIONS
-    return terms[0] if is_quotient and terms[0].args[1].key == plain(divisor).key else None
+    value, scale = terms[0] if len(terms) == 1 and constant <= 0 else None, 1
+    while value and value.op in _DIVISIONS:
+        parts, extra = _addends(value.args[1])
+        is_larger = [part.key for part in parts] == [divisor.key] and extra >= 0
+        if is_larger or value.args[1].key == divisor.key:
+            return value, scale
+        value, scale = plain(value.args[0]), scale * max(number_of(value.args[1]) or 1, 1)
+    return None
 
 
 def remainder_divisor(value: Symbolic) -> int | None:

@@ -69,7 +69,9 @@ class Memory:
             return known
         if type(address) is Phi and len(address.args) <= 4 and bits > 0 and depth:
             # std::min and its kin return a reference to one of their arguments.
-            return Phi([self.load(cells, a, bits, depth - 1) for a in address.args], address.merge)
+            values = [self.load(cells, each, bits, depth - 1) for each in address.args]
+            key = self._numbering.key("load", address.key, *(value.key for value in values))
+            return Phi(values, address.merge, key)
         writer = known or cells.get(~root_of(address).key) or self._any_element(cells, address)
         key = self._numbering.key("load", bits, address.key, writer.key if writer else None)
         return Loaded(bits, address, writer, key)

@@ -196,8 +196,10 @@ class Ranges:
         )
         for quotient, divisor in (values, values[::-1]) if len(values) == 2 else ():
             # Rounding down to a multiple, as in n / block * block, gives no more than n.
-            if division := division_by(quotient, divisor):
-                most = min(most, self.most(division.args[0], known, signed=division.op == "sdiv"))
+            if found := division_by(quotient, divisor):
+                division, scale = found
+                whole = self.most(division.args[0], known, signed=division.op == "sdiv")
+                most = min(most, whole // scale)
         if known.relations:
             coefficient, variables = split_product(values)
             keys = Counter(variable.key for variable in variables)

@@ -16,6 +16,7 @@ _OPERATORS = {"nw": " new", "na": " new[]", "dl": " delete", "da": " delete[]"} 
     "aS": "=",
 }
 _COMPLETE_VARIANT = re.compile(r"(?<=C)1(?=[EIB])|(?<=D)1(?=Ev$)")
+_ARGUMENTS = re.compile(r"<[^<>]*>")
 _WRITABLE = re.compile(r"[RP](?!K)")
 
 
@@ -33,9 +34,13 @@ def takes_only_constants(symbol: str) -> bool:
     return not _WRITABLE.search(parameters)
 
 
+@functools.lru_cache(maxsize=8192)
 def record_name(type_name: str) -> str:
-    """ "ops::Grid" for the IR type %"class.ops::Grid.12"."""
-    return type_name.strip('%"').partition(".")[2].partition(".")[0].partition("<")[0]
+    """ "ops::Grid::Row" for the IR type %"class.ops::Grid<float>::Row.12"."""
+    name, count = type_name.strip('%"').partition(".")[2], 1
+    while count:
+        name, count = _ARGUMENTS.subn("", name)
+    return name.partition(".")[0]
 
 
 def pointer_name(holder: str, position: int) -> str:

@@ -90,3 +90,30 @@ def test_a_value_type_stays_a_float_beside_an_index_type(project):
         "template <class S, class T> T *cells(S a, S b) { return new T[a * b]; }\n",
     )
     assert [f["evidence"]["function"] for f in project.check().alarms()] == ["cells"]
+
+
+def test_a_failed_guess_leaves_the_templates_that_it_called_with_floats(project):
+    project.write(
+        "a.hpp",
+        "template <class T> void square(T *v) { v[0] = v[1] * v[1]; }\n"
+        "template <class T> T half(T *v) { static_assert(T(0.5) > 0); return square(v), *v; }\n"
+        "template <class T> T twice(T *v) { v[0] = v[1] * v[2]; return half(v); }\n"
+        "template <class T> T solve(T *v, T step) { return twice(v) + step(); }\n",
+    )
+    run = project.check()
+    assert run.alarms() == []
+    reason = "1 template function could not be instantiated: line 6"
+    assert run.table("coverage") == [{"subject": "a.hpp", "reason": reason}]
+
+
+def test_a_constructor_in_capitals_is_no_macro(project):
+    project.write(
+        "a.hpp",
+        "template <class T> struct FFT {\n"
+        "  T *table;\n"
+        "  FFT(int64_t n) : table(new T[size_t(n)]) {}\n"
+        "  FFT(int64_t n, bool);\n"
+        "};\n"
+        "template <class T> FFT<T>::FFT(int64_t n, bool) : table(new T[size_t(n)]) {}\n",
+    )
+    assert project.alarms() == [("unchecked-cast", "a.hpp", 5), ("unchecked-cast", "a.hpp", 8)]

@@ -159,8 +159,9 @@ def _function(head: str, outer: Enclosure) -> TemplateFunction | None:
         return None
     lists, flat = _split_head(head)
     calls = (found for found in _FUNCTION.finditer(flat) if found[1] not in _NOT_FUNCTIONS)
-    # A name in capitals before the function's own is a macro that has not been expanded.
-    found = min(calls, key=lambda call: call[1].isupper(), default=None)
+    # A name in capitals before the function's own is a macro, unless it is the class's.
+    classes = re.findall(r"\w+", outer.owner) + re.findall(r"(\w+)\s*<_*>\s*::", flat)
+    found = min(calls, key=lambda call: call[1].isupper() and call[1] not in classes, default=None)
     if not found or "=" in flat[: found.start()]:
         return None
     if qualifier := _OWNER.search(flat[: found.start()]):

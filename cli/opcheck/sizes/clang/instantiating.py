@@ -3,8 +3,10 @@
 import bisect
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from opcheck.sizes import templates
 from opcheck.sizes.clang.builds import BuildPair, Emit, UnitBuilder
@@ -31,6 +33,12 @@ _NUMBER_TYPE = re.compile(r"\b(?:bool|char|short|int|long|unsigned|auto|Index|\w
 _CLASS_IN_IR = re.compile(r'DW_TAG_(?:class|structure)_type, name: "(\w+)<([^"]*)>"')
 
 
+class TemplateCall(NamedTuple):
+    code: str
+    guess: str
+    """The plain type of its first parameter, or "" if the project's own use gives the types."""
+
+
 @dataclass(frozen=True)
 class IdleTemplate:
     """A template function, and the calls that may instantiate it, the most faithful first."""
@@ -39,7 +47,7 @@ class IdleTemplate:
     lines: range
     name: str
     mentions: frozenset[str]
-    calls: tuple[str, ...]
+    calls: tuple[TemplateCall, ...]
 
 
 def with_templates(
@@ -73,11 +81,12 @@ def _instantiate(
     for round_number in range(_ROUNDS):
         if not attempts:
             break
-        calls = "".join(f"{candidate.calls[n]}\n" for candidate, n in attempts.items())
+        tried = {candidate: candidate.calls[n] for candidate, n in attempts.items()}
+        calls = "".join(f"{call.code}\n" for call in tried.values())
         pair = builder.pair(target, emit, (_PRELUDE + calls).encode("latin-1"))
         if not (errors := pair.own.errors or pair.reference.errors):
             return pair
-        if not (failed := _blame(errors, list(attempts))):
+        if not (failed := _blame(errors, tried)):
             break
         step = 1 if round_number < _ROUNDS_WITH_RETRIES else len(calls)
         advanced = ((c, n + step * (c in failed)) for c, n in attempts.items())
@@ -85,20 +94,36 @@ def _instantiate(
     return None
 
 
-def _blame(errors: Sequence[Diagnostic], candidates: Sequence[IdleTemplate]) -> set[IdleTemplate]:
-    """Those whose call failed. clang reports a function's error only for the first call that
-    reaches it, so the other callers are found by name."""
-    places = {place for error in errors for place in (error.place, *error.notes) if place}
-    failed = {
-        candidates[p.line - 1] for p in places if p.path == _LABEL and p.line <= len(candidates)
-    }
-    lines = {(error.place.path, error.place.line) for error in errors if error.place}
+def _blame(
+    errors: Sequence[Diagnostic], tried: Mapping[IdleTemplate, TemplateCall]
+) -> set[IdleTemplate]:
+    """Those whose call failed. An error with size_t says nothing against a call with float."""
+    candidates, failed, guess = list(tried), set[IdleTemplate](), None
+    lines = defaultdict[str | None, set[tuple[str, int]]](set)
+    for error in errors:
+        places = (place for place in (error.place, *error.notes) if place and place.path == _LABEL)
+        # clang names the call only at the first of its errors.
+        if named := [candidates[place.line - 1] for place in places if place.line <= len(tried)]:
+            failed.update(named)
+            guess = tried[named[0]].guess
+        if error.place:
+            lines[guess].add((error.place.path, error.place.line))
+    for guess, faulty in lines.items():
+        failed |= _reaching(faulty, [c for c in candidates if guess in (None, tried[c].guess)])
+    return failed
+
+
+def _reaching(
+    lines: Collection[tuple[str, int]], candidates: Sequence[IdleTemplate]
+) -> set[IdleTemplate]:
+    """Those that hold one of the lines, and their callers by name. clang reports a function's
+    error only for the first call that reaches it."""
     broken = {c for c in candidates if any((c.path, line) in lines for line in c.lines)}
     while True:
         # A call to an overloaded name may well reach a sound overload.
         names = {c.name for c in broken} - {c.name for c in candidates if c not in broken}
         if not (callers := {c for c in candidates if c.mentions & names} - broken):
-            return failed | broken
+            return broken
         broken |= callers
 
 
@@ -118,15 +143,18 @@ def _candidates(
     for function in templates.template_functions(code):
         path, last = locate(function.end)
         if (path, last) in wanted:
-            choices = dict.fromkeys(_bindings(function, in_use))
-            calls = tuple(_call(function, bindings, next(numbers)) for bindings in choices)
+            calls = tuple(
+                TemplateCall(_call(function, bindings, next(numbers)), guess)
+                for bindings, guess in _bindings(function, in_use).items()
+            )
             mentions = frozenset(re.findall(r"\w+(?=\s*[(<])", code[function.start : function.end]))
             lines = range(locate(function.start)[1], last + 1)
             yield IdleTemplate(path, lines, function.name, mentions - {function.name}, calls)
 
 
-def _bindings(function: TemplateFunction, in_use: Mapping[str, str]) -> Iterator[str]:
-    """Declarations of the template parameters: as the project uses the class, then as plain types.
+def _bindings(function: TemplateFunction, in_use: Mapping[str, str]) -> dict[str, str]:
+    """Declarations of the template parameters, each with its guess: as the project uses the class,
+    then as plain types.
 
     An integer type is size_t, which neither truncates a size nor overflows sooner than one.
     """
@@ -136,12 +164,15 @@ def _bindings(function: TemplateFunction, in_use: Mapping[str, str]) -> Iterator
     known = [dict(zip(outer, used, strict=True))] if outer and len(used) == len(outer) else []
     parameters = list(filter(templates.parameter_name, (*outer, *function.parameters)))
     choices = itertools.product([*known, {}], _PLAIN_TYPES, (False, True))
+    guesses: dict[str, str] = {}
     for given, (first, plain), is_concept in choices:
         auto = f"using opcheck_auto = {plain}; " * bool(templates.AUTO.search(function.signature))
-        yield auto + " ".join(
+        declarations = " ".join(
             _declare(parameter, given.get(parameter), plain if index else first, is_concept)
             for index, parameter in enumerate(parameters)
         )
+        guesses.setdefault(auto + declarations, "" if given else first)
+    return guesses
 
 
 def _declare(parameter: str, given: str | None, plain: str, is_concept: bool) -> str:

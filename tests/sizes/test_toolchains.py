@@ -284,3 +284,13 @@ def test_uses_of_a_class_that_a_break_made_invalid_are_no_further_breaks(project
     )
     breaks = [line for rule, _, line in project.alarms() if rule == "build-break"]
     assert [line - breaks[0] for line in breaks] == [0, 5]
+
+
+@pytest.mark.parametrize("assembly", ["xorps %%xmm9, %%xmm9", "incq (%0)"])
+def test_assembly_that_only_x86_64_has_breaks_the_x86_build(project, assembly):
+    body = f'(void *p) {{ __asm__ volatile("{assembly}" :: "r"(p) : "memory"); }}\n'
+    project.write("wide.c", f"void wide{body}")
+    project.write("guarded.c", f"#ifdef __x86_64__\nvoid guarded{body}#endif\nint other;\n")
+    project.write("unused.c", f"static inline void unused{body}")
+    project.write("portable.c", 'void relax(void) { __asm__ volatile("xorps %xmm7, %xmm7"); }\n')
+    assert project.alarms() == [("build-break", "wide.c", 3)]

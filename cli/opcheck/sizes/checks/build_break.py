@@ -23,7 +23,7 @@ def fix_for(diagnostic: ClangDiagnostic) -> str:
         return "check the range, then cast; a bare cast would build, and keep the fault"
     if "format" in diagnostic.flag:
         return "use %zu for size_t, and PRId64 or PRIu64 for 64-bit integers"
-    if re.search(r"int128|undeclared|intrin|x86|target feature", diagnostic.message):
+    if re.search(r"int128|undeclared|intrin|x86|target feature|bit mode", diagnostic.message):
         return "put it under an #if for the targets that have it, with a portable way for the rest"
     return "do not rely on long, size_t and the 64-bit integers having one type or one size"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from opcheck.sizes import toolchain
 from opcheck.sizes.clang import diagnostics, failures, macro_names
 from opcheck.sizes.clang.builds import BuildPair, Emit, UnitBuilder, Workshop
-from opcheck.sizes.clang.compiler import CompileError, CompileRole
+from opcheck.sizes.clang.compiler import Compiled, CompileError, CompileRole
 from opcheck.sizes.clang.diagnostics import Diagnostic
 from opcheck.sizes.clang.instantiating import with_templates
 from opcheck.sizes.clang.outcome import Outcome
@@ -20,6 +20,7 @@ from opcheck.sizes.sources import without_comments
 from opcheck.sizes.summaries import Place
 from opcheck.sizes.targets import Target
 
+_ASSEMBLY = re.compile(rb' asm [a-z ]*"[^"]')
 _NAMES_A_PLATFORM = re.compile(r"(?i)platform|system|\bOS\b|windows|posix|linux")
 
 
@@ -96,6 +97,7 @@ class UnitChecker:
             if error := next((d for d in unported if d.is_error), None):
                 return failures.platform_failure(error, target, is_own)
             breaking = self._breaking(target, [d for d in new if d not in unported])
+            breaking += self._assembly_errors(target, own)
             breaks = diagnostics.build_breaks(breaking, is_own, self._unit.path)
             probes = {each: self._host_probe(each.place) for each in breaks}
             if probes and all(probes.values()):
@@ -125,6 +127,14 @@ class UnitChecker:
             for each in (target, target.reference and target.reference.on(target.platform))
         ]
         return diagnostics.only_on_target(*warned)
+
+    def _assembly_errors(self, target: Target, compiled: Compiled) -> list[Diagnostic]:
+        """The first use, in inline assembly, of what only x86-64 has."""
+        is_at_risk = target.is_x86 and target.pointer_bits == 32
+        if not (is_at_risk and compiled.ir and _ASSEMBLY.search(compiled.ir.read_bytes())):
+            return []
+        errors = self._builder.compile(target, CompileRole.ASSEMBLY, Emit.USED).errors
+        return [error for error in errors if "64-bit mode" in error.message][:1]
 
     def _platform_errors(
         self, target: Target, pair: BuildPair, errors: Sequence[Diagnostic]

@@ -59,6 +59,8 @@ class CompileRole(enum.Enum):
     """Only to hear what the project's own warning flags reject."""
     TRUNCATIONS = enum.auto()
     """Only to hear of truncations, in a file that cannot be analysed."""
+    ASSEMBLY = enum.auto()
+    """Only to hear what the assembler makes of inline assembly, which is mere text in the IR."""
 
 
 class CompileError(Exception):
@@ -128,6 +130,8 @@ def role_flags(flags: Flags, role: CompileRole) -> list[str]:
         return ["-fsyntax-only", *flags.warnings]
     if role is CompileRole.TRUNCATIONS:
         return ["-fsyntax-only", "-Wno-everything", "-Wshorten-64-to-32"]
+    if role is CompileRole.ASSEMBLY:
+        return ["-c", "-Wno-everything"]
     warnings = (re.sub(r"^-Werror=|^-W(?=pedantic)", "-W", w) for w in flags.warnings)
     return [
         *_EMIT,

@@ -136,3 +136,14 @@ def test_a_source_that_an_if_empties_is_listed_and_does_not_pass_alone(project):
     project.write("b.c", "int g(void) { return 0; }\n")
     run = project.check()
     assert (run.status, run.table("coverage")) == (0, alone.report["unchecked"])
+
+
+def test_what_cmake_only_tries_is_no_build_break(project):
+    probe = "int long_is_wide[sizeof(long) == 8 ? 1 : -1];\n"
+    project.write("cmake/wide.c", probe)
+    project.write("a.c", "int a;\n")
+    assert project.alarms() == [("build-break", "cmake/wide.c", 3)]
+    project.write("cmake/Wide.cmake", "TRY_COMPILE(IS_WIDE ${CMAKE_BINARY_DIR} wide.c)\n")
+    run = project.check()
+    assert (run.status, [row["subject"] for row in run.table("coverage")]) == (0, ["cmake/wide.c"])
+    assert project.alarms("cmake/wide.c") == [("build-break", "cmake/wide.c", 3)]

@@ -13,6 +13,7 @@ from opcheck import files
 from opcheck.report import display_path
 from opcheck.sizes.project.roots import top_of
 from opcheck.sizes.project.scope import NEVER_OWN, is_shared
+from opcheck.sizes.sources import Sources
 
 # Visual Studio's generator, the default on Windows, writes no database.
 _GENERATOR = " -G Ninja" if sys.platform == "win32" else ""
@@ -27,6 +28,7 @@ _COMMANDS = {
     "Makefile": "bear -- make -B",
 }
 _TEMPLATE = re.compile(r"(.+\.h(?:h|pp|xx)?)\.(?:in|cmake|cmake\.?in|in\.cmake|meson|generic)")
+_TRIAL = re.compile(rb"\btry_(?:compile|run)\s*\(", re.IGNORECASE)
 _AUTOCONF_HEADER = re.compile(r"A[CM]_CONFIG_HEADERS?\(\[?([\w./-]+)")
 
 
@@ -61,6 +63,13 @@ def header_templates(root: str) -> Mapping[str, str]:
             if header := _TEMPLATE.fullmatch(name):
                 found[header[1]] = os.path.join(folder, name)
     return found
+
+
+def is_probe(path: str, sources: Sources) -> bool:
+    """Whether the source is for try_compile. Such a file may be meant to fail on 32 bits."""
+    folder = Path(path).parent
+    scripts = folder.glob("*.cmake") if folder.name.lower() == "cmake" else ()
+    return any(_TRIAL.search(sources.content(str(script))) for script in scripts)
 
 
 def _prefixes(folder: str, top: str) -> list[tuple[str, ...]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from opcheck.errors import OpcheckError
 from opcheck.report import display_path
+from opcheck.sizes.project.configuring import is_probe
 from opcheck.sizes.project.database import CompileCommand
 from opcheck.sizes.project.flags import Flags
 from opcheck.sizes.project.guessing import guess_flags, nearness
@@ -77,6 +78,8 @@ def make_plan(request: Request, sources: Sources) -> BuildPlan:
         for path in group.others:
             if is_header(path):
                 headers[path] = group
+            elif path not in selection.named and language_of(path) and is_probe(path, sources):
+                skipped[path] = "CMake only tries it while it configures"
             elif language_of(path):
                 flags = guess_flags(path, group, request.flags, includes)
                 is_unlisted = bool(group.entries) and path not in selection.named

@@ -207,6 +207,17 @@ def test_a_fault_in_a_test_program_ranks_below_one_in_the_library(project):
     assert list(by_function(project.check())) == ["zone", "main"]
 
 
+def test_vendored_code_ranks_lower_and_lowest_if_no_public_call_leads_there(project):
+    parses = "void *%s(char *s) { return malloc(atoi(s) * 24); }\n"
+    files = {
+        "third_party/a.c": parses % "idle" + parses % "used",
+        "third_party/b.c": "void *idle(char *);\nvoid *unused(char *s) { return idle(s); }\n",
+        "zone.c": parses % "own" + "void *used(char *);\nvoid *run(char *s) { return used(s); }\n",
+    }
+    write(project, files)
+    assert list(by_function(project.check())) == ["own", "used", "idle"]
+
+
 def test_a_doubled_size_ranks_below_a_scaled_one(project):
     text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
     write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})

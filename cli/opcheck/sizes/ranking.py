@@ -41,10 +41,10 @@ _ALLOCATOR_NAME = re.compile(r"alloc|reserve|resize|seek|truncate", re.IGNORECAS
 _SHORT_TRACE = 2
 
 
-def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, *, is_aside: bool) -> int:
-    """`is_aside` says that the project's users never run the function that the site is in."""
+def weight_of(site: Site, source: ValueSource | None, harm: Harm | None, remoteness: int) -> int:
+    """`remoteness` counts one if users never run the site, and one if it is in vendored code."""
     weight = _KINDS.get(site.kind, 0) + sum(_TRAITS.get(trait, 0) for trait in site.traits)
-    weight -= 8 * is_aside
+    weight -= 8 * remoteness
     if source:
         # Each step through a field or a call may hide a check that the analysis missed.
         weight += _SOURCES.get(source.kind, 0) - min(max(len(source.steps) - _SHORT_TRACE, 0), 6)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 UNBOUNDED = 1 << 64
 LARGEST_BUFFER = (1 << 31) - 1
 """PTRDIFF_MAX on a 32-bit target."""
+LARGEST_REQUEST = (1 << 32) - 1
+"""An int up to this is still the right 32-bit size_t, so its allocation fails as it must."""
 EVERY_FIELD = -1
 """The position of a field slot that stands for the whole struct."""
 

@@ -219,3 +219,14 @@ int within_room(int *total, int have, int more) {
   *total = have / 2;
   return 0;
 }
+
+/* Below 2**32, an int is still the right request, which then fails. */
+void *doubled_int(int32_t n) {
+  int bytes = n > 0 ? (int)((int64_t)n * 2) : 0; /* expect: none */
+  return malloc(bytes);
+}
+
+void *tripled_int(int32_t n) {
+  int bytes = n > 0 ? (int)((int64_t)n * 3) : 0; /* expect: unchecked-cast */
+  return malloc(bytes);
+}

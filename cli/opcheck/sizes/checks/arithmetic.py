@@ -15,10 +15,7 @@ from opcheck.sizes.dataflow.traits import feeds, traits_of
 from opcheck.sizes.dataflow.values import Constant, Symbolic, number_of, plain, unextended
 from opcheck.sizes.ir.instructions import Instruction, IrArithmetic
 from opcheck.sizes.linking.estimates import Estimate, SourceKind, ValueSource, product, total
-from opcheck.sizes.summaries import LARGEST_BUFFER, Sink, Site, SiteKind, Trait
-
-LARGEST_REQUEST = (1 << 32) - 1
-"""An int up to this is still the right 32-bit size_t, so its allocation fails as it must."""
+from opcheck.sizes.summaries import LARGEST_BUFFER, LARGEST_REQUEST, Sink, Site, SiteKind, Trait
 
 
 def is_written(event: RiskyOperation) -> bool:

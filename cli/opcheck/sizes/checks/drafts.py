@@ -11,7 +11,7 @@ from opcheck.sizes.linking.estimates import Estimate, SourceKind, TraceStep, Val
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.linking.linked import LinkedProject
 from opcheck.sizes.linking.objects import kept_apart
-from opcheck.sizes.summaries import Place, Sink, Site, Trait, Use
+from opcheck.sizes.summaries import LARGEST_REQUEST, Place, Sink, Site, Trait, Use
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +66,13 @@ class Hearing:
         """The largest value of the site's 32-bit result."""
         return (1 << 32 - self.site.signed) - 1
 
+    def most_for(self, harm: Harm | None) -> int:
+        """The largest result that does not do this harm."""
+        is_direct = harm and harm.use.sink is Sink.ALLOCATION and not harm.is_through_field
+        return (
+            LARGEST_REQUEST if is_direct and self.project.target.pointer_bits == 32 else self.most
+        )
+
     @property
     def is_on_every_target(self) -> bool:
         return Trait.EVERY_TARGET in self.site.traits and self.project.target.reference is not None
@@ -117,8 +124,9 @@ class Hearing:
             *(TraceStep(use.place, f"it {describe_use(use)}") for use in uses),
         )
         if weight is None:
-            is_aside = self.project.api.is_out_of_reach(self._owner)
-            weight = ranking.weight_of(site, source, harm, is_aside=is_aside)
+            api = self.project.api
+            remoteness = api.is_out_of_reach(self._owner) + api.is_vendored(site.place.path)
+            weight = ranking.weight_of(site, source, harm, remoteness)
         return DraftFinding(
             rule=rule,
             place=site.place,

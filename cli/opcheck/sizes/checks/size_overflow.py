@@ -54,7 +54,7 @@ def _may_harm(
 def judge(hearing: Hearing) -> DraftFinding | None:
     site = hearing.site
     harm = _harm(hearing)
-    if harm is None or (wrap := arithmetic.wrap_of(hearing, _most(hearing, harm))) is None:
+    if harm is None or (wrap := arithmetic.wrap_of(hearing, hearing.most_for(harm))) is None:
         return None
     noun = "sum" if site.kind is SiteKind.SUM else "product"
     message = f"a {noun} of {site.source} can wrap, as it has 32 bits {hearing.where}"
@@ -71,12 +71,6 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     example = f"{wrap.example} before it is widened" if is_late else wrap.example
     fix = _fix(hearing, harm)
     return hearing.draft(SIZE_OVERFLOW, message, example, fix, wrap.evidence, wrap.source, harm)
-
-
-def _most(hearing: Hearing, harm: Harm) -> int:
-    is_direct = harm.use.sink is Sink.ALLOCATION and not harm.is_through_field
-    is_narrow = hearing.project.target.pointer_bits == 32
-    return arithmetic.LARGEST_REQUEST if is_direct and is_narrow else hearing.most
 
 
 def _harm(hearing: Hearing) -> Harm | None:

@@ -55,7 +55,7 @@ def judge(hearing: Hearing) -> DraftFinding | None:
     if operand.bound <= hearing.most and not is_negative:
         return None
     harm = _harm(hearing)
-    is_warning = harm is not None and hearing.is_driven(operand, hearing.most)
+    is_warning = harm is not None and hearing.is_driven(operand, hearing.most_for(harm))
     if harm is None and (hearing.is_on_every_target or site.traits & {Trait.FLOAT, Trait.INTERNAL}):
         return None
     reach = operand.driven if is_warning else operand.bound

@@ -55,12 +55,22 @@ class PublicApi:
         self.has_field = functools.cache(self._is_left_to_users)
 
     def is_out_of_reach(self, owner: str) -> bool:
-        """Whether users never run it: it is in a test or example, or is private and never used."""
-        project = self._project
-        if (function := project.functions.get(owner)) is None:
+        """Whether users never run it: it is in a test or example, or no public call leads to it."""
+        if (function := self._project.functions.get(owner)) is None:
             return False
-        is_used = owner in project.callers or owner in project.pointers or self.has_function(owner)
-        return not is_used or self._is_client(function.place.path)
+        return owner not in self._in_reach or self._is_client(function.place.path)
+
+    @functools.cached_property
+    def _in_reach(self) -> set[str]:
+        """Functions that a library or a virtual call may run count as entry points too."""
+        project = self._project
+        return project.reached_from(
+            owner
+            for owner, function in project.functions.items()
+            if self.has_function(owner)
+            or owner in project.pointers
+            or (function.linkage is Linkage.HIDDEN and owner not in project.callers)
+        )
 
     def stands_alone(self, owner: str) -> bool:
         """Whether its own analysis adds anything to that of its callers."""
@@ -70,7 +80,7 @@ class PublicApi:
         """Whether the file is a test or an example, which uses the project as its users would."""
         return _CLIENT.search(self._inside(path)) is not None
 
-    def _is_vendored(self, path: str) -> bool:
+    def is_vendored(self, path: str) -> bool:
         return bool(_VENDORED.search(self._inside(path))) or path.startswith(self._bundled)
 
     @functools.cached_property
@@ -103,7 +113,7 @@ class PublicApi:
             return False
         if self._patterns:
             return self._matches(function.name) or self._is_declared(function, in_api=True)
-        if self._is_vendored(function.place.path):
+        if self.is_vendored(function.place.path):
             return False  # The project is that library's only user.
         if self._root_of(function.place.path):
             if self._is_declared(function, in_api=True):

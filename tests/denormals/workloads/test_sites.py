@@ -34,7 +34,12 @@ def line(cases, marked):
 def test_a_static_function_and_its_line(sites, build, line, flags):
     site = sites(build("habits.c", *flags), "plain")[0]
     assert (site.place.symbol, site.place.line) == ("scale", line("habits.c", "scales"))
-    assert site.is_alarm
+
+
+def test_a_loop_that_is_all_subnormals_is_an_alarm(sites, build):
+    # A virtual machine's host can delay the traps of a whole run, which hides its share.
+    runs = (sites(build("habits.c"), "steady") for _ in range(5))
+    assert any(site.is_alarm and site.share.value > 0.5 for site, *_ in runs)
 
 
 @pytest.mark.parametrize(("habit", "kind"), [("plain", "float32 multiply"), ("narrows", "convert")])

@@ -56,6 +56,8 @@ int main(int argc, char **argv) {
 #define IS(name) (argc == 2 && strcmp(argv[1], name) == 0)
   if (IS("plain")) {
     work((void *)&subnormal);
+  } else if (IS("steady")) { /* Enough ticks for a share. */
+    FOR_SECONDS(0.3) scale(&subnormal);
   } else if (IS("undoes")) {
     opcheck_set_flush_mode(0);
     work((void *)&subnormal);

@@ -134,13 +134,12 @@ def product(factors: Sequence[Estimate]) -> Estimate:
     sources = [factor.source for factor in factors if factor.source]
     source = _cause(factors)
     bound, driven = math.prod(f.bound for f in factors), math.prod(f.driven for f in factors)
+    tested = _tested_product(*factors) if len(factors) == 2 else frozenset()
     if source and len(sources) > 1 and all(s.kind is SourceKind.MEASURE for s in sources):
         if shared := functools.reduce(_multiplied, (other.dimensions for other in sources)):
-            return as_length(
-                Estimate(bound, driven, replace(source, dimensions=frozenset())), shared
-            )
+            whole = Estimate(bound, driven, replace(source, dimensions=frozenset()))
+            return as_length(whole.tested(tested), shared)
         source = replace(source, kind=SourceKind.MEASURES)
-    tested = _tested_product(*factors) if len(factors) == 2 else frozenset()
     return Estimate(bound, driven, source).tested(tested)
 
 

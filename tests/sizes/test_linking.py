@@ -218,6 +218,13 @@ def test_vendored_code_ranks_lower_and_lowest_if_no_public_call_leads_there(proj
     assert list(by_function(project.check())) == ["own", "used", "idle"]
 
 
+def test_a_source_that_the_build_leaves_out_ranks_lower(project):
+    text = "void *%s(uint32_t n) { return malloc(n * 24); }\n"
+    write(project, {"a.c": text % "spare", "b.c": text % "built"})
+    project.database(("b.c", "cc -c b.c"))
+    assert list(by_function(project.check())) == ["built", "spare"]
+
+
 def test_a_doubled_size_ranks_below_a_scaled_one(project):
     text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
     write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})

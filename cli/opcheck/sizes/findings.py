@@ -108,7 +108,7 @@ def _drafts(results: Sequence[Result], sources: Sources, api: Sequence[str]) -> 
     units = {result.unit.path for result in results}
     project = LinkedProject(target, summaries, units, included, api, sources)
     for (site, owner), name in project.sites.items():
-        hearing = Hearing(site, owner, project, is_cxx=analysed[name].unit.flags.language == "c++")
+        hearing = Hearing(site, owner, project, analysed[name].unit)
         if draft := checks.JUDGES[site.kind](hearing):
             yield _Drafted(draft, analysed[name])
     for name, summary in summaries:

@@ -11,6 +11,7 @@ from opcheck.sizes.linking.estimates import Estimate, SourceKind, TraceStep, Val
 from opcheck.sizes.linking.harms import Harm
 from opcheck.sizes.linking.linked import LinkedProject
 from opcheck.sizes.linking.objects import kept_apart
+from opcheck.sizes.project.request import Unit
 from opcheck.sizes.summaries import LARGEST_REQUEST, Place, Sink, Site, Trait, Use
 
 
@@ -42,11 +43,12 @@ class DraftFinding:
 class Hearing:
     """One site, with what the whole project says about its operands and its uses."""
 
-    def __init__(self, site: Site, owner: str, project: LinkedProject, *, is_cxx: bool) -> None:
+    def __init__(self, site: Site, owner: str, project: LinkedProject, unit: Unit) -> None:
         self.site = site
         self._owner = owner
         self.project = project
-        self.is_cxx = is_cxx
+        self.is_cxx = unit.flags.language == "c++"
+        self._is_unbuilt = unit.is_optional and not unit.is_header
 
     @functools.cached_property
     def operands(self) -> list[Estimate]:
@@ -125,7 +127,8 @@ class Hearing:
         )
         if weight is None:
             api = self.project.api
-            remoteness = api.is_out_of_reach(self._owner) + api.is_vendored(site.place.path)
+            is_unused = self._is_unbuilt or api.is_out_of_reach(self._owner)
+            remoteness = is_unused + api.is_vendored(site.place.path)
             weight = ranking.weight_of(site, source, harm, remoteness)
         return DraftFinding(
             rule=rule,

@@ -1,5 +1,6 @@
 // Sums, tests, shifts, floats, files and relations. Judged for x86.
 #include <math.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -229,4 +230,46 @@ void *doubled_int(int32_t n) {
 void *tripled_int(int32_t n) {
   int bytes = n > 0 ? (int)((int64_t)n * 3) : 0; /* expect: unchecked-cast */
   return malloc(bytes);
+}
+
+/* The arguments exist, so their count is small. */
+void **gather(int count, ...) {
+  void **all = malloc(count * sizeof *all); /* expect: none */
+  va_list rest;
+  va_start(rest, count);
+  for (int i = 0; i < count; i++) all[i] = va_arg(rest, void *);
+  va_end(rest);
+  return all;
+}
+
+double *gather_some(int room, int count, va_list rest) {
+  double *all = malloc(room * sizeof *all); /* expect: size-overflow */
+  for (int i = 0; i < count; i++) all[i] = va_arg(rest, double);
+  return all;
+}
+
+int is_inside(const char *start, const char *end, unsigned at) {
+  if (start + at >= end || start + at < start) return 0; /* expect: none */
+  return 1;
+}
+
+void *tile_origin(unsigned extent, unsigned step, unsigned tile) {
+  return malloc(tile % (extent / step) * step); /* expect: none */
+}
+
+void solve_(const int *, double *, double *, const int *, int *, const int *, int *);
+
+void *ask_for_workspace(double *matrix, int order) {
+  int query = -1, integers, status;
+  double reals;
+  solve_(&order, matrix, &reals, &query, &integers, &query, &status);
+  return malloc(integers * sizeof(int)); /* expect: none */
+}
+
+void get_extent(int *, int *);
+
+void *ask_for_extent(void) {
+  int width = -1, height = -1;
+  get_extent(&width, &height);
+  return malloc(width * sizeof(int)); /* expect: size-overflow */
 }

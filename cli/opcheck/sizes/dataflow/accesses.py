@@ -33,6 +33,8 @@ def load(state: ExecutionState, frame: Activation, instruction: Instruction) -> 
     address = state.operand(frame, instruction.operands[0], POINTER)
     if type(address) is PartAddress and frame.is_own and (member := own_member(address)):
         frame.members[instruction.name] = member
+    if state.cycle and instruction.name.startswith("%argp.cur"):
+        state.cycle.takes_arguments = True
     value = state.memory.load(state.cells, address, instruction.bits)
     if type(value) is Loaded and value.bits > 1 and value not in state.execution.loads:
         state.execution.loads[value] = Executed(*state.now(frame, instruction))

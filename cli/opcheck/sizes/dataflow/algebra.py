@@ -43,8 +43,10 @@ def places_varint_digit(value: Symbolic) -> bool:
 def division_by(quotient: Symbolic, divisor: Symbolic) -> tuple[Symbolic, int] | None:
     """The division and `k`, if `quotient` is at most `n / divisor / k`.
 
-    A count of records is one, as in `bytes / (width + 1) / 4`.
+    A count of records is one, as in `bytes / (width + 1) / 4`, and so is `i % count`.
     """
+    if (remainder := plain(quotient)).op in ("urem", "srem"):
+        quotient = remainder.args[1]
     terms, constant = _addends(quotient)
     value, scale = terms[0] if len(terms) == 1 and constant <= 0 else None, 1
     while value and value.op in _DIVISIONS:

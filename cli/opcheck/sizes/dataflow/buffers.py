@@ -38,6 +38,7 @@ from opcheck.sizes.summaries import LARGEST_BUFFER, Dimension, ParameterLength, 
 _ELEMENT_BYTES = {"i8": 1, "i16": 2, "half": 2, "i64": 8, "double": 8}
 _TRANSFERS = (CallRole.COPIES, CallRole.READS, CallRole.WRITES)
 _MAX_ACCESSES = 8
+_ARGUMENT_BYTES = 4
 GUARDED = 1 << 24
 """A copy that runs only for lengths below this says nothing about the large ones."""
 
@@ -134,6 +135,9 @@ class Buffers:
             if call.frame.is_own:
                 self._find_in_call(call)
         self._find_in_views()
+        for cycle in execution.cycles:
+            if cycle.takes_arguments and (count := rounds_of(cycle)):
+                self._hold(count, LARGEST_BUFFER // _ARGUMENT_BYTES, cycle.entry, _Access(count))
         for index, use in execution.indexes:
             assert use.other is not None and isinstance(use.instruction, IrAddress)
             if origin := self._origin(use.other):

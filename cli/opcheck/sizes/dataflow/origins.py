@@ -69,8 +69,7 @@ class Origins:
         else:
             term = self.behind(value)
             if value.bits == FLOAT and term.slot and term.slot.kind is SlotKind.OUTPUT:
-                # No source: it is data, or a size that fits, as in LAPACK's workspace query.
-                term = term._replace(name="")
+                term = term._replace(name="")  # No source: it is data.
         return term._replace(most=min(term.most, most))
 
     def measure(self, value: Symbolic, array: Symbolic, most: int) -> Term:
@@ -156,7 +155,8 @@ class Origins:
             others = (i for i in range(len(call.arguments)) if i != output.index)
             values = [v for i in others for v in call.contents.get(i, [call.arguments[i]])]
             return Term(TermKind.LOOP_SUM, UNBOUNDED, tuple(map(self._build, values[:4])))
-        return self._from_callee(call, SlotKind.OUTPUT, output.index)
+        term = self._from_callee(call, SlotKind.OUTPUT, output.index)
+        return term._replace(name="") if _asks_for_workspace(call) else term
 
     def _result(self, call: OpaqueCall, integer: IntegerType | None) -> Term:
         callee, arguments = call.callee, call.arguments
@@ -196,6 +196,13 @@ def _holder(pointer: CallResult) -> Symbolic | None:
         types.points_at_data(function, result) or types.points_at_constant(function, result)
     )
     return None if is_new and not call.callee.is_library else call.arguments[index]
+
+
+def _asks_for_workspace(call: OpaqueCall) -> bool:
+    """Given a length of -1 by reference, a LAPACK routine gives sizes that suit the arrays."""
+    given = (value for values in call.contents.values() for value in values)
+    is_fortran = len(call.arguments) > 6 and all(a.bits == POINTER for a in call.arguments)
+    return is_fortran and -1 in map(number_of, given)
 
 
 def _maps_file(call: OpaqueCall) -> bool:

@@ -236,6 +236,8 @@ class Cycle:
     back_edges: list["Branch"] = field(default_factory=list)
     elements: list[Loaded] = field(default_factory=list)
     """The integers that its body loads."""
+    takes_arguments: bool = False
+    """Its body has a va_arg."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -273,3 +273,15 @@ void *ask_for_extent(void) {
   get_extent(&width, &height);
   return malloc(width * sizeof(int)); /* expect: size-overflow */
 }
+
+static int is_in_table(int at, int size) { return !(at < 0 || at > size); }
+
+int has_entry(int base, int start, int size) {
+  return is_in_table(base + start, size); /* expect: none */
+}
+
+int has_room(int used, int more, int size) {
+  if (used < 0 || more < 0) return 0;
+  if (used + more < 0 || used + more > size) return 0; /* expect: wrapping-check */
+  return 1;
+}

@@ -41,15 +41,11 @@ _SMALL_STEP = 1 << 20
 
 def find(analysis: FunctionAnalysis) -> Iterator[Site]:
     events = list(filter(arithmetic.is_written, analysis.candidates("add", "mul", "shl")))
-    # a + b < a is the test for a wrap itself, whether it comes before the limit's test or after.
     wrap_tested = {
         event.value.key
         for event in events
-        for use, _ in analysis.reached(event.value, limit=0)
-        if use.sink is Sink.COMPARISON
-        and any(
-            use.other and use.other.key == arg.key for arg in event.value.args if arg.op != "const"
-        )
+        for use, _ in analysis.reached(event.value, limit=2)
+        if use.sink is Sink.COMPARISON and _is_wrap_test(analysis, event, use)
     }
     for event in (event for event in events if event.value.key not in wrap_tested):
         tests = (use for use, _ in analysis.reached(event.value, limit=6))
@@ -59,6 +55,22 @@ def find(analysis: FunctionAnalysis) -> Iterator[Site]:
                 yield dataclasses.replace(site, uses=(Use(Sink.COMPARISON, "", test.place),))
     if analysis.unit.module.pointer_bits == 32:
         yield from _pointer_sites(analysis)
+
+
+def _is_wrap_test(analysis: FunctionAnalysis, event: RiskyOperation, use: SinkUse) -> bool:
+    """As in a + b < a, before the limit's test or after. Two ints can only wrap to below 0."""
+    compare, value, other = use.instruction, event.value, use.other
+    compared = (use.frame.names.get(name) for name in compare.operands)
+    if other is None or value.key not in (side.key for side in compared if side):
+        return False
+    if other.op != "const":
+        return any(other.key == arg.key for arg in value.args)
+    is_sign_test = isinstance(compare, IrCompare) and compare.predicate in ("slt", "sge")
+    if not (is_sign_test and number_of(other) == 0 and value.op == "add"):
+        return False
+    # A compiler drops that test if it knows that neither is negative.
+    known = analysis.ranges.at(event.path)
+    return known is None or any(analysis.ranges.of(arg, known)[0] < 0 for arg in value.args)
 
 
 def _accepted(analysis: FunctionAnalysis, test: SinkUse) -> Executed[Instruction]:

@@ -152,7 +152,8 @@ class TranslationUnit:
             self.fields[slot] = FieldSummary("a lambda's capture", "", is_public=False)
             return Member(slot, "a lambda", is_own=True, holds_record=False, is_capture=True)
         node = types.member_at(debug, address)
-        name, path = debug.name(node) or address.name[1:].rstrip("0123456789"), debug.path(node)
+        name, path = types.member_name(debug, node), debug.path(node)
+        name = name or address.name[1:].rstrip("0123456789")
         if record.endswith("anon"):
             slot = Slot(SlotKind.FIELD, f"{path}:{debug.position(node)[0]} {name}")
         else:
@@ -164,11 +165,12 @@ class TranslationUnit:
         inner = debug.bare(debug.inner(kind, "pointer", "reference") or kind)
         is_container = "<" in debug.name(inner) and not self.is_own(debug.path(inner))
         element = debug.inner(kind, "array")
+        is_number = types.is_number_union(debug, element or kind)
         return Member(
             slot,
             name,
             is_own=True,
-            holds_record=debug.is_record(inner) and not is_container,
+            holds_record=debug.is_record(inner) and not is_container and not is_number,
             is_array=element is not None,
             holds_data=types.is_data_pointer(debug, kind),
             is_pointer=debug.inner(element or kind, "pointer", "reference") is not None,

@@ -32,6 +32,13 @@ def member_at(debug: Debug, address: IrAddress) -> str:
     return min(found, key=distance) if len(found) > 1 else next(iter(found), "")
 
 
+def member_name(debug: Debug, member: str) -> str:
+    """An anonymous union goes by the name of its first member."""
+    if not member or debug.name(member):
+        return debug.name(member)
+    return debug.name(next(iter(debug.members(debug.fields(member).get("baseType", ""))), ""))
+
+
 def _is_called(debug: Debug, record: str, name: str) -> bool:
     if own := debug.name(record):
         return own.partition("<")[0] == name
@@ -117,6 +124,14 @@ def is_data_pointer(debug: Debug, node: str) -> bool:
     if debug.integer(pointee):
         return debug.bytes(pointee) < 4 and debug.name(pointee) != "char"
     return pointee == "null" or debug.fields(pointee).get("encoding") == "DW_ATE_float"
+
+
+def is_number_union(debug: Debug, node: str) -> bool:
+    """Its members share one address, so together they count as one number."""
+    if debug.inner(node, "union") is None:
+        return False
+    kinds = (debug.fields(each).get("baseType", "") for each in debug.members(debug.bare(node)))
+    return all("encoding" in debug.fields(debug.bare(kind)) for kind in kinds)
 
 
 def has_pointers(debug: Debug, record: str) -> bool:

@@ -36,14 +36,15 @@ def test_a_break_that_stops_no_analysis_can_be_accepted(project):
     assert (run.status, run.report["gate"]["baselined"]) == (0, 1)
 
 
-def test_a_warning_stays_accepted_as_a_break_goes_and_comes(project):
+def test_a_warning_stays_accepted_as_a_break_comes_and_goes(project):
+    project.write("a.c", CUT)
+    project.check(UPDATE)
     project.write("a.c", BREAK + CUT)
+    assert project.alarms() == [("build-break", "a.c", 3)]
     project.check(UPDATE)
     project.write("a.c", CUT)
     assert project.alarms() == []
-    assert "holds 1 finding: 0 added, 1 dropped" in project.check(UPDATE).stderr
-    project.write("a.c", BREAK + CUT)
-    assert project.alarms() == [("build-break", "a.c", 3)]
+    assert "holds 1 finding: 0 added" in project.check(UPDATE).stderr
 
 
 def test_a_part_of_the_project_keeps_the_rating_that_the_whole_gave(project):

@@ -201,9 +201,9 @@ def test_a_build_break_is_an_error_and_not_unchecked(project):
     assert run.status == 1
     assert sorted((f["location"]["path"], f["rule"]) for f in run.alarms()) == [
         ("assert.c", "build-break"),
-        ("assert.c", "size-truncation"),
         ("braces.cc", "build-break"),
     ]
+    assert [f["location"]["path"] for f in run.findings("narrowing")] == ["assert.c"]
     assert [row["subject"] for row in run.table("coverage")] == ["assert.c"]
 
 

@@ -24,7 +24,7 @@ def judge(diagnostic: ClangDiagnostic, rule: Rule, target: Target) -> DraftFindi
         message = f"the format and its argument differ in width on {target.name}"
         details.insert(0, said)
     elif diagnostic.is_unanalysed:
-        details.append("a check of its range will be seen only once the file builds")
+        fix = "mend the build break first: only then are its source and its checks seen"
     return DraftFinding(
         rule=rule,
         place=diagnostic.place,
@@ -33,6 +33,6 @@ def judge(diagnostic: ClangDiagnostic, rule: Rule, target: Target) -> DraftFindi
         fix=fix,
         trace=(TraceStep(diagnostic.place, said),),
         evidence={"diagnostic": said},
-        weight=-ranking.DIAGNOSTIC if diagnostic.is_unanalysed else ranking.DIAGNOSTIC,
+        weight=ranking.DIAGNOSTIC,
         cause=cause,
     )

@@ -33,7 +33,7 @@ _RULES = {
     "shift-overflow": rules.SHIFT_WIDTH,
     "integer-overflow": rules.SIZE_OVERFLOW,
     "constant-conversion": rules.SIZE_TRUNCATION,
-    "shorten-64-to-32": rules.SIZE_TRUNCATION,
+    "shorten-64-to-32": rules.NARROWING,
 }
 WANTED = ("format", *(group for group in _RULES if group != "shorten-64-to-32"))
 """The analysis supersedes that one, and every unit would repeat it for every header."""

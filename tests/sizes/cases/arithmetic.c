@@ -285,3 +285,10 @@ int has_room(int used, int more, int size) {
   if (used + more < 0 || used + more > size) return 0; /* expect: wrapping-check */
   return 1;
 }
+
+/* Four bytes are saved on every target, unless the count is more than that. */
+void save_low_half(FILE *file, int fd, size_t count, size_t rows) {
+  fwrite(&count, sizeof(int), 1, file); /* expect: none */
+  write(fd, &count, sizeof(int));       /* expect: none */
+  fwrite(&rows, 8, 1, file);            /* expect: serialized-width */
+}

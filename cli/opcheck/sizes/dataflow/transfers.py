@@ -9,11 +9,13 @@ from opcheck.sizes.dataflow.library import CallRole
 from opcheck.sizes.dataflow.values import number_of
 from opcheck.sizes.ir import types
 from opcheck.sizes.ir.debug import Debug
-from opcheck.sizes.ir.instructions import POINTER
+from opcheck.sizes.ir.instructions import POINTER, Instruction
 from opcheck.sizes.ir.module import Function
 from opcheck.sizes.summaries import Place
 
 _BITWISE = ("xor", "bswap", "shl", "lshr", "count")
+_ONE_WORD = ([4], [1, 4])
+"""The numbers in a call that moves four bytes, as write and fwrite take them."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +109,7 @@ def _transfer(
     twin_index = index + len(twin.operands) - len(instruction.operands)
     if twin_index < 0 or twin.widths[twin_index] != POINTER:
         return
-    if call.callee.role is CallRole.COPIES and instruction.operands[2:3] == twin.operands[2:3] == [
-        "4"
-    ]:
+    if _constants(instruction) == _constants(twin) in _ONE_WORD:
         return  # It takes the low 32 bits on both.
     theirs = _element(twin_function, twin.operands[twin_index])
     variable = types.variable_name(
@@ -132,6 +132,10 @@ def _transfer(
             twin_function.module.debug,
             theirs,
         )
+
+
+def _constants(call: Instruction) -> list[int]:
+    return sorted(int(text) for text in call.operands if text.isdigit())
 
 
 def _is_generic(frame: Activation) -> bool:

@@ -241,3 +241,14 @@ def test_opchecks_own_native_code_is_clean(tmp_path):
     run = check("build-check", *files, "-p", tmp_path, cwd=ROOT)
     assert (run.alarms(), run.report["unchecked"]) == ([], [])
     assert len(run.report["checked"]) == len(files) > 0
+
+
+def test_a_field_of_an_anonymous_struct_is_named_with_the_struct_around_it(project):
+    project.write(
+        "a.c",
+        "void *malloc(size_t);\nstatic struct layer { struct { uint32_t rows; } in; } layer;\n"
+        "void set(uint32_t n) { layer.in.rows = n; }\n"
+        "void *make(struct layer *l) { return malloc(l->in.rows * 24); }\n",
+    )
+    (finding,) = project.check().alarms()
+    assert "layer::rows" in " ".join(step["text"] for step in finding["trace"])

@@ -156,6 +156,7 @@ class TranslationUnit:
         name = name or address.name[1:].rstrip("0123456789")
         if record.endswith("anon"):
             slot = Slot(SlotKind.FIELD, f"{path}:{debug.position(node)[0]} {name}")
+            name = "::".join(filter(None, (types.named_record_around(debug, node), name)))
         else:
             name = f"{record.rpartition('::')[2]}::{name}"
             slot = slot._replace(owner=record_owner(record, path))

@@ -39,6 +39,14 @@ def member_name(debug: Debug, member: str) -> str:
     return debug.name(next(iter(debug.members(debug.fields(member).get("baseType", ""))), ""))
 
 
+def named_record_around(debug: Debug, member: str) -> str:
+    """The innermost struct with a name that holds a field of an anonymous one; or else ""."""
+    scope = debug.fields(member).get("scope", "")
+    while debug.is_record(scope) and not debug.name(scope):
+        scope = debug.fields(scope).get("scope", "")
+    return debug.name(scope).partition("<")[0] if debug.is_record(scope) else ""
+
+
 def _is_called(debug: Debug, record: str, name: str) -> bool:
     if own := debug.name(record):
         return own.partition("<")[0] == name

@@ -252,3 +252,13 @@ def test_a_field_of_an_anonymous_struct_is_named_with_the_struct_around_it(proje
     )
     (finding,) = project.check().alarms()
     assert "layer::rows" in " ".join(step["text"] for step in finding["trace"])
+
+
+def test_a_fix_with_long_names_fits_80_columns(project):
+    names = ["indirection_batch_size", "convolution_group_count", "tiled_output_size", "taps"]
+    parameters = ", ".join(f"size_t {name}" for name in names)
+    body = f"return malloc({' * '.join(names)});"
+    project.write("a.c", f"void *malloc(size_t);\nvoid *f({parameters}) {{\n{body}\n}}\n")
+    text = opcheck("build-check", cwd=project.root).stdout
+    assert "SIZE_MAX / taps" in text
+    assert max(map(len, text.splitlines())) <= 80

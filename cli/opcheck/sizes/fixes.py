@@ -80,14 +80,21 @@ def guards(site: Site, tests: Iterable[str], *, is_cxx: bool, lead: str = "") ->
     lines = []
     for test in dict.fromkeys(tests):
         whole = f"if ({test}) {failure}"
-        opening = f"if ({test})"
-        if len(opening) > _WIDTH:
-            opening = re.sub(r" (&&|\|\||>) ", r" \1\n    ", opening, count=1)
-        lines += [whole] if len(whole) <= _WIDTH else [*opening.split("\n"), f"  {failure}"]
+        lines += [whole] if len(whole) <= _WIDTH else [*_folded(f"if ({test})"), f"  {failure}"]
     lead = lead or "check the range just before this statement"
     if Trait.SIDE_EFFECTS in site.traits:
         lead = "keep the call's result in a variable, and check that before this statement"
     return with_code(lead, lines)
+
+
+def _folded(code: str) -> list[str]:
+    """Lines that fit, broken at the loosest operators that will do."""
+    lines = [code]
+    for operators in (r"&&|\|\|", "[<>]=?", "[-+/]", r"\*"):
+        fold = re.compile(rf" ({operators}) ")
+        long = (fold.sub(r" \1\n    ", line) if len(line) > _WIDTH else line for line in lines)
+        lines = "\n".join(long).split("\n")
+    return lines
 
 
 def widened(lead: str, operation: Expression, *, signed: bool) -> str:

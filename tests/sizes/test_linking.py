@@ -225,6 +225,19 @@ def test_a_source_that_the_build_leaves_out_ranks_lower(project):
     assert list(by_function(project.check())) == ["built", "spare"]
 
 
+def test_of_equal_sources_a_trace_shows_the_one_beside_the_site(project):
+    make = '#include "op.h"\nvoid %s(struct op *op, uint32_t n) { op->groups = n; }\n'
+    files = {
+        "op.h": "struct op { uint32_t groups; };\n",
+        "a.c": make % "shuffle",
+        "b.c": make % "convolve" + "void *run(struct op *op) { return malloc(op->groups * 24); }\n",
+        "c.c": make % "pool",
+    }
+    write(project, files)
+    first = by_function(project.check())["run"]["trace"][0]
+    assert first["text"] == "the caller of convolve supplies n"
+
+
 def test_a_doubled_size_ranks_below_a_scaled_one(project):
     text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
     write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})

@@ -246,6 +246,9 @@ class Evidence:
         known = self._readings.setdefault(reading.slot, {})
         if reading not in known:
             bounded = [(w, self._as_read(reading, w, estimate)) for w, estimate in written]
+            # Of equal sources the first is shown, and one in the reader's file is the likeliest.
+            unit = self._project.units.get(reading.reader)
+            bounded.sort(key=lambda pair: pair[0].unit != unit)
             known[reading] = self._assigned(reading.slot, bounded)
         return known[reading]
 

@@ -248,8 +248,9 @@ double *gather_some(int room, int count, va_list rest) {
   return all;
 }
 
+/* A pointer may not wrap, so clang drops the second test. */
 int is_inside(const char *start, const char *end, unsigned at) {
-  if (start + at >= end || start + at < start) return 0; /* expect: none */
+  if (start + at >= end || start + at < start) return 0; /* expect: wrapping-check */
   return 1;
 }
 

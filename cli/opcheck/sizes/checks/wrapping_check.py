@@ -160,17 +160,11 @@ def _pointer_sites(analysis: FunctionAnalysis) -> Iterator[Site]:
         for count, use in analysis.execution.indexes
         if count.op != "sub"
     }
-    tests = {event: event.value.args for event in analysis.candidates("icmp")}
-    inner = {event for event, (a, b) in tests.items() if root_of(a).key == root_of(b).key}
-    # start + n < start is the test for a wrap itself.
-    wrap_tested = {side.key for event in inner for side in tests[event]}
-    for event, sides in tests.items():
+    for event in analysis.candidates("icmp"):
         test = SinkUse(event.frame, event.instruction, event.path, event.time, Sink.COMPARISON)
-        if event in inner or not _rejects(test):
+        if len({root_of(side).key for side in event.value.args}) == 1 or not _rejects(test):
             continue
-        for pointer, other in (sides, sides[::-1]):
-            if pointer.key in wrap_tested:
-                continue
+        for pointer, other in (event.value.args, event.value.args[::-1]):
             # Where a walk from the same start ends is the buffer's length, and no test of it.
             if base_of(other) is base_of(pointer) and root_of(pointer) is base_of(pointer):
                 continue

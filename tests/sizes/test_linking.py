@@ -238,6 +238,21 @@ def test_of_equal_sources_a_trace_shows_the_one_beside_the_site(project):
     assert first["text"] == "the caller of convolve supplies n"
 
 
+@pytest.mark.parametrize(("header", "flags"), [("include/a.h", []), ("a.h", ["--api", "a.h"])])
+def test_a_static_function_is_public_where_it_is_declared(project, header, flags):
+    files = {
+        header: 'static inline void *offered(int64_t);\n#include "detail/bodies.h"\n'
+        "static inline void *both(void) { offered(1); return kept(1); }\n",
+        header.replace("a.h", "detail/bodies.h"): "".join(
+            f"static inline void *{name}(int64_t n) {{ return malloc(n); }}\n"
+            for name in ("offered", "kept")
+        ),
+        "a.c": f'#include "{header}"\n',
+    }
+    write(project, files)
+    assert list(by_function(project.check(*flags))) == ["offered"]
+
+
 def test_a_doubled_size_ranks_below_a_scaled_one(project):
     text = "void *%s(uint32_t n) { return malloc(n * %d); }\n"
     write(project, {"a.c": text % ("twice", 2) + text % ("wide", 24)})

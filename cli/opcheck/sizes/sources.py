@@ -16,6 +16,7 @@ _NOT_CODE = re.compile(
     re.DOTALL,
 )
 _FUNCTION = re.compile(rb"\b([A-Za-z_]\w*)\s*(?:\)\s*)?\(")
+_STATIC_PROTOTYPE = re.compile(rb"\bstatic\s[\w\s*]{0,200}?\b(\w+)\s*\([^;{}]{0,2000};")
 _BLANK = bytes(byte if byte in b"\r\n" else 32 for byte in range(256))
 
 
@@ -32,6 +33,11 @@ def only_code(content: bytes, line_end: bytes = b"\n") -> bytes:
 def function_names(code: bytes) -> set[str]:
     """The names that `code` declares, defines or calls."""
     return {name.decode() for name in _FUNCTION.findall(only_code(code))}
+
+
+def static_prototypes(code: bytes) -> set[str]:
+    """The static functions that `code` declares without a body."""
+    return {name.decode() for name in _STATIC_PROTOTYPE.findall(only_code(code))}
 
 
 def without_comments(content: bytes) -> bytes:

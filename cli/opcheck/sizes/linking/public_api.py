@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from opcheck.report import display_path
 from opcheck.sizes.linking.functions import FunctionSummaries
 from opcheck.sizes.project.languages import is_header
-from opcheck.sizes.sources import Sources, function_names
+from opcheck.sizes.sources import Sources, function_names, static_prototypes
 from opcheck.sizes.summaries import FunctionSummary, Linkage, Slot, Term, TermKind
 
 _INCLUDE = f"{os.sep}include{os.sep}"
@@ -180,7 +180,8 @@ class PublicApi:
         """Whether a header of the public interface declares it, or else whether another does."""
         path = function.place.path
         if path in self._headers or function.linkage is Linkage.LOCAL:
-            return path in self._headers and self._is_api_header(path) == in_api
+            is_api = self._is_api_header(path) or function.name in self._prototypes
+            return path in self._headers and is_api == in_api
         if function.headers:
             return any(self._is_api_header(header) == in_api for header in function.headers)
         # A method is declared by a header that has both its name and that of its class.
@@ -189,6 +190,12 @@ class PublicApi:
             not owner or self._sources.spells(header, owner)
             for header in self._names[in_api].get(name, ())
         )
+
+    @functools.cached_property
+    def _prototypes(self) -> set[str]:
+        """The static functions of the public interface whose bodies may be in other headers."""
+        headers = filter(self._is_api_header, self._headers)
+        return {name for path in headers for name in self._sources.derived(path, static_prototypes)}
 
     @functools.cached_property
     def _names(self) -> dict[bool, dict[str, list[str]]]:

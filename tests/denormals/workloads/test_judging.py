@@ -71,9 +71,10 @@ class ScriptedSession(WorkloadSession):
 
 
 def timed(penalty, noise, flags=READ_SUBNORMAL, budget=1000):
-    rng = random.Random(1)
+    # Each mode has its own noise, so that the shuffled order of the modes changes nothing.
+    rngs = {mode: random.Random(mode) for mode in MODES}
     workload = Scripted(
-        lambda mode: (penalty if mode == "ieee" else 1) * rng.uniform(1, 1 + noise), flags
+        lambda mode: (penalty if mode == "ieee" else 1) * rngs[mode].uniform(1, 1 + noise), flags
     )
     study = measure(workload, Settings(progress.silent, budget, locate=False))
     return speed.judge(Key(name="scripted"), study), workload.order

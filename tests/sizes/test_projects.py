@@ -276,7 +276,7 @@ def test_a_source_that_a_listed_one_includes_is_checked_as_a_part_of_it(project)
     project.write("other.c", CUT)
     project.database(("all.c", "cc all.c"))
     run = project.check()
-    assert [f["location"]["path"] for f in run.alarms()] == ["other.c", "part.c"]
+    assert [f["location"]["path"] for f in run.alarms()] == ["part.c", "other.c"]
     assert run.report["checked"] == ["all.c (x86)", "other.c (x86)"]
 
 

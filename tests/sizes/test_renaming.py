@@ -15,6 +15,7 @@ from opcheck.sizes.targets import TARGETS
 CASES = Path(__file__).parent / "cases"
 IDENTIFIER = re.compile(rb"(?<![\w#])[A-Za-z]\w*")
 KEYWORDS = b"if else for do while goto switch case default break return sizeof inline catch try"
+KEYWORDS += b" thread_local"
 MISLEADING = [
     "rand",
     "hash",

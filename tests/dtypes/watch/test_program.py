@@ -352,7 +352,10 @@ def test_on_a_terminal_it_reads_the_keys_and_a_second_ctrl_c_ends_it(tmp_path):
         (os.kill, signal.SIGTERM, "was killed by SIGTERM"),
     ],
 )
-def test_on_a_terminal_a_signal_from_kill_reaches_the_program_once(tmp_path, send, number, ending):
+def test_on_a_terminal_a_signal_from_kill_reaches_the_program_once(
+    tmp_path, monkeypatch, send, number, ending
+):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its threads would not block the signal.
     counting = """
 import signal, sys
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

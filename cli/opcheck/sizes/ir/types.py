@@ -123,7 +123,7 @@ def points_at_constant(function: Function, pointer: str) -> bool:
 def is_data_pointer(debug: Debug, node: str) -> bool:
     """Whether the type points at floats, void, or integers that are neither text nor sizes."""
     if debug.inner(node, "union") is not None:  # A tensor may have a pointer for each dtype.
-        kinds = [debug.fields(each).get("baseType", "") for each in debug.members(debug.bare(node))]
+        kinds = _member_types(debug, node)
         are_pointers = all(debug.inner(kind, "pointer") for kind in kinds)
         return are_pointers and any(is_data_pointer(debug, kind) for kind in kinds)
     if (pointee := debug.inner(node, "pointer")) is None:
@@ -138,13 +138,15 @@ def is_number_union(debug: Debug, node: str) -> bool:
     """Its members share one address, so together they count as one number."""
     if debug.inner(node, "union") is None:
         return False
-    kinds = (debug.fields(each).get("baseType", "") for each in debug.members(debug.bare(node)))
-    return all("encoding" in debug.fields(debug.bare(kind)) for kind in kinds)
+    return all("encoding" in debug.fields(debug.bare(kind)) for kind in _member_types(debug, node))
 
 
 def has_pointers(debug: Debug, record: str) -> bool:
-    fields = (debug.fields(member) for member in debug.members(debug.bare(record)))
-    return any(debug.inner(field.get("baseType", ""), "pointer") for field in fields)
+    return any(debug.inner(kind, "pointer") for kind in _member_types(debug, record))
+
+
+def _member_types(debug: Debug, record: str) -> list[str]:
+    return [debug.fields(each).get("baseType", "") for each in debug.members(debug.bare(record))]
 
 
 def is_callback(function: Function, parameter: str) -> bool:

@@ -53,6 +53,7 @@ class PublicApi:
         }
         self.has_function = functools.cache(self._is_public)
         self.has_field = functools.cache(self._is_left_to_users)
+        self.is_vendored = functools.cache(self._is_vendored)
 
     def is_out_of_reach(self, owner: str) -> bool:
         """Whether users never run it: it is in a test or example, or no public call leads to it."""
@@ -80,7 +81,7 @@ class PublicApi:
         """Whether the file is a test or an example, which uses the project as its users would."""
         return _CLIENT.search(self._inside(path)) is not None
 
-    def is_vendored(self, path: str) -> bool:
+    def _is_vendored(self, path: str) -> bool:
         return bool(_VENDORED.search(self._inside(path))) or path.startswith(self._bundled)
 
     @functools.cached_property
@@ -179,9 +180,10 @@ class PublicApi:
     def _is_declared(self, function: FunctionSummary, *, in_api: bool) -> bool:
         """Whether a header of the public interface declares it, or else whether another does."""
         path = function.place.path
-        if path in self._headers or function.linkage is Linkage.LOCAL:
-            is_api = self._is_api_header(path) or function.name in self._prototypes
-            return path in self._headers and is_api == in_api
+        if path in self._headers:
+            return (self._is_api_header(path) or function.name in self._prototypes) == in_api
+        if function.linkage is Linkage.LOCAL:
+            return False
         if function.headers:
             return any(self._is_api_header(header) == in_api for header in function.headers)
         # A method is declared by a header that has both its name and that of its class.

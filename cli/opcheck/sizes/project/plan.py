@@ -78,9 +78,10 @@ def make_plan(request: Request, sources: Sources) -> BuildPlan:
         for path in group.others:
             if is_header(path):
                 headers[path] = group
-            elif path not in selection.named and language_of(path) and is_probe(path, sources):
-                skipped[path] = "CMake only tries it while it configures"
             elif language_of(path):
+                if path not in selection.named and is_probe(path, sources):
+                    skipped[path] = "CMake only tries it while it configures"
+                    continue
                 flags = guess_flags(path, group, request.flags, includes)
                 is_unlisted = bool(group.entries) and path not in selection.named
                 units.append(Unit(path, flags, is_optional=is_unlisted))

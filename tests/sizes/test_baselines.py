@@ -44,7 +44,7 @@ def test_a_warning_stays_accepted_as_a_break_comes_and_goes(project):
     project.check(UPDATE)
     project.write("a.c", CUT)
     assert project.alarms() == []
-    assert "holds 1 finding: 0 added" in project.check(UPDATE).stderr
+    assert "holds 1 finding: 0 added, 2 dropped" in project.check(UPDATE).stderr
 
 
 def test_a_part_of_the_project_keeps_the_rating_that_the_whole_gave(project):
